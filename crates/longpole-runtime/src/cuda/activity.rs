@@ -1,0 +1,162 @@
+//! Turns CUPTI's activity records into messages.
+
+use std::collections::HashMap;
+
+use longpole_spool::feature;
+use longpole_spool::message::{GpuWork, Message, Place};
+
+use super::calls;
+use super::records::{self, Device, Kernel, Memory, PeerCopy, Transfer};
+use crate::stream::Stream;
+use crate::{clock, session, sys};
+
+pub fn wanted_kinds() -> impl Iterator<Item = u32> {
+    let kinds = [
+        (feature::ANY_GPU, records::KIND_DEVICE),
+        (feature::KERNELS, records::KIND_CONCURRENT_KERNEL),
+        (feature::COPIES, records::KIND_MEMCPY),
+        (feature::COPIES, records::KIND_PEER_MEMCPY),
+        (feature::COPIES, records::KIND_MEMSET),
+        (feature::ALLOCATIONS, records::KIND_MEMORY),
+    ];
+    kinds.into_iter().filter_map(|(feature, kind)| session::records(feature).then_some(kind))
+}
+
+/// Has a stream of its own, so that a kernel's name always comes before its uses.
+pub struct Translator {
+    pub stream: Stream,
+    kernel_names: HashMap<Box<[u8]>, u32>,
+}
+
+/// The record has no usable times, or none yet.
+pub struct Unfinished;
+
+fn work(start: u64, end: u64, correlation: u32, device: u32, stream: u32) -> Result<GpuWork, Unfinished> {
+    // Until CUPTI has converted them, times are zero or on the GPU's clock, which counts from 1970.
+    const FAR_FUTURE: u64 = 1 << 36;
+    if start == 0 || end < start || end > clock::now() + FAR_FUTURE {
+        return Err(Unfinished);
+    }
+    let launched = calls::find(correlation).map_or(0, |call| call.start);
+    Ok(GpuWork { start, end, launched, correlation, device, stream })
+}
+
+impl Transfer {
+    fn work(&self, correlation: u32) -> Result<GpuWork, Unfinished> {
+        work(self.start, self.end, correlation, self.device, self.stream)
+    }
+
+    fn places(&self) -> (Place, Place) {
+        let device = Place::Device { device: self.device };
+        // `CUpti_ActivityMemcpyKind`; arrays are on the device.
+        match self.direction {
+            1 | 3 => (Place::Host, device),
+            2 | 4 => (device, Place::Host),
+            9 => (Place::Host, Place::Host),
+            _ => (device, device),
+        }
+    }
+}
+
+impl Translator {
+    pub fn new() -> Self {
+        Self { stream: Stream::shared(), kernel_names: HashMap::new() }
+    }
+
+    /// # Safety
+    /// `record` must be an address from `cuptiActivityGetNextRecord`.
+    pub unsafe fn write(&mut self, record: usize) -> Result<(), Unfinished> {
+        // SAFETY: a record begins with its kind, which tells its type. Its strings are CUPTI's,
+        // and last as long as CUPTI does.
+        let message = unsafe {
+            let read = || record as *const u32;
+            match read().read_volatile() {
+                records::KIND_CONCURRENT_KERNEL => {
+                    let kernel = read().cast::<Kernel>().read_volatile();
+                    self.kernel(&kernel, sys::c_bytes(kernel.name))?
+                }
+                records::KIND_MEMCPY => Some(copy(&read().cast::<Transfer>().read_volatile())?),
+                records::KIND_PEER_MEMCPY => Some(peer_copy(&read().cast::<PeerCopy>().read_volatile())?),
+                records::KIND_MEMSET => {
+                    let set = read().cast::<Transfer>().read_volatile();
+                    Some(Message::Memset { work: set.work(set.correlation)?, bytes: set.bytes })
+                }
+                records::KIND_MEMORY => allocation(&read().cast::<Memory>().read_volatile())?,
+                records::KIND_DEVICE => {
+                    let device = &*read().cast::<Device>();
+                    Some(Message::Gpu { device: device.id, uuid: &device.uuid, name: sys::c_bytes(device.name) })
+                }
+                _ => None,
+            }
+        };
+        if let Some(message) = message {
+            self.stream.write(&message);
+        }
+        Ok(())
+    }
+
+    fn kernel(&mut self, kernel: &Kernel, symbol: &[u8]) -> Result<Option<Message<'static>>, Unfinished> {
+        let work = work(kernel.start, kernel.end, kernel.correlation, kernel.device, kernel.stream)?;
+        Ok(self.name_id(symbol).map(|name| Message::Kernel {
+            work,
+            name,
+            blocks: kernel.blocks,
+            threads_per_block: kernel.threads_per_block,
+            registers: kernel.registers.into(),
+            shared_bytes: kernel.static_shared_bytes.wrapping_add(kernel.dynamic_shared_bytes),
+            local_bytes: kernel.local_bytes,
+        }))
+    }
+
+    /// `None` if there was no room for the name, which has then been counted as the loss.
+    fn name_id(&mut self, symbol: &[u8]) -> Option<u32> {
+        if let Some(&id) = self.kernel_names.get(symbol) {
+            return Some(id);
+        }
+        let id = self.kernel_names.len() as u32;
+        self.stream.write(&Message::KernelName { id, symbol }).then(|| {
+            self.kernel_names.insert(symbol.into(), id);
+            id
+        })
+    }
+}
+
+fn copy(copy: &Transfer) -> Result<Message<'static>, Unfinished> {
+    let (source, destination) = copy.places();
+    Ok(Message::Copy { work: copy.work(copy.correlation)?, bytes: copy.bytes, source, destination })
+}
+
+fn peer_copy(copy: &PeerCopy) -> Result<Message<'static>, Unfinished> {
+    Ok(Message::Copy {
+        work: copy.transfer.work(copy.correlation)?,
+        bytes: copy.transfer.bytes,
+        source: Place::Device { device: copy.transfer.correlation },
+        destination: Place::Device { device: copy.destination_device },
+    })
+}
+
+/// CUPTI gives a moment; the span is that of the call, where we know it.
+fn allocation(memory: &Memory) -> Result<Option<Message<'static>>, Unfinished> {
+    let place = match memory.memory_kind {
+        // A module's variables are no allocation of the program's.
+        records::MEMORY_DEVICE_STATIC | records::MEMORY_MANAGED_STATIC => return Ok(None),
+        records::MEMORY_PAGEABLE | records::MEMORY_PINNED => Place::Host,
+        _ => Place::Device { device: memory.device },
+    };
+    if memory.time == 0 {
+        return Err(Unfinished);
+    }
+    let call = calls::find(memory.correlation);
+    let whole_call = call.as_ref().filter(|call| (call.start..=call.end).contains(&memory.time));
+    let (start, end) = whole_call.map_or((memory.time, memory.time), |call| (call.start, call.end));
+    Ok(Some(Message::Allocation {
+        start,
+        end,
+        tid: call.map_or(0, |call| call.tid),
+        correlation: memory.correlation,
+        is_free: memory.operation == records::OPERATION_RELEASE,
+        place,
+        address: memory.address,
+        bytes: memory.bytes,
+    }))
+}

@@ -1,0 +1,83 @@
+//! Finds the CUPTI library that goes with the program's CUDA.
+
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use longpole_spool::cupti::{self, LIBRARY_VARIABLE, SUPPORTED_MAJORS};
+
+use crate::loader::{self, Module};
+use crate::sys;
+
+unsafe extern "C" {
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// A handle from `dlopen`.
+pub struct Library(pub *mut c_void);
+
+pub fn open() -> Result<Library, String> {
+    if let Some(chosen) = std::env::var_os(LIBRARY_VARIABLE) {
+        return open_path(Path::new(&chosen)).map_err(|error| format!("{LIBRARY_VARIABLE} does not load: {error}"));
+    }
+    let modules = loader::modules();
+    let driver_major = driver_major(&modules);
+    candidates(&modules, driver_major).iter().find_map(|path| open_path(path).ok()).ok_or_else(|| {
+        let wanted = driver_major.map_or_else(String::new, |major| format!(" for CUDA {major} or older"));
+        format!("no libcupti.so{wanted} was found. {}", cupti::REMEDY)
+    })
+}
+
+fn open_path(path: &Path) -> Result<Library, String> {
+    const RTLD_LAZY: c_int = 1;
+    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
+    // SAFETY: the path is a C string, and so is the loader's error text.
+    unsafe {
+        let handle = dlopen(path.as_ptr(), RTLD_LAZY);
+        if handle.is_null() {
+            return Err(String::from_utf8_lossy(sys::c_bytes(dlerror())).into());
+        }
+        Ok(Library(handle))
+    }
+}
+
+fn path_of(module: &Module) -> &Path {
+    Path::new(OsStr::from_bytes(module.name()))
+}
+
+/// A CUPTI that is newer than the driver does not work.
+fn driver_major(modules: &[Module]) -> Option<u32> {
+    type GetVersion = Option<extern "C" fn(&mut c_int) -> c_int>;
+    let driver = modules.iter().find(|module| module.file_name().starts_with(b"libcuda.so"))?;
+    let handle = open_path(path_of(driver)).ok()?;
+    // SAFETY: that is the function's type, and it works before the driver is initialised.
+    let get_version = unsafe {
+        std::mem::transmute::<*mut c_void, GetVersion>(sys::dlsym(handle.0, c"cuDriverGetVersion".as_ptr()))
+    }?;
+    let mut version = 0;
+    (get_version(&mut version) == 0).then_some(version as u32 / 1000)
+}
+
+/// A copy that is loaded already, then one beside the program's CUDA runtime, then the system's.
+fn candidates(modules: &[Module], driver_major: Option<u32>) -> Vec<PathBuf> {
+    let loaded = |prefix: String| {
+        modules.iter().filter(move |module| module.file_name().starts_with(prefix.as_bytes())).map(path_of)
+    };
+    let mut majors: Vec<_> = SUPPORTED_MAJORS.into_iter().filter(|&major| driver_major.is_none_or(|most| major <= most)).collect();
+    majors.sort_by_key(|major| loaded(format!("libcudart.so.{major}")).next().is_none());
+
+    let mut paths: Vec<PathBuf> = Vec::new();
+    paths.extend(majors.iter().flat_map(|&major| loaded(cupti::file_name(major))).map(Path::to_path_buf));
+    paths.extend(loaded("libcupti".into()).map(Path::to_path_buf));
+    for &major in &majors {
+        let name = cupti::file_name(major);
+        for folder in loaded("libcudart".into()).filter_map(Path::parent) {
+            paths.extend([".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64", "../../../extras/CUPTI/lib64"]
+                .map(|relative| folder.join(relative).join(&name)));
+        }
+        paths.push(name.clone().into());
+        paths.extend(cupti::toolkit_folders().into_iter().map(|folder| folder.join(&name)));
+    }
+    paths
+}

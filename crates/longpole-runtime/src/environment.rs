@@ -1,0 +1,177 @@
+//! Keeps our variables in the environment of programs that are started with one of their own.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE};
+
+use crate::sys::{self, Mapping};
+
+const PRELOAD: &str = "LD_PRELOAD";
+
+/// A null-terminated array of C strings, such as `argv`. It may itself be null.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Strings(*const *const c_char);
+
+impl Strings {
+    /// # Safety
+    /// The array and its strings must be valid while the result is used.
+    pub unsafe fn new(array: *const *const c_char) -> Self {
+        Self(array)
+    }
+
+    fn pointers(self) -> impl Iterator<Item = *const c_char> {
+        // SAFETY: reading stops at the terminating null.
+        (0..).map_while(move |index| unsafe {
+            (!self.0.is_null()).then(|| *self.0.add(index)).filter(|text| !text.is_null())
+        })
+    }
+
+    pub fn iter<'a>(self) -> impl Iterator<Item = &'a [u8]> {
+        // SAFETY: each pointer is a C string.
+        self.pointers().map(|text| unsafe { sys::c_bytes(text) })
+    }
+
+    pub fn value<'a>(self, name: &str) -> Option<&'a [u8]> {
+        self.iter().find_map(|entry| value_of(entry, name))
+    }
+
+    /// What follows the terminating null, as the environment does in a call of `execle`.
+    ///
+    /// # Safety
+    /// Another array's address must be stored there.
+    pub unsafe fn following(self) -> Self {
+        // SAFETY: passed on to the caller.
+        Self(unsafe { *self.0.add(self.pointers().count() + 1) }.cast())
+    }
+}
+
+fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}
+
+/// What a child needs in order to be traced.
+struct Needs {
+    library: Vec<u8>,
+    /// Each name, and its `NAME=value`.
+    variables: Vec<(&'static str, CString)>,
+}
+
+static NEEDS: OnceLock<Needs> = OnceLock::new();
+
+unsafe extern "C" {
+    fn dladdr(address: *const c_void, info: &mut [*const c_char; 4]) -> c_int;
+}
+
+pub fn remember(environment: Strings) {
+    let mut info = [std::ptr::null(); 4];
+    // SAFETY: `Dl_info` is four pointers, of which the first is the file's name.
+    let library = unsafe {
+        dladdr((&raw const NEEDS).cast(), &mut info);
+        sys::c_bytes(info[0])
+    };
+    NEEDS.get_or_init(|| Needs::new(library, environment));
+}
+
+/// Calls `start` with `environment`, completed if need be. Safe after `vfork`: it uses no heap.
+pub fn with_our_variables<T>(environment: Strings, start: impl FnOnce(Strings) -> T) -> T {
+    match NEEDS.get() {
+        Some(needs) if !needs.are_met_by(environment) => needs.complete(environment, start),
+        _ => start(environment),
+    }
+}
+
+impl Needs {
+    fn new(library: &[u8], environment: Strings) -> Self {
+        let entry = |name: &'static str| {
+            let value = environment.value(name).filter(|&value| name == SPOOL_VARIABLE || value == library)?;
+            Some((name, CString::new([name.as_bytes(), b"=", value].concat()).ok()?))
+        };
+        let variables = INJECTION_VARIABLES.into_iter().chain([SPOOL_VARIABLE]).filter_map(entry).collect();
+        Self { library: library.to_vec(), variables }
+    }
+
+    fn is_preloaded(&self, list: &[u8]) -> bool {
+        list.split(|byte| b": ".contains(byte)).any(|path| path == self.library)
+    }
+
+    fn are_met_by(&self, environment: Strings) -> bool {
+        environment.value(PRELOAD).is_some_and(|list| self.is_preloaded(list))
+            && self.variables.iter().all(|(name, _)| environment.value(name).is_some())
+    }
+
+    #[inline(never)]
+    fn complete<T>(&self, environment: Strings, start: impl FnOnce(Strings) -> T) -> T {
+        let old_list = environment.value(PRELOAD).unwrap_or_default();
+        let preload: [&[u8]; 5] = match old_list {
+            list if self.is_preloaded(list) => [b"LD_PRELOAD=", list, b"", b"", b"\0"],
+            [] => [b"LD_PRELOAD=", &self.library, b"", b"", b"\0"],
+            list => [b"LD_PRELOAD=", &self.library, b":", list, b"\0"],
+        };
+        let entries = environment.pointers().count() + self.variables.len() + 2;
+        let words = entries + preload.iter().map(|part| part.len()).sum::<usize>().div_ceil(8);
+
+        // A mapping would stay behind in the parent of a `vfork`, so it is the second choice.
+        let mut on_stack = [0usize; 768];
+        let mapping = (words > on_stack.len()).then(|| Mapping::anonymous(words * 8));
+        let room = match &mapping {
+            None => on_stack.as_mut_ptr(),
+            Some(Ok(mapping)) => mapping.address as *mut usize,
+            Some(Err(_)) => return start(environment),
+        };
+        // SAFETY: `room` is `words` zeroed words: first the array, then the new LD_PRELOAD entry.
+        unsafe {
+            let text = room.add(entries).cast::<u8>();
+            for (offset, &byte) in preload.into_iter().flatten().enumerate() {
+                text.add(offset).write(byte);
+            }
+            let kept = environment.pointers().filter(|&entry| value_of(sys::c_bytes(entry), PRELOAD).is_none());
+            let missing = self.variables.iter().filter(|(name, _)| environment.value(name).is_none());
+            let all = kept.chain(missing.map(|(_, entry)| entry.as_ptr())).chain([text.cast_const().cast()]);
+            for (index, entry) in all.enumerate() {
+                room.add(index).write(entry as usize);
+            }
+            start(Strings::new(room.cast_const().cast()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_strings<T>(entries: &[String], body: impl FnOnce(Strings) -> T) -> T {
+        let owned: Vec<_> = entries.iter().map(|entry| CString::new(entry.as_str()).unwrap()).collect();
+        let array: Vec<_> = owned.iter().map(|entry| entry.as_ptr()).chain([std::ptr::null()]).collect();
+        // SAFETY: both vectors outlive the call.
+        body(unsafe { Strings::new(array.as_ptr()) })
+    }
+
+    fn completed(entries: &[String]) -> Vec<String> {
+        let ours = ["LONGPOLE_SPOOL=/s", "NVTX_INJECTION64_PATH=/lp.so", "CUDA_INJECTION64_PATH=/other.so"];
+        let needs = with_strings(&ours.map(String::from), |ours| Needs::new(b"/lp.so", ours));
+        with_strings(entries, |given| {
+            needs.complete(given, |whole| {
+                assert!(needs.are_met_by(whole));
+                whole.iter().map(|entry| String::from_utf8_lossy(entry).into()).collect()
+            })
+        })
+    }
+
+    #[test]
+    fn the_programs_own_preload_stays() {
+        assert_eq!(
+            completed(&["LD_PRELOAD=/x.so".into(), "A=1".into()]),
+            ["A=1", "NVTX_INJECTION64_PATH=/lp.so", "LONGPOLE_SPOOL=/s", "LD_PRELOAD=/lp.so:/x.so"]
+        );
+    }
+
+    #[test]
+    fn a_huge_environment_is_completed_too() {
+        let given: Vec<_> = (0..5000).map(|n| format!("V{n}=x")).collect();
+        let whole = completed(&given);
+        assert_eq!(whole[..5000], given);
+        assert_eq!(whole[5002..], ["LD_PRELOAD=/lp.so"]);
+    }
+}

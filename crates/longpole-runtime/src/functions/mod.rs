@@ -1,0 +1,12 @@
+//! Host function tracing.
+
+mod jumps;
+mod patching;
+mod slots;
+mod stub;
+
+pub use jumps::find_jumps;
+#[cfg(longpole_injected)]
+pub use jumps::{JUMPS, before_jump};
+pub use patching::patch;
+pub use stub::{loader_stub, prepare};

@@ -1,0 +1,27 @@
+//! The library that `longpole trace` preloads into the program.
+//!
+//! It is a guest, and keeps to a guest's rules:
+//! - It leaves `errno`, file descriptors, the program's `malloc` and its standard streams alone.
+//! - Writing a record takes no lock and allocates nothing, so it works in signal handlers.
+//! - Every wait has a deadline.
+//! - It uses only `std`, because the `longpole` crate's build script compiles it with bare `rustc`.
+//!
+//! Only that build sets `longpole_injected`, which adds the constructor and the exported symbols.
+
+#![cfg_attr(not(longpole_injected), allow(dead_code))]
+
+mod clock;
+mod cuda;
+mod environment;
+mod exec;
+#[cfg(longpole_injected)]
+mod exports;
+mod functions;
+mod heap;
+mod loader;
+mod markers;
+mod process;
+mod session;
+mod stream;
+mod sys;
+mod thread;

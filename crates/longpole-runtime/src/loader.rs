@@ -1,0 +1,266 @@
+//! Follows the modules that the dynamic loader loads and unloads.
+//!
+//! The loader calls an empty function after each change, for debuggers to break on, and before any
+//! new constructor runs. We put a jump there. Wrapping `dlopen` instead would change whose
+//! `RUNPATH` applies, and `LD_AUDIT` would load a second libc.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ops::Range;
+use std::sync::Mutex;
+
+use longpole_spool::feature;
+use longpole_spool::message::Message;
+
+use crate::sys::{self, Mapping};
+use crate::{clock, functions, markers, session, thread};
+
+pub const PT_LOAD: u32 = 1;
+pub const PT_DYNAMIC: u32 = 2;
+
+#[repr(C)]
+pub struct Segment {
+    pub kind: u32,
+    flags: u32,
+    _offset: usize,
+    pub address: usize,
+    _physical_address: usize,
+    _file_bytes: usize,
+    memory_bytes: usize,
+    _alignment: usize,
+}
+
+impl Segment {
+    pub fn protection(&self) -> usize {
+        [(4, sys::READ), (2, sys::WRITE), (1, sys::EXECUTE)]
+            .into_iter()
+            .filter_map(|(flag, protection)| (self.flags & flag != 0).then_some(protection))
+            .sum()
+    }
+}
+
+/// The start of `struct dl_phdr_info`. Its pointers are valid while the module is loaded.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Module {
+    /// What the loader added to the file's addresses.
+    pub base: usize,
+    name: *const c_char,
+    segments: *const Segment,
+    segment_count: u16,
+}
+
+impl Module {
+    /// Empty for the executable.
+    pub fn name(&self) -> &[u8] {
+        // SAFETY: the loader keeps the name with the module.
+        unsafe { sys::c_bytes(self.name) }
+    }
+
+    pub fn file_name(&self) -> &[u8] {
+        self.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
+    /// The file's absolute path. `None` if it has none, or is gone.
+    pub fn resolved_path(&self) -> Option<Vec<u8>> {
+        if self.name().is_empty() {
+            return sys::read_link(c"/proc/self/exe").ok();
+        }
+        sys::File::open(&CString::new(self.name()).ok()?, false).ok()?.path().ok()
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        // SAFETY: the loader keeps the program headers with the module.
+        unsafe { std::slice::from_raw_parts(self.segments, self.segment_count.into()) }
+    }
+
+    /// Each loaded segment's addresses and protection.
+    pub fn loaded(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        self.segments().iter().filter(|segment| segment.kind == PT_LOAD).map(|segment| {
+            let start = self.base.wrapping_add(segment.address);
+            (start..start + segment.memory_bytes, segment.protection())
+        })
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.loaded().any(|(range, _)| range.contains(&address))
+    }
+
+    /// Overwrites read-only memory of this module.
+    ///
+    /// # Safety
+    /// The module must keep working with the new bytes, and no other thread may be using them.
+    pub unsafe fn overwrite(&self, address: usize, bytes: &[u8]) -> Option<()> {
+        let (_, protection) = self.loaded().find(|(range, _)| range.contains(&address))?;
+        // SAFETY: access is only added, then restored. The caller vouches for the bytes.
+        unsafe {
+            sys::protect(address, bytes.len(), protection | sys::WRITE).ok()?;
+            (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            sys::protect(address, bytes.len(), protection).ok().map(drop)
+        }
+    }
+}
+
+/// The start of `struct r_debug`.
+#[repr(C)]
+struct DebugInterface {
+    _version: c_int,
+    _modules: usize,
+    breakpoint: usize,
+}
+
+#[expect(improper_ctypes, reason = "libc only passes the list on")]
+unsafe extern "C" {
+    safe static _r_debug: DebugInterface;
+    safe fn dl_iterate_phdr(
+        visit: extern "C" fn(&Module, usize, &mut Vec<Module>) -> c_int,
+        list: &mut Vec<Module>,
+    ) -> c_int;
+}
+
+pub fn modules() -> Vec<Module> {
+    extern "C" fn collect(module: &Module, _: usize, list: &mut Vec<Module>) -> c_int {
+        list.push(*module);
+        0
+    }
+    let mut list = Vec::new();
+    dl_iterate_phdr(collect, &mut list);
+    list
+}
+
+/// The loaded modules by base address, each with its thunks if it is patched.
+static KNOWN: Mutex<BTreeMap<usize, Option<Mapping>>> = Mutex::new(BTreeMap::new());
+
+pub fn follow() {
+    update(Moment::StartUp);
+    if install_hook().is_none() && session::records(feature::LATE_MODULES) {
+        thread::warn(
+            "libraries loaded by dlopen were not traced: the loader's debugger hook is taken or \
+             of an unknown shape. Run without a debugger, or load them with LD_PRELOAD",
+        );
+    }
+}
+
+pub extern "C" fn on_change() {
+    update(Moment::Later);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    StartUp,
+    Later,
+}
+
+fn update(moment: Moment) {
+    // The loader's lock already keeps other threads out; ours is only held after a badly timed fork.
+    let Ok(mut known) = KNOWN.try_lock() else { return };
+    let mut modules = modules();
+    let time = clock::now();
+    if moment == Moment::Later {
+        modules.sort_unstable_by_key(|module| module.base);
+    }
+    known.retain(|&base, _| {
+        let stays = modules.binary_search_by_key(&base, |module| module.base).is_ok();
+        if !stays {
+            thread::write(&Message::ModuleUnloaded { time, base: base as u64 });
+        }
+        stays
+    });
+    modules.retain(|module| !known.contains_key(&module.base));
+    for module in &modules {
+        known.insert(module.base, None);
+        let executable = module.name().is_empty().then(|| module.resolved_path()).flatten();
+        let path = executable.as_deref().unwrap_or(module.name());
+        thread::write(&Message::ModuleLoaded { time, base: module.base as u64, path });
+        markers::roctx::redirect(module);
+    }
+    let wanted = if moment == Moment::StartUp { feature::FUNCTIONS } else { feature::LATE_MODULES };
+    if session::records(wanted) {
+        let foreign_code = [hook_address(), clock::vdso_address(), on_change as *const () as usize];
+        modules.retain(|module| !foreign_code.iter().any(|&address| module.contains(address)));
+        for (base, thunks) in functions::patch(&modules, moment) {
+            known.insert(base, Some(thunks));
+        }
+    }
+}
+
+fn hook_address() -> usize {
+    _r_debug.breakpoint
+}
+
+fn install_hook() -> Option<()> {
+    let hook = hook_address();
+    let loader = modules().into_iter().find(|module| module.contains(hook))?;
+    // SAFETY: the address is in the loader's code, which is readable and goes on after it.
+    let code = unsafe { *(hook as *const [u8; 16]) };
+    let at = hook + jump_offset(&code).filter(|_| hook.is_multiple_of(16))?;
+    let distance = i32::try_from(functions::loader_stub().wrapping_sub(at + 5) as isize).ok()?;
+    let [a, b, c, d] = distance.to_le_bytes();
+    // SAFETY: the jump replaces a `ret` and its padding, and our stub keeps all registers.
+    unsafe { loader.overwrite(at, &[0xe9, a, b, c, d]) }
+}
+
+/// Where a jump fits, if `code` is an empty function followed by padding.
+fn jump_offset(code: &[u8; 16]) -> Option<usize> {
+    let body = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code);
+    let padding = body.strip_prefix(b"\xc3").or_else(|| body.strip_prefix(b"\xf3\xc3"))?;
+    let is_padding = padding.iter().all(|byte| b"\x00\x0f\x1f\x2e\x40\x44\x66\x80\x84\x90\xcc".contains(byte));
+    is_padding.then_some(code.len() - body.len())
+}
+
+/// Where a loaded module's dynamic symbol keeps its value. Needs no relocation to have happened.
+pub fn symbol_value_address(module: &Module, name: &CStr) -> Option<usize> {
+    const DT_STRTAB: usize = 5;
+    const DT_SYMTAB: usize = 6;
+    const DT_GNU_HASH: usize = 0x6fff_fef5;
+    let dynamic = module.segments().iter().find(|segment| segment.kind == PT_DYNAMIC)?;
+    let entries = (module.base + dynamic.address) as *const [usize; 2];
+    // SAFETY: these are the tables that the loader itself reads, walked in the same way.
+    unsafe {
+        let table = |tag| {
+            let mut tags = (0..).map(|index| *entries.add(index)).take_while(|entry| entry[0] != 0);
+            let [_, address] = tags.find(|entry| entry[0] == tag)?;
+            // The loader adds the base only if it can write to the section.
+            Some(if address < module.base { address + module.base } else { address })
+        };
+        let (strings, symbols, hash) = (table(DT_STRTAB)?, table(DT_SYMTAB)?, table(DT_GNU_HASH)?);
+        let [bucket_count, first_symbol, filter_words] = *(hash as *const [u32; 3]);
+        let buckets = (hash + 16 + filter_words as usize * 8) as *const u32;
+        let key = name.to_bytes().iter().fold(5381u32, |key, &byte| key.wrapping_mul(33).wrapping_add(byte.into()));
+        let mut index = *buckets.add(key.checked_rem(bucket_count)? as usize);
+        loop {
+            let link = *buckets.add((bucket_count + index.checked_sub(first_symbol)?) as usize);
+            let symbol = symbols + index as usize * 24;
+            if CStr::from_ptr((strings + *(symbol as *const u32) as usize) as *const c_char) == name {
+                return Some(symbol + 8);
+            }
+            if link & 1 != 0 {
+                return None;
+            }
+            index += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_debuggers_breakpoint_is_left_alone() {
+        let mut code = *b"\xf3\x0f\x1e\xfa\xc3\x66\x66\x2e\x0f\x1f\x84\x00\x00\x00\x00\x00";
+        assert_eq!(jump_offset(&code), Some(4));
+        code[0] = 0xcc;
+        assert_eq!(jump_offset(&code), None);
+    }
+
+    #[test]
+    fn symbols_are_found_where_dlsym_finds_them() {
+        let libc = modules().into_iter().find(|module| module.file_name() == b"libc.so.6").unwrap();
+        let value = symbol_value_address(&libc, c"getpid").unwrap();
+        // SAFETY: the address is in libc's symbol table, and the name is a C string.
+        let (ours, loaders) = unsafe { (*(value as *const usize), sys::dlsym(std::ptr::null_mut(), c"getpid".as_ptr())) };
+        assert_eq!(libc.base + ours, loaders as usize);
+        assert_eq!(symbol_value_address(&libc, c"no_such_function"), None);
+    }
+}

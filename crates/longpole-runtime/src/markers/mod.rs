@@ -1,0 +1,58 @@
+//! Marks and ranges, whichever library the program uses for them.
+
+pub mod nvtx;
+pub mod roctx;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use longpole_spool::feature;
+use longpole_spool::message::{Marker, Message};
+
+use crate::{clock, session, thread};
+
+const ROCTX_DOMAIN: u32 = 0;
+const NVTX_DEFAULT_DOMAIN: u32 = 1;
+/// Push and pop return the nesting level in this many domains. In further ones they return NVTX's
+/// "not tracked", and are recorded all the same.
+pub const COUNTED_DOMAINS: usize = 16;
+const NOT_TRACKED: i32 = -2;
+
+#[inline]
+fn record<'a>(message: impl FnOnce(u64) -> Message<'a>) {
+    if session::records(feature::MARKERS) {
+        thread::write(&message(clock::now()));
+    }
+}
+
+fn mark(marker: Marker) {
+    record(|time| Message::Mark { time, marker });
+}
+
+/// Returns the new range's level, from 0.
+fn push(marker: Marker) -> i32 {
+    let open = thread::current().open_ranges.get(marker.domain as usize);
+    record(|time| Message::RangePush { time, marker });
+    open.map_or(NOT_TRACKED, |open| open.replace(open.get().wrapping_add(1)))
+}
+
+/// Returns the ended range's level, or -1 if none was open.
+fn pop(domain: u32) -> i32 {
+    record(|time| Message::RangePop { time, domain });
+    thread::current().open_ranges.get(domain as usize).map_or(NOT_TRACKED, |open| {
+        let level = open.get() - 1;
+        open.set(level.max(0));
+        level
+    })
+}
+
+fn start(marker: Marker) -> u64 {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+    let id = NEXT_ID.fetch_add(1, Relaxed);
+    record(|time| Message::RangeStart { time, id, marker });
+    id
+}
+
+extern "C" fn stop(id: u64) {
+    record(|time| Message::RangeStop { time, id });
+}

@@ -1,0 +1,72 @@
+//! ROCTx. Its libraries do nothing but call a tool, so our functions take their place.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use longpole_spool::feature;
+use longpole_spool::message::{Marker, Message};
+
+use super::ROCTX_DOMAIN;
+use crate::loader::{self, Module};
+use crate::{session, sys};
+
+/// # Safety
+/// `text` must be null or a C string, here and in the functions below.
+unsafe fn marker<'a>(text: *const c_char) -> Marker<'a> {
+    // SAFETY: passed on to the caller.
+    Marker { domain: ROCTX_DOMAIN, text: unsafe { sys::c_bytes(text) }, ..Marker::default() }
+}
+
+pub unsafe extern "C" fn mark(text: *const c_char) {
+    // SAFETY: passed on to the caller.
+    super::mark(unsafe { marker(text) });
+}
+
+pub unsafe extern "C" fn push(text: *const c_char) -> c_int {
+    // SAFETY: passed on to the caller.
+    super::push(unsafe { marker(text) })
+}
+
+pub extern "C" fn pop() -> c_int {
+    super::pop(ROCTX_DOMAIN)
+}
+
+pub unsafe extern "C" fn start(text: *const c_char) -> u64 {
+    // SAFETY: passed on to the caller.
+    super::start(unsafe { marker(text) })
+}
+
+pub extern "C" fn stop(id: u64) {
+    super::stop(id);
+}
+
+pub unsafe extern "C" fn name_thread(name: *const c_char) -> c_int {
+    // SAFETY: passed on to the caller.
+    let name = unsafe { sys::c_bytes(name) };
+    super::record(|_| Message::ThreadName { tid: sys::tid(), name, chosen_by_marker: true });
+    0
+}
+
+/// Points a ROCTx library's symbols at our functions.
+///
+/// Exporting functions of the same names catches linked calls, but not `dlsym` on the library's
+/// handle, which is how Python's `ctypes` calls it.
+pub fn redirect(module: &Module) {
+    let names: [&[u8]; 2] = [b"libroctx64", b"librocprofiler-sdk-roctx"];
+    if !session::records(feature::MARKERS) || !names.iter().any(|name| module.file_name().starts_with(name)) {
+        return;
+    }
+    let replacements: [(&CStr, *const ()); 6] = [
+        (c"roctxMarkA", mark as *const ()),
+        (c"roctxRangePushA", push as *const ()),
+        (c"roctxRangePop", pop as *const ()),
+        (c"roctxRangeStartA", start as *const ()),
+        (c"roctxRangeStop", stop as *const ()),
+        (c"roctxNameOsThread", name_thread as *const ()),
+    ];
+    for (name, ours) in replacements {
+        if let Some(value) = loader::symbol_value_address(module, name) {
+            // SAFETY: our function has the same type, and the loader's lock keeps readers out.
+            unsafe { module.overwrite(value, &(ours as usize).wrapping_sub(module.base).to_le_bytes()) };
+        }
+    }
+}

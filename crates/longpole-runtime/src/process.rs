@@ -1,0 +1,148 @@
+//! The life of a process: start-up, `fork` and exit.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use longpole_spool::event::EVENT_BYTES;
+use longpole_spool::layout::PAGE_BYTES;
+use longpole_spool::message::Message;
+use longpole_spool::{SPOOL_VARIABLE, feature};
+
+use crate::environment::{self, Strings};
+use crate::heap::FreeLists;
+use crate::session::{self, Session};
+use crate::{clock, cuda, exec, functions, loader, sys, thread};
+
+/// A page that the kernel zeroes in a forked child, even if no fork handler runs.
+#[repr(C, align(4096))]
+pub struct ForkLocal {
+    /// Masks each stream's end. Zero makes all chunks look full, which leads to [`notice_fork`]
+    /// before the child can write into its parent's chunk.
+    pub end_mask: AtomicUsize,
+    pub image: AtomicU32,
+    pub pid: AtomicU32,
+    pub foreign_pid: AtomicBool,
+    pub free_lists: FreeLists,
+    /// Which large chunks are in this process's page tables.
+    pub mapped_chunks: [AtomicBool; 2048],
+}
+
+const _: () = assert!(size_of::<ForkLocal>() == PAGE_BYTES);
+
+pub static FORK_LOCAL: ForkLocal = ForkLocal {
+    end_mask: AtomicUsize::new(0),
+    image: AtomicU32::new(0),
+    pid: AtomicU32::new(0),
+    foreign_pid: AtomicBool::new(false),
+    free_lists: FreeLists::new(),
+    mapped_chunks: [const { AtomicBool::new(false) }; 2048],
+};
+
+/// In a forked child, the parent's image until the child has begun its own.
+static LATEST_IMAGE: AtomicU32 = AtomicU32::new(0);
+
+/// Where launchers put a process's rank, most specific first.
+const RANK_VARIABLES: [&str; 7] = [
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "SLURM_PROCID",
+];
+
+unsafe extern "C" {
+    safe fn pthread_atfork(
+        prepare: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+    ) -> c_int;
+}
+
+/// Runs before all other constructors, libc's included, so `getenv` does not work yet.
+pub fn start(arguments: Strings, variables: Strings) {
+    exec::find_originals();
+    functions::find_jumps();
+    // SAFETY: the page holds nothing that a child needs.
+    unsafe { sys::advise(&raw const FORK_LOCAL as usize, PAGE_BYTES, sys::MADV_WIPEONFORK) };
+    let Some(folder) = variables.value(SPOOL_VARIABLE) else { return };
+    let session = match session::connect(folder) {
+        Ok(session) => session,
+        // The recording has ended, and this program was started by one that outlived it.
+        Err(sys::ENOENT) => return,
+        Err(code) => {
+            let folder = String::from_utf8_lossy(folder);
+            let pid = sys::pid();
+            let text = format!("longpole: process {pid} runs untraced: cannot use {folder} (errno {code})\n");
+            return sys::write_to_stderr(text.as_bytes());
+        }
+    };
+    clock::configure(session.spool.settings());
+    let time = clock::now();
+    environment::remember(variables);
+    thread::prepare();
+    begin_image(session);
+    pthread_atfork(None, None, Some(on_fork_child));
+    thread::write(&Message::ProgramStart {
+        time,
+        parent_pid: sys::parent_pid(),
+        rank: RANK_VARIABLES.iter().find_map(|name| variables.value(name)).unwrap_or_default(),
+        arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
+    });
+    if session::records(feature::FUNCTIONS) {
+        functions::prepare(session);
+    }
+    loader::follow();
+}
+
+fn begin_image(session: &Session) {
+    let image = session.spool.header().next_image.fetch_add(1, Relaxed) + 1;
+    let namespace = sys::status(c"/proc/self/ns/pid").map(|status| status.inode);
+    // Without /proc, a process that is its namespace's first or a child of it is the likely stranger.
+    let foreign = namespace.map_or(sys::parent_pid() <= 1, |inode| inode != session.spool.settings().pid_namespace);
+    LATEST_IMAGE.store(image, Relaxed);
+    FORK_LOCAL.image.store(image, Relaxed);
+    FORK_LOCAL.pid.store(sys::pid(), Relaxed);
+    FORK_LOCAL.foreign_pid.store(foreign, Relaxed);
+    FORK_LOCAL.end_mask.store(usize::MAX, Release);
+}
+
+/// In a child that has not done so yet, begins an image and returns the message that says so.
+pub fn notice_fork(session: &Session) -> Option<Message<'static>> {
+    if FORK_LOCAL.end_mask.load(Relaxed) != 0 {
+        return None;
+    }
+    let parent_image = LATEST_IMAGE.load(Relaxed);
+    thread::current().stream.forget();
+    begin_image(session);
+    Some(Message::Forked { time: clock::now(), parent_pid: sys::parent_pid(), parent_image })
+}
+
+extern "C" fn on_fork_child() {
+    // Still the parent's pid: this kernel cannot wipe pages.
+    if !is_own_image() {
+        FORK_LOCAL.free_lists.forget();
+        FORK_LOCAL.end_mask.store(0, Relaxed);
+    }
+    thread::current().stream.try_make_room(EVENT_BYTES);
+}
+
+/// False in the child of a `vfork`, which runs in its parent's memory.
+pub fn is_own_image() -> bool {
+    FORK_LOCAL.end_mask.load(Relaxed) == 0 || FORK_LOCAL.pid.load(Relaxed) == sys::pid()
+}
+
+/// Saves what is still buffered, then writes the image's last message.
+pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
+    if session::current().is_some() && is_own_image() {
+        cuda::flush_soon();
+        thread::write_name();
+        thread::write(&last(clock::now()));
+    }
+}
+
+pub extern "C" fn before_exit() {
+    before_leaving(|time| Message::Exiting { time });
+}

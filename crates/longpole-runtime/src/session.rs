@@ -1,0 +1,94 @@
+//! The connection to the recorder: the mapped spool, and waiting for its other side.
+
+use std::ffi::CString;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use longpole_spool::SPOOL_FILE;
+use longpole_spool::layout::Spool;
+
+use crate::sys::{self, File, Outcome};
+
+static SESSION: OnceLock<Session> = OnceLock::new();
+
+pub struct Session {
+    pub spool: Spool<'static>,
+    folder: Vec<u8>,
+    spool_path: CString,
+}
+
+/// `None` in a process that runs untraced.
+pub fn current() -> Option<&'static Session> {
+    SESSION.get()
+}
+
+/// Whether any of these [`longpole_spool::feature`] bits is being recorded.
+pub fn records(features: u32) -> bool {
+    current().is_some_and(|session| session.spool.settings().features & features != 0)
+}
+
+pub fn connect(folder: &[u8]) -> Outcome<&'static Session> {
+    const EINVAL: i32 = 22;
+    let spool_path = path_in(folder, SPOOL_FILE);
+    let mapping = File::open(&spool_path, true)?.map(sys::READ | sys::WRITE, sys::MAP_SHARED)?;
+    // SAFETY: the mapping is kept for good below, and the advice only keeps it out of core dumps.
+    let spool = unsafe {
+        sys::advise(mapping.address, mapping.length, sys::MADV_DONTDUMP);
+        Spool::new(mapping.address as *mut u8, mapping.length).ok_or(EINVAL)?
+    };
+    mapping.leak();
+    Ok(SESSION.get_or_init(|| Session { spool, folder: folder.to_vec(), spool_path }))
+}
+
+fn path_in(folder: &[u8], name: &str) -> CString {
+    CString::new([folder, b"/", name.as_bytes()].concat()).unwrap_or_default()
+}
+
+impl Session {
+    pub fn open(&self, name: &str) -> Outcome<File> {
+        File::open(&path_in(&self.folder, name), false)
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.spool.header().stopped.load(Acquire) != 0
+    }
+
+    pub fn wake_recorder(&self) {
+        let wakeups = &self.spool.header().recorder_wakeups;
+        wakeups.fetch_add(1, Release);
+        sys::wake_all(wakeups);
+    }
+
+    fn recorder_has_died(&self) -> bool {
+        File::open(&self.spool_path, false).is_ok_and(|file| !file.is_locked())
+    }
+
+    /// Tries `attempt` each time that the recorder advances `signal`, until it succeeds or the
+    /// recorder is gone or has been silent for `patience`.
+    pub fn wait_for<T>(
+        &self,
+        signal: &AtomicU32,
+        patience: Duration,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Option<T> {
+        const STEP: Duration = Duration::from_millis(50);
+        // Counted in steps, so that time spent stopped by Ctrl-Z does not use it up.
+        let mut waited = Duration::ZERO;
+        while waited < patience && !self.has_stopped() {
+            let seen = signal.load(Acquire);
+            if let Some(result) = attempt() {
+                return Some(result);
+            }
+            self.wake_recorder();
+            if sys::wait_timed_out(signal, seen, STEP) {
+                waited += STEP;
+                if self.recorder_has_died() {
+                    break;
+                }
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,323 @@
+//! System calls made directly: libc's wrappers would set `errno`, and may themselves be traced.
+
+use std::arch::asm;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::time::Duration;
+
+use longpole_spool::layout::PAGE_BYTES;
+
+pub const READ: usize = 1;
+pub const WRITE: usize = 2;
+pub const EXECUTE: usize = 4;
+
+pub const MAP_SHARED: usize = 0x1;
+pub const MAP_PRIVATE: usize = 0x2;
+const MAP_ANONYMOUS: usize = 0x20;
+const MAP_FIXED_NOREPLACE: usize = 0x10_0000;
+
+pub const MADV_DONTDUMP: usize = 16;
+pub const MADV_WIPEONFORK: usize = 18;
+pub const MADV_POPULATE_WRITE: usize = 23;
+
+pub const ENOENT: i32 = 2;
+const EWOULDBLOCK: i32 = 11;
+const ETIMEDOUT: i32 = 110;
+
+/// A value, or an `errno`.
+pub type Outcome<T = usize> = Result<T, i32>;
+
+/// # Safety
+/// The arguments must suit the call.
+unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Outcome {
+    let argument = |index: usize| given.get(index).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: the kernel's calling convention; the caller vouches for the effects.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            out("rcx") _, out("r11") _, options(nostack));
+    }
+    if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
+}
+
+fn identity(number: usize) -> u32 {
+    // SAFETY: these calls take no arguments and change nothing.
+    unsafe { syscall(number, []) }.unwrap_or(0) as u32
+}
+
+pub fn pid() -> u32 {
+    identity(39)
+}
+
+pub fn parent_pid() -> u32 {
+    identity(110)
+}
+
+pub fn tid() -> u32 {
+    identity(186)
+}
+
+pub fn yield_cpu() {
+    identity(24);
+}
+
+pub fn exit_process(status: i32) -> ! {
+    loop {
+        // SAFETY: `exit_group` does not return.
+        let _ = unsafe { syscall(231, [status as usize]) };
+    }
+}
+
+pub fn signal_this_thread(signal: i32) {
+    // SAFETY: `tgkill` touches no memory.
+    let _ = unsafe { syscall(234, [pid() as usize, tid() as usize, signal as usize]) };
+}
+
+pub fn boot_time_ns() -> u64 {
+    let mut time = [0u64; 2];
+    // SAFETY: `clock_gettime` fills in the two words.
+    let _ = unsafe { syscall(228, [crate::clock::BOOTTIME, time.as_mut_ptr() as usize]) };
+    time[0] * 1_000_000_000 + time[1]
+}
+
+/// The calling thread's name, padded with NULs.
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: `prctl(PR_GET_NAME)` writes at most 16 bytes.
+    let _ = unsafe { syscall(157, [16, name.as_mut_ptr() as usize]) };
+    name
+}
+
+pub fn write_to_stderr(text: &[u8]) {
+    // SAFETY: `write` only reads the slice.
+    let _ = unsafe { syscall(1, [2, text.as_ptr() as usize, text.len()]) };
+}
+
+pub struct Status {
+    pub inode: u64,
+    pub links: u64,
+}
+
+pub fn status(path: &CStr) -> Outcome<Status> {
+    let mut stat = [0u64; 18];
+    // SAFETY: `struct stat` is 18 words long.
+    unsafe { syscall(4, [path.as_ptr() as usize, stat.as_mut_ptr() as usize]) }?;
+    Ok(Status { inode: stat[1], links: stat[2] })
+}
+
+pub fn read_link(path: &CStr) -> Outcome<Vec<u8>> {
+    let mut target = vec![0; PAGE_BYTES];
+    // SAFETY: `readlink` writes at most the given length.
+    let length =
+        unsafe { syscall(89, [path.as_ptr() as usize, target.as_mut_ptr() as usize, PAGE_BYTES]) }?;
+    target.truncate(length);
+    Ok(target)
+}
+
+/// A descriptor that is closed again before the program could notice it.
+pub struct File(usize);
+
+impl File {
+    pub fn open(path: &CStr, writable: bool) -> Outcome<Self> {
+        const O_RDWR: usize = 2;
+        const O_CLOEXEC: usize = 0x8_0000;
+        let flags = O_CLOEXEC | if writable { O_RDWR } else { 0 };
+        // SAFETY: `open` only reads the path.
+        unsafe { syscall(2, [path.as_ptr() as usize, flags]) }.map(Self)
+    }
+
+    pub fn length(&self) -> Outcome {
+        const SEEK_END: usize = 2;
+        // SAFETY: `lseek` touches no memory.
+        unsafe { syscall(8, [self.0, 0, SEEK_END]) }
+    }
+
+    /// The file's absolute path, with links resolved.
+    pub fn path(&self) -> Outcome<Vec<u8>> {
+        let link = format!("/proc/self/fd/{}\0", self.0);
+        read_link(CStr::from_bytes_with_nul(link.as_bytes()).map_err(|_| ENOENT)?)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        const LOCK_SH_NB: usize = 1 | 4;
+        // SAFETY: `flock` touches no memory. Closing the file gives up a lock that we get.
+        unsafe { syscall(73, [self.0, LOCK_SH_NB]) == Err(EWOULDBLOCK) }
+    }
+
+    pub fn map(&self, protection: usize, flags: usize) -> Outcome<Mapping> {
+        Mapping::new(0, self.length()?, protection, flags, self.0)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        let _ = unsafe { syscall(3, [self.0]) };
+    }
+}
+
+/// Memory that is unmapped when dropped.
+pub struct Mapping {
+    pub address: usize,
+    pub length: usize,
+}
+
+impl Mapping {
+    fn new(at: usize, length: usize, protection: usize, flags: usize, file: usize) -> Outcome<Self> {
+        // SAFETY: no caller passes `MAP_FIXED`, so nothing is replaced.
+        let address = unsafe { syscall(9, [at, length, protection, flags, file, 0]) }?;
+        Ok(Self { address, length })
+    }
+
+    pub fn anonymous(length: usize) -> Outcome<Self> {
+        Self::new(0, length, READ | WRITE, MAP_PRIVATE | MAP_ANONYMOUS, usize::MAX)
+    }
+
+    /// Old kernels take the address as a hint only.
+    pub fn anonymous_at(address: usize, length: usize) -> Outcome<Self> {
+        let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+        Self::new(address, length, READ | WRITE, flags, usize::MAX)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: all of our mappings are readable.
+        unsafe { std::slice::from_raw_parts(self.address as *const u8, self.length) }
+    }
+
+    /// For anonymous memory that has not been made executable yet.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: such memory is writable, and ours alone.
+        unsafe { std::slice::from_raw_parts_mut(self.address as *mut u8, self.length) }
+    }
+
+    pub fn make_executable(&self) -> Outcome {
+        // SAFETY: the memory is ours.
+        unsafe { protect(self.address, self.length, READ | EXECUTE) }
+    }
+
+    /// Keeps the memory for good.
+    pub fn leak(self) -> usize {
+        std::mem::ManuallyDrop::new(self).address
+    }
+
+    /// Puts this memory in place of what is at `target`, in one step.
+    ///
+    /// # Safety
+    /// Whoever uses the target must be content with the new bytes.
+    pub unsafe fn move_to(self, target: usize) -> Outcome {
+        const MAYMOVE_FIXED: usize = 1 | 2;
+        // SAFETY: the source is ours, and the caller vouches for the target.
+        unsafe { syscall(25, [self.address, self.length, self.length, MAYMOVE_FIXED, target]) }?;
+        Ok(self.leak())
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and borrows of it have ended.
+        let _ = unsafe { syscall(11, [self.address, self.length]) };
+    }
+}
+
+/// Sets the protection of all pages that the range touches.
+///
+/// # Safety
+/// No access that is still needed may be taken away.
+pub unsafe fn protect(address: usize, length: usize, protection: usize) -> Outcome {
+    let start = address & !(PAGE_BYTES - 1);
+    // SAFETY: passed on to the caller.
+    unsafe { syscall(10, [start, address + length - start, protection]) }
+}
+
+/// A hint; kernels that do not know it refuse it.
+///
+/// # Safety
+/// The range must be ours, and fit for the advice.
+pub unsafe fn advise(address: usize, length: usize, advice: usize) {
+    // SAFETY: passed on to the caller.
+    let _ = unsafe { syscall(28, [address, length, advice]) };
+}
+
+/// Sleeps while `word` is `expected`. Returns true if the time ran out.
+pub fn wait_timed_out(word: &AtomicU32, expected: u32, timeout: Duration) -> bool {
+    let time = [timeout.as_secs(), timeout.subsec_nanos().into()];
+    // SAFETY: `FUTEX_WAIT` only reads the word and the time.
+    let result = unsafe {
+        syscall(202, [word.as_ptr() as usize, 0, expected as usize, time.as_ptr() as usize])
+    };
+    result == Err(ETIMEDOUT)
+}
+
+pub fn wake_all(word: &AtomicU32) {
+    // SAFETY: `FUTEX_WAKE` touches no memory.
+    let _ = unsafe { syscall(202, [word.as_ptr() as usize, 1, i32::MAX as usize]) };
+}
+
+/// Holds back signals from this thread until dropped. Faults still reach their handlers.
+pub struct SignalsBlocked(u64);
+
+impl SignalsBlocked {
+    pub fn new() -> Self {
+        const SIG_BLOCK: usize = 0;
+        // SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
+        const FAULTS: u64 = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30;
+        Self(Self::change(SIG_BLOCK, !FAULTS))
+    }
+
+    fn change(how: usize, mask: u64) -> u64 {
+        let mut old = 0u64;
+        // SAFETY: `rt_sigprocmask` reads one word and writes one.
+        let _ = unsafe { syscall(14, [how, &raw const mask as usize, &raw mut old as usize, 8]) };
+        old
+    }
+}
+
+impl Drop for SignalsBlocked {
+    fn drop(&mut self) {
+        const SIG_SETMASK: usize = 2;
+        Self::change(SIG_SETMASK, self.0);
+    }
+}
+
+/// # Safety
+/// `text` must be null, or a C string that lasts for `'a`.
+pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
+    // SAFETY: passed on to the caller.
+    if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+}
+
+unsafe extern "C" {
+    pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}
+
+/// The definition that one of our exported symbols hides.
+pub struct Next {
+    name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    /// The first call is not safe in a signal handler or after `vfork`, so start-up makes it.
+    pub fn address(&self) -> usize {
+        const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
+        if self.address.load(Relaxed) == 0 {
+            // SAFETY: the name is a C string.
+            self.address.store(unsafe { dlsym(RTLD_NEXT, self.name.as_ptr()) } as usize, Relaxed);
+        }
+        self.address.load(Relaxed)
+    }
+
+    /// # Safety
+    /// `F` must be the type of a pointer to this function.
+    pub unsafe fn function<F: Copy>(&self) -> F {
+        // SAFETY: passed on to the caller. These are all libc's functions, so they exist.
+        unsafe { std::mem::transmute_copy(&self.address()) }
+    }
+}

@@ -1,0 +1,199 @@
+//! Each thread's state, and the records of its beginning and end.
+
+use std::arch::{asm, global_asm, naked_asm};
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use longpole_spool::event::EVENT_BYTES;
+use longpole_spool::message::Message;
+
+use crate::stream::Stream;
+use crate::sys::{self, Next, SignalsBlocked};
+use crate::{clock, markers, session};
+
+/// All zeroes is a new thread's state.
+#[repr(C)]
+pub struct Thread {
+    /// First, where the entry stub expects it.
+    pub stream: Stream,
+    pub open_ranges: [Cell<i32>; markers::COUNTED_DOMAINS],
+    pub open_cuda_calls: Cell<u32>,
+    /// Zero until the thread's stream has begun.
+    pub tid: Cell<u32>,
+    inside_runtime: Cell<bool>,
+    destructor_rounds: Cell<u8>,
+}
+
+// Rust's `thread_local!` would go through `__tls_get_addr`, which may allocate.
+global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".p2align 4",
+    ".globl longpole_thread",
+    ".hidden longpole_thread",
+    "longpole_thread: .zero {bytes}",
+    ".popsection",
+    bytes = const size_of::<Thread>(),
+);
+
+/// The reference cannot leave the thread, since `Thread` is not `Sync`.
+#[inline]
+pub fn current() -> &'static Thread {
+    let address: usize;
+    // SAFETY: this is the initial-exec way to the block defined above, and zeroes are valid there.
+    unsafe {
+        asm!("mov {0}, fs:[0]", "add {0}, [rip + longpole_thread@gottpoff]", out(reg) address,
+            options(nostack, readonly));
+        &*(address as *const Thread)
+    }
+}
+
+/// Writes to the calling thread's stream.
+#[inline]
+pub fn write(message: &Message) {
+    current().stream.write(message);
+}
+
+pub fn warn(text: &str) {
+    write(&Message::Warning { text: text.as_bytes() });
+}
+
+/// While this lives, no signal handler runs, and traced calls that need the runtime's help are
+/// left out: they are the runtime's own calls into a traced libc.
+pub struct InsideRuntime {
+    _signals: SignalsBlocked,
+}
+
+pub fn enter_runtime() -> Option<InsideRuntime> {
+    if current().inside_runtime.get() {
+        return None;
+    }
+    let inside = InsideRuntime { _signals: SignalsBlocked::new() };
+    current().inside_runtime.set(true);
+    Some(inside)
+}
+
+impl Drop for InsideRuntime {
+    fn drop(&mut self) {
+        current().inside_runtime.set(false);
+    }
+}
+
+const NO_KEY: u32 = u32::MAX;
+static END_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+static PTHREAD_CREATE: Next = Next::new(c"pthread_create");
+/// glibc calls a thread's destructors at most this many times.
+const DESTRUCTOR_ROUNDS: u8 = 4;
+
+unsafe extern "C" {
+    safe fn pthread_key_create(key: &mut u32, destructor: extern "C" fn(usize)) -> c_int;
+    safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
+    safe static __libc_stack_end: usize;
+}
+
+pub fn prepare() {
+    let mut key = NO_KEY;
+    // Setting a later key would allocate. The recorder finds ended threads without one too.
+    if pthread_key_create(&mut key, on_thread_end) == 0 && key < 32 {
+        END_KEY.store(key, Relaxed);
+    }
+}
+
+fn arm_destructor() {
+    // An invalid key is refused, and harms nothing.
+    pthread_setspecific(END_KEY.load(Relaxed), 1);
+}
+
+/// Called when the thread's stream gets its first chunk.
+pub fn announce() {
+    let thread = current();
+    // glibc puts the thread-local block at the top of each stack but the first.
+    let block = std::ptr::from_ref(thread) as usize;
+    let stack_top = if &raw const block as usize > block { __libc_stack_end } else { block };
+    thread.tid.set(sys::tid());
+    let again = thread.destructor_rounds.get() >= DESTRUCTOR_ROUNDS;
+    write(&Message::ThreadStart { time: clock::now(), stack_top: stack_top as u64, again });
+    arm_destructor();
+}
+
+pub fn write_name() {
+    let name = sys::thread_name();
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+    write(&Message::ThreadName { tid: sys::tid(), name, chosen_by_marker: false });
+}
+
+extern "C" fn on_thread_end(_: usize) {
+    let thread = current();
+    thread.destructor_rounds.set(thread.destructor_rounds.get() + 1);
+    // The program's own destructors may be traced, so ours waits for the last round.
+    if thread.destructor_rounds.get() < DESTRUCTOR_ROUNDS {
+        return arm_destructor();
+    }
+    write_name();
+    write(&Message::ThreadEnd { time: clock::now() });
+    if let Some(_inside) = enter_runtime() {
+        thread.stream.finish();
+    }
+}
+
+/// A thread's start routine and its argument. Returned in `rax` and `rdx`.
+#[repr(C)]
+struct Start {
+    routine: usize,
+    argument: usize,
+}
+
+type Create = unsafe extern "C" fn(*mut usize, *const c_void, usize, usize) -> c_int;
+
+/// `pthread_create`, so that a thread is known even if it records nothing.
+///
+/// # Safety
+/// As for `pthread_create`.
+pub unsafe fn create(handle: *mut usize, attributes: *const c_void, routine: usize, argument: usize) -> c_int {
+    // SAFETY: that is the function's type. The box belongs to the new thread, if there is one.
+    unsafe {
+        let create: Create = PTHREAD_CREATE.function();
+        if session::current().is_none() {
+            return create(handle, attributes, routine, argument);
+        }
+        let start = Box::into_raw(Box::new(Start { routine, argument }));
+        let error = create(handle, attributes, begin_thread as *const () as usize, start as usize);
+        if error != 0 {
+            drop(Box::from_raw(start));
+        }
+        error
+    }
+}
+
+/// Jumps to the start routine, so that no frame of ours is in the way of `pthread_exit`.
+#[unsafe(naked)]
+unsafe extern "C" fn begin_thread(start: *mut Start) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {register}",
+        "pop rdi",
+        ".cfi_adjust_cfa_offset -8",
+        "mov rdi, rdx",
+        "jmp rax",
+        ".cfi_endproc",
+        register = sym register_thread,
+    )
+}
+
+extern "C" fn register_thread(start: Box<Start>) -> Start {
+    current().stream.try_make_room(EVENT_BYTES);
+    *start
+}
+
+/// Starts a thread of the runtime's own, which gets none of the program's signals and no lane.
+pub fn spawn_hidden(routine: extern "C" fn(usize) -> usize) -> bool {
+    let _inherited = SignalsBlocked::new();
+    let mut handle = 0;
+    // SAFETY: that is the function's type, and `routine` is a start routine.
+    unsafe {
+        PTHREAD_CREATE.function::<Create>()(&mut handle, std::ptr::null(), routine as usize, 0) == 0
+    }
+}

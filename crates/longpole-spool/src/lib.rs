@@ -1,0 +1,44 @@
+//! What the runtime in the traced program and the recorder outside it agree on.
+//!
+//! Both sides ship in one binary, so nothing here is a stable format. The crate uses only `std`,
+//! because the injected library is built without Cargo.
+//!
+//! Either side can be killed at any instruction. So there are no locks, and each record becomes
+//! visible through one final store.
+
+pub mod cupti;
+pub mod event;
+pub mod layout;
+pub mod message;
+pub mod plan;
+pub mod wire;
+
+/// The environment variable that names the spool's folder.
+pub const SPOOL_VARIABLE: &str = "LONGPOLE_SPOOL";
+/// The variables through which vendor libraries are told to load the runtime.
+pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+/// The mapped file in the spool's folder. A living recorder holds an exclusive `flock` on it.
+pub const SPOOL_FILE: &str = "spool";
+
+/// The file in the spool's folder that answers a [`message::Message::PlanRequest`].
+pub fn reply_file(image: u32, request: u32) -> String {
+    format!("reply-{image}-{request}")
+}
+
+/// Bits of [`layout::Settings::features`]: what the runtime should record.
+pub mod feature {
+    pub const FUNCTIONS: u32 = 1 << 0;
+    /// Ask for patch plans after every `dlopen` too.
+    pub const LATE_MODULES: u32 = 1 << 1;
+    pub const MARKERS: u32 = 1 << 2;
+    pub const KERNELS: u32 = 1 << 3;
+    pub const COPIES: u32 = 1 << 4;
+    pub const ALLOCATIONS: u32 = 1 << 5;
+    /// GPU API calls that launch, move, allocate or wait.
+    pub const KEY_CALLS: u32 = 1 << 6;
+    pub const ALL_RUNTIME_CALLS: u32 = 1 << 7;
+    pub const ALL_DRIVER_CALLS: u32 = 1 << 8;
+
+    pub const ANY_CALLS: u32 = KEY_CALLS | ALL_RUNTIME_CALLS | ALL_DRIVER_CALLS;
+    pub const ANY_GPU: u32 = KERNELS | COPIES | ALLOCATIONS | ANY_CALLS;
+}

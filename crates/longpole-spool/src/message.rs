@@ -1,0 +1,154 @@
+//! Everything but function calls. Times are in clock ticks, and text is any bytes.
+
+use crate::wire::{wire_enum, wire_struct};
+
+wire_enum! {
+    pub enum Message<'a> {
+        /// The runtime was loaded by `exec`. `arguments` are separated by NUL.
+        1 => ProgramStart { time: u64, parent_pid: u32, rank: &'a [u8], arguments: &'a [u8] },
+        2 => Forked { time: u64, parent_pid: u32, parent_image: u32 },
+        /// The process is about to end of its own will.
+        3 => Exiting { time: u64 },
+        /// The process is about to `exec`, or with `failed` has come back from trying.
+        4 => Executing { time: u64, failed: bool },
+        /// The first message of a thread's stream. `again` if the thread ran on after its `ThreadEnd`.
+        5 => ThreadStart { time: u64, stack_top: u64, again: bool },
+        6 => ThreadName { tid: u32, name: &'a [u8], chosen_by_marker: bool },
+        7 => ThreadEnd { time: u64 },
+        /// Something could not be recorded. The text says what and how to get it.
+        8 => Warning { text: &'a [u8] },
+        /// Records that a vendor library lost.
+        9 => Dropped { count: u64 },
+        /// The thread waits for a list of [`crate::plan::Reply`] in [`crate::reply_file`].
+        10 => PlanRequest { request: u32, modules: Vec<ModuleFile<'a>> },
+        /// The outcome of applying a [`crate::plan::Reply`]. `failure` is empty on success.
+        11 => Patched { module: u32, failure: &'a [u8] },
+        12 => ModuleLoaded { time: u64, base: u64, path: &'a [u8] },
+        13 => ModuleUnloaded { time: u64, base: u64 },
+
+        20 => Mark { time: u64, marker: Marker<'a> },
+        21 => RangePush { time: u64, marker: Marker<'a> },
+        22 => RangePop { time: u64, domain: u32 },
+        23 => RangeStart { time: u64, id: u64, marker: Marker<'a> },
+        /// May come from another thread than the start.
+        24 => RangeStop { time: u64, id: u64 },
+
+        30 => CudaCallEnter { time: u64, correlation: u32, name: &'a [u8] },
+        31 => CudaCallExit { time: u64, correlation: u32, result: i32 },
+        32 => Gpu { device: u32, uuid: &'a [u8], name: &'a [u8] },
+        33 => KernelName { id: u32, symbol: &'a [u8] },
+        34 => Kernel {
+            work: GpuWork,
+            name: u32,
+            blocks: [u32; 3],
+            threads_per_block: [u32; 3],
+            registers: u32,
+            shared_bytes: u32,
+            local_bytes: u32,
+        },
+        35 => Copy { work: GpuWork, bytes: u64, source: Place, destination: Place },
+        36 => Memset { work: GpuWork, bytes: u64 },
+        /// `tid` is zero if the call behind it is unknown.
+        37 => Allocation {
+            start: u64,
+            end: u64,
+            tid: u32,
+            correlation: u32,
+            is_free: bool,
+            place: Place,
+            address: u64,
+            bytes: u64,
+        },
+    }
+}
+
+wire_struct! {
+    pub struct ModuleFile<'a> {
+        /// As the loader knows it.
+        pub name: &'a [u8],
+        /// Absolute, with links resolved.
+        pub path: &'a [u8],
+        pub is_executable: bool,
+    }
+}
+
+wire_struct! {
+    pub struct Marker<'a> {
+        /// Each domain has its own stack of ranges.
+        pub domain: u32,
+        pub domain_name: &'a [u8],
+        pub text: &'a [u8],
+        pub category: u32,
+        pub payload: Payload,
+    }
+}
+
+wire_enum! {
+    #[derive(Copy, Default)]
+    pub enum Payload {
+        #[default]
+        0 => None,
+        1 => Unsigned { value: u64 },
+        2 => Signed { bits: u64 },
+        3 => Float { bits: u64 },
+    }
+}
+
+wire_struct! {
+    #[derive(Copy)]
+    pub struct GpuWork {
+        pub start: u64,
+        pub end: u64,
+        /// When the call that caused it began, or zero if that is unknown.
+        pub launched: u64,
+        pub correlation: u32,
+        pub device: u32,
+        pub stream: u32,
+    }
+}
+
+wire_enum! {
+    #[derive(Copy)]
+    pub enum Place {
+        0 => Host,
+        1 => Device { device: u32 },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::wire::Wire;
+
+    #[test]
+    fn fields_are_little_endian_and_in_order() {
+        let bytes = Message::KernelName { id: 0x0102, symbol: b"k" }.to_bytes();
+        assert_eq!(bytes, [33, 2, 1, 0, 0, 1, 0, 0, 0, b'k']);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_message_comes_back_whole_or_not_at_all(time: u64, id: u64, text: Vec<u8>, bits: u64) {
+            let marker = Marker { text: &text, payload: Payload::Float { bits }, ..Marker::default() };
+            let message = Message::RangeStart { time, id, marker };
+            let bytes = message.to_bytes();
+            prop_assert_eq!(Message::decode(&mut &bytes[..]), Some(message));
+            for cut in 0..bytes.len() {
+                prop_assert_eq!(Message::decode(&mut &bytes[..cut]), None);
+            }
+        }
+
+        #[test]
+        fn noise_never_yields_more_than_it_held(kind in 0u8..40, noise: Vec<u8>) {
+            let bytes = [&[kind], &noise[..]].concat();
+            if let Some(message) = Message::decode(&mut &bytes[..]) {
+                prop_assert!(message.encoded_length() <= bytes.len());
+            }
+        }
+    }
+}
