@@ -15,7 +15,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let spool = out.join("liblongpole_spool.rlib");
-    run(rustc("longpole_spool", "DEP_LONGPOLE_SPOOL_SOURCE")?.arg("--crate-type=rlib").arg("-o").arg(&spool))?;
+    run(rustc("longpole_spool", "DEP_LONGPOLE_SPOOL_SOURCE")?
+        .arg("--crate-type=rlib")
+        .arg("-o")
+        .arg(&spool))?;
     run(rustc("longpole_runtime", "DEP_LONGPOLE_RUNTIME_SOURCE")?
         .args(["--crate-type=cdylib", "--cfg=longpole_injected", "-Clto", "-Cstrip=debuginfo"])
         // Our constructor must patch libraries before theirs can start threads.

@@ -1,0 +1,10 @@
+//! Analyses of a [`longpole_trace::Trace`]. Each streams the spans, and does no I/O of its own.
+
+mod busy;
+mod memory;
+mod statistics;
+mod summary;
+
+pub use memory::{Memory, MemoryUse};
+pub use statistics::Statistics;
+pub use summary::{DomainSummary, Summary, summarise};

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
+use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
 use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadRef,
+    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, ReadCache,
     RelocationTarget, SectionKind, elf,
 };
 
@@ -15,8 +15,12 @@ type File<'data> = ElfFile64<'data, LittleEndian>;
 /// Functions of libc that decide what to do by the module that called them.
 const CALLER_SENSITIVE: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
 /// Symbols that give away a runtime whose garbage collector finds frames by return address.
-const MANAGED_RUNTIMES: [&[u8]; 4] =
-    [b"caml_frametable", b"StgRun", b"v8_Default_embedded_blob_code_", b"_ZN2v87Isolate10GetCurrentEv"];
+const MANAGED_RUNTIMES: [&[u8]; 4] = [
+    b"caml_frametable",
+    b"StgRun",
+    b"v8_Default_embedded_blob_code_",
+    b"_ZN2v87Isolate10GetCurrentEv",
+];
 
 #[derive(Clone, Copy)]
 pub struct Section<'data> {
@@ -71,7 +75,10 @@ impl<'data> Elf<'data> {
         if has_text_relocations(&file) {
             return Err(Error::TextRelocations);
         }
-        let mut elf = Self { is_position_independent: file.kind() == object::ObjectKind::Dynamic, ..Self::default() };
+        let mut elf = Self {
+            is_position_independent: file.kind() == object::ObjectKind::Dynamic,
+            ..Self::default()
+        };
         elf.read_sections(&file)?;
         elf.read_relocations(&file);
         elf.read_symbols(&file, debug_file.and_then(|bytes| File::parse(bytes).ok()).as_ref());
@@ -92,9 +99,13 @@ impl<'data> Elf<'data> {
             self.has_go_code |= name.ends_with(b".gopclntab") || name == b".note.go.buildid";
             match found.kind() {
                 _ if name == b".eh_frame" => self.eh_frame = Some(section),
-                _ if is_code && (name.starts_with(b".plt") || name == b".iplt") => self.linkage.push(section),
+                _ if is_code && (name.starts_with(b".plt") || name == b".iplt") => {
+                    self.linkage.push(section)
+                }
                 SectionKind::Text => self.code.push(section),
-                SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString => self.data.push(section),
+                SectionKind::Data | SectionKind::ReadOnlyData | SectionKind::ReadOnlyString => {
+                    self.data.push(section)
+                }
                 _ => {}
             }
         }
@@ -108,7 +119,9 @@ impl<'data> Elf<'data> {
         let symbols = file.dynamic_symbol_table();
         for (address, relocation) in file.dynamic_relocations().into_iter().flatten() {
             if let RelocationTarget::Symbol(index) = relocation.target() {
-                let name = symbols.as_ref().and_then(|table| table.symbol_by_index(index).ok()?.name_bytes().ok());
+                let name = symbols
+                    .as_ref()
+                    .and_then(|table| table.symbol_by_index(index).ok()?.name_bytes().ok());
                 if name.is_some_and(|name| CALLER_SENSITIVE.contains(&name)) {
                     self.caller_sensitive_entries.extend(narrow(address));
                 }
@@ -119,22 +132,34 @@ impl<'data> Elf<'data> {
     }
 
     fn read_symbols(&mut self, file: &File<'data>, debug_file: Option<&File<'data>>) {
-        let all = file.symbols().chain(file.dynamic_symbols()).chain(debug_file.into_iter().flat_map(|debug| debug.symbols()));
+        let all = file
+            .symbols()
+            .chain(file.dynamic_symbols())
+            .chain(debug_file.into_iter().flat_map(|debug| debug.symbols()));
         let mut ranked = Vec::new();
         for symbol in all.filter(|symbol| !symbol.is_undefined()) {
             let name = symbol.name_bytes().unwrap_or_default();
             self.has_managed_runtime |= MANAGED_RUNTIMES.contains(&name);
-            let (Some(address), Some(size)) = (narrow(symbol.address()), narrow(symbol.size())) else { continue };
+            let (Some(address), Some(size)) = (narrow(symbol.address()), narrow(symbol.size()))
+            else {
+                continue;
+            };
             if symbol.elf_symbol().st_type() == elf::STT_FUNC && self.code_from(address).is_some() {
                 let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
                 // Of several names for one function, the one that a programmer would call it by.
                 let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-                ranked.push(((address, size == 0, symbol.is_local(), underscores, name.len(), name), size));
+                ranked.push((
+                    (address, size == 0, symbol.is_local(), underscores, name.len(), name),
+                    size,
+                ));
             }
         }
         ranked.sort_unstable();
         ranked.dedup_by_key(|((address, ..), _)| *address);
-        self.symbols = ranked.into_iter().map(|((address, .., name), size)| Symbol { address, size, name }).collect();
+        self.symbols = ranked
+            .into_iter()
+            .map(|((address, .., name), size)| Symbol { address, size, name })
+            .collect();
     }
 
     /// The code from `address` to the end of its section.
@@ -156,20 +181,29 @@ pub fn bytes_from<'data>(sections: &[Section<'data>], address: u32) -> Option<&'
 
 fn has_text_relocations(file: &File) -> bool {
     const DF_TEXTREL: u64 = 4;
-    let tables = file.elf_program_headers().iter().filter_map(|segment| segment.dynamic(LittleEndian, file.data()).ok()?);
+    let tables = file
+        .elf_program_headers()
+        .iter()
+        .filter_map(|segment| segment.dynamic(LittleEndian, file.data()).ok()?);
     tables.flatten().any(|entry| {
         let tag = entry.d_tag(LittleEndian);
-        tag == elf::DT_TEXTREL || (tag == elf::DT_FLAGS && entry.d_val(LittleEndian) & DF_TEXTREL != 0)
+        tag == elf::DT_TEXTREL
+            || (tag == elf::DT_FLAGS && entry.d_val(LittleEndian) & DF_TEXTREL != 0)
     })
 }
 
 /// Reads only the headers and notes.
-pub fn build_id<'data>(file: impl ReadRef<'data>) -> Option<Vec<u8>> {
-    use object::read::elf::FileHeader;
-    let segments = elf::FileHeader64::<LittleEndian>::parse(file).ok()?.program_headers(LittleEndian, file).ok()?;
+pub fn build_id(file: std::fs::File) -> Option<Vec<u8>> {
+    let file = &ReadCache::new(file);
+    let segments = elf::FileHeader64::<LittleEndian>::parse(file)
+        .ok()?
+        .program_headers(LittleEndian, file)
+        .ok()?;
     let notes = segments.iter().filter_map(|segment| segment.notes(LittleEndian, file).ok()?);
     let mut notes = notes.flat_map(|mut notes| std::iter::from_fn(move || notes.next().ok()?));
-    let note = notes.find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID)?;
+    let note = notes.find(|note| {
+        note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
+    })?;
     Some(note.desc().to_vec())
 }
 

@@ -58,8 +58,11 @@ impl<'a> Finder<'a> {
         for gap in &mut free_padding {
             let before = regions::containing(regions, gap.start.wrapping_sub(1));
             let is_dead = before.is_some_and(|index| !scan.behaviours[index].falls_through);
-            let padding = scan::decode(elf.code_in(gap.clone()), gap.start).into_iter().take_while(scan::is_padding);
-            let reached = scan.references_to(gap.clone()).iter().find(|reference| reference.via != Via::Data);
+            let padding = scan::decode(elf.code_in(gap.clone()), gap.start)
+                .into_iter()
+                .take_while(scan::is_padding);
+            let reached =
+                scan.references_to(gap.clone()).iter().find(|reference| reference.via != Via::Data);
             let end = padding.last().filter(|_| is_dead).map_or(gap.start, |last| last.next_ip32());
             gap.end = reached.map_or(end, |reference| reference.to.min(end));
         }
@@ -79,7 +82,9 @@ impl<'a> Finder<'a> {
         let first = scan::decode(self.elf.code_in(region.range()), region.start).decode();
         let at = if first.code() == Code::Endbr64 { first.next_ip32() } else { region.start };
         let patch_end = at + width;
-        let borrowed = (patch_end > region.end).then(|| self.padding_behind(region.end, patch_end)).transpose()?;
+        let borrowed = (patch_end > region.end)
+            .then(|| self.padding_behind(region.end, patch_end))
+            .transpose()?;
 
         let end = self.end_of_move(index, at, patch_end, moving)?;
         let moved = self.movable(region, at..end, patch_end, moving)?;
@@ -87,14 +92,18 @@ impl<'a> Finder<'a> {
         if let Some(padding) = borrowed.filter(|_| width == JUMP_BYTES) {
             self.free_padding[padding].start = patch_end;
         }
-        let landing = (width == HOP_BYTES).then(|| self.claim_landing(patch_end, borrowed)).transpose()?;
+        let landing =
+            (width == HOP_BYTES).then(|| self.claim_landing(patch_end, borrowed)).transpose()?;
         Ok(Entry { function: region.start, at, landing, moved })
     }
 
     /// The free padding that starts at `start` and reaches `end`.
     fn padding_behind(&self, start: u32, end: u32) -> Result<usize, Skip> {
         let index = self.free_padding.partition_point(|padding| padding.start < start);
-        let fits = self.free_padding.get(index).is_some_and(|padding| padding.start == start && padding.end >= end);
+        let fits = self
+            .free_padding
+            .get(index)
+            .is_some_and(|padding| padding.start == start && padding.end >= end);
         if fits { Ok(index) } else { Err(Skip::TooShort) }
     }
 
@@ -102,8 +111,11 @@ impl<'a> Finder<'a> {
     fn claim_landing(&mut self, from: u32, borrowed: Option<usize>) -> Result<u32, Skip> {
         let reach = from.saturating_sub(128)..from + 128;
         let first = self.free_padding.partition_point(|padding| padding.end < reach.start);
-        let mut nearby = self.free_padding[first..].iter_mut().take_while(|padding| padding.start < reach.end);
-        let fits = |padding: &&mut Range<u32>| padding.len() >= JUMP_BYTES as usize && reach.contains(&(padding.end - JUMP_BYTES));
+        let mut nearby =
+            self.free_padding[first..].iter_mut().take_while(|padding| padding.start < reach.end);
+        let fits = |padding: &&mut Range<u32>| {
+            padding.len() >= JUMP_BYTES as usize && reach.contains(&(padding.end - JUMP_BYTES))
+        };
         // A hop that itself needs padding gains nothing over a jump.
         let padding = nearby.find(fits).filter(|_| borrowed.is_none()).ok_or(Skip::TooShort)?;
         padding.end -= JUMP_BYTES;
@@ -111,7 +123,13 @@ impl<'a> Finder<'a> {
     }
 
     /// How far code must move so that nothing left behind jumps into the patch.
-    fn end_of_move(&self, index: usize, at: u32, patch_end: u32, moving: Moving) -> Result<u32, Skip> {
+    fn end_of_move(
+        &self,
+        index: usize,
+        at: u32,
+        patch_end: u32,
+        moving: Moving,
+    ) -> Result<u32, Skip> {
         let region = &self.regions[index];
         let has_indirect_jump = self.scan.behaviours[index].has_indirect_jump;
         // Arriving at the start is a call, unless it is the function's own loop.
@@ -130,8 +148,13 @@ impl<'a> Finder<'a> {
             let arrivals = self.scan.references_to(checked..end);
             checked = end;
             for arrival in arrivals.iter().filter(disturbs) {
-                let is_own = arrival.via.is_direct_jump() && (at..region.end).contains(&arrival.from);
-                if moving != Moving::Loop || !is_own || region.has_handlers || arrival.from - at > MOST_MOVED_BYTES {
+                let is_own =
+                    arrival.via.is_direct_jump() && (at..region.end).contains(&arrival.from);
+                if moving != Moving::Loop
+                    || !is_own
+                    || region.has_handlers
+                    || arrival.from - at > MOST_MOVED_BYTES
+                {
                     return Err(Skip::JumpIntoEntry);
                 }
                 end = end.max(arrival.from + 1);
@@ -141,9 +164,18 @@ impl<'a> Finder<'a> {
     }
 
     /// The instructions that start in `range`, if a thunk can run them.
-    fn movable(&self, region: &Region, range: Range<u32>, patch_end: u32, moving: Moving) -> Result<Vec<Instruction>, Skip> {
+    fn movable(
+        &self,
+        region: &Region,
+        range: Range<u32>,
+        patch_end: u32,
+        moving: Moving,
+    ) -> Result<Vec<Instruction>, Skip> {
         let code = self.elf.code_in(range.start..region.end);
-        let moved: Vec<_> = scan::decode(code, range.start).into_iter().take_while(|next| next.ip32() < range.end).collect();
+        let moved: Vec<_> = scan::decode(code, range.start)
+            .into_iter()
+            .take_while(|next| next.ip32() < range.end)
+            .collect();
         let mut is_reached = true;
         for instruction in &moved {
             let address = instruction.ip32();
@@ -154,8 +186,14 @@ impl<'a> Finder<'a> {
             }
             is_reached &= !scan::ends_flow(instruction);
             check_movable(instruction, &moved)?;
-            if is_call(instruction) && (moving != Moving::Call || instruction.next_ip32() < patch_end) {
-                return Err(if range.end > patch_end { Skip::JumpIntoEntry } else { Skip::EarlyCall });
+            if is_call(instruction)
+                && (moving != Moving::Call || instruction.next_ip32() < patch_end)
+            {
+                return Err(if range.end > patch_end {
+                    Skip::JumpIntoEntry
+                } else {
+                    Skip::EarlyCall
+                });
             }
         }
         if moved.is_empty() { Err(Skip::TooShort) } else { Ok(moved) }
@@ -168,16 +206,24 @@ pub fn is_call(instruction: &Instruction) -> bool {
 
 fn check_movable(instruction: &Instruction, moved: &[Instruction]) -> Result<(), Skip> {
     let target = instruction.near_branch_target();
-    let splits_an_instruction = moved.iter().any(|other| other.ip() < target && target < other.next_ip());
+    let splits_an_instruction =
+        moved.iter().any(|other| other.ip() < target && target < other.next_ip());
     let can_move = match instruction.flow_control() {
-        _ if instruction.is_invalid() || splits_an_instruction || instruction.memory_base() == Register::EIP => false,
+        _ if instruction.is_invalid()
+            || splits_an_instruction
+            || instruction.memory_base() == Register::EIP =>
+        {
+            false
+        }
         // `loop` and `jrcxz` have no long form.
         FlowControl::ConditionalBranch => instruction.is_jcc_short_or_near(),
         FlowControl::UnconditionalBranch => instruction.is_jmp_short_or_near(),
         // A system call may be restarted, or inspected by a signal handler, at its address.
         FlowControl::Call => instruction.is_call_near(),
         // The pushed return address would shift an operand on the stack.
-        FlowControl::IndirectCall => instruction.is_call_near_indirect() && instruction.memory_base() != Register::RSP,
+        FlowControl::IndirectCall => {
+            instruction.is_call_near_indirect() && instruction.memory_base() != Register::RSP
+        }
         FlowControl::XbeginXabortXend => false,
         _ => true,
     };

@@ -64,7 +64,11 @@ pub struct Planned {
 
 /// `debug_file` is a separate file of symbols, if there is one. `wish` gets each function's
 /// address and symbol.
-pub fn plan(file: &[u8], debug_file: Option<&[u8]>, wish: impl Fn(u32, &[u8]) -> Wish + Sync) -> Result<Planned, Error> {
+pub fn plan(
+    file: &[u8],
+    debug_file: Option<&[u8]>,
+    wish: impl Fn(u32, &[u8]) -> Wish + Sync,
+) -> Result<Planned, Error> {
     use rayon::prelude::*;
 
     let elf = elf::Elf::parse(file, debug_file)?;
@@ -72,8 +76,10 @@ pub fn plan(file: &[u8], debug_file: Option<&[u8]>, wish: impl Fn(u32, &[u8]) ->
     let scan = scan::Scan::new(&elf, &regions);
     let verdicts = safety::judge(&elf, &regions, &scan);
 
-    let wishes: Vec<_> = regions.par_iter().map(|region| wish(region.start, region.symbol)).collect();
-    let wanted: Vec<_> = (0..regions.len()).filter(|&index| wishes[index] != Wish::Ignore).collect();
+    let wishes: Vec<_> =
+        regions.par_iter().map(|region| wish(region.start, region.symbol)).collect();
+    let wanted: Vec<_> =
+        (0..regions.len()).filter(|&index| wishes[index] != Wish::Ignore).collect();
     let mut functions: Vec<_> = wanted
         .iter()
         .map(|&index| Function {
@@ -89,7 +95,8 @@ pub fn plan(file: &[u8], debug_file: Option<&[u8]>, wish: impl Fn(u32, &[u8]) ->
     // Plain patches go first, since they need the padding right behind them; the rest can use any.
     for attempts in [entry::PLAIN, entry::FALLBACKS] {
         for (number, (function, &index)) in functions.iter_mut().zip(&wanted).enumerate() {
-            let pending = verdicts[index].is_none() && (attempts == entry::PLAIN || function.skipped.is_some());
+            let pending = verdicts[index].is_none()
+                && (attempts == entry::PLAIN || function.skipped.is_some());
             if pending {
                 let found = finder.find(index, attempts);
                 function.skipped = found.map(|entry| thunks.add(number as u32, &entry)).err();

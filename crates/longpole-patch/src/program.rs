@@ -1,8 +1,10 @@
 //! Tells whether the runtime can be preloaded into a program.
 
+use std::fs::File;
+
 use object::elf::{EM_X86_64, FileHeader64, PT_DYNAMIC, PT_INTERP};
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use object::{LittleEndian, ReadRef};
+use object::{LittleEndian, ReadCache, ReadRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProgramKind {
@@ -12,16 +14,21 @@ pub enum ProgramKind {
     Musl,
     /// ELF, but not 64-bit x86.
     OtherArchitecture,
-    Script { interpreter: String },
+    Script {
+        interpreter: String,
+    },
     Unknown,
 }
 
-pub fn program_kind<'data>(file: impl ReadRef<'data>) -> ProgramKind {
+pub fn program_kind(file: File) -> ProgramKind {
+    let file = &ReadCache::new(file);
     let length = file.len().unwrap_or(0);
     let head = file.read_bytes_at(0, length.min(256)).unwrap_or_default();
     if let Some(line) = head.strip_prefix(b"#!") {
         let line = String::from_utf8_lossy(line);
-        return ProgramKind::Script { interpreter: line.lines().next().unwrap_or_default().trim().into() };
+        return ProgramKind::Script {
+            interpreter: line.lines().next().unwrap_or_default().trim().into(),
+        };
     }
     if !head.starts_with(b"\x7fELF") {
         return ProgramKind::Unknown;
@@ -36,11 +43,16 @@ pub fn program_kind<'data>(file: impl ReadRef<'data>) -> ProgramKind {
     let find = |kind| segments.iter().find(|segment| segment.p_type(endian) == kind);
     if let Some(segment) = find(PT_INTERP) {
         let loader = segment.interpreter(endian, file).ok().flatten().unwrap_or_default();
-        return if loader.windows(4).any(|part| part == b"musl") { ProgramKind::Musl } else { ProgramKind::Dynamic };
+        return if loader.windows(4).any(|part| part == b"musl") {
+            ProgramKind::Musl
+        } else {
+            ProgramKind::Dynamic
+        };
     }
     // The dynamic loader, run as a program, has a name of its own; a static PIE has none.
     let entries = find(PT_DYNAMIC).and_then(|segment| segment.dynamic(endian, file).ok().flatten());
-    if entries.unwrap_or_default().iter().any(|entry| entry.d_tag(endian) == object::elf::DT_SONAME) {
+    if entries.unwrap_or_default().iter().any(|entry| entry.d_tag(endian) == object::elf::DT_SONAME)
+    {
         ProgramKind::Dynamic
     } else if segments.is_empty() {
         ProgramKind::Unknown

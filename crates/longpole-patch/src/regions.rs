@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRule, UnwindContext, UnwindSection, X86_64};
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, LittleEndian, RegisterRule, UnwindContext,
+    UnwindSection, X86_64,
+};
 use iced_x86::Register;
 
 use crate::Error;
@@ -52,7 +55,9 @@ pub fn find<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Error> {
     let described = regions.len();
     for symbol in &elf.symbols {
         match containing(&regions[..described], symbol.address) {
-            Some(index) if regions[index].start == symbol.address => regions[index].symbol = symbol.name,
+            Some(index) if regions[index].start == symbol.address => {
+                regions[index].symbol = symbol.name
+            }
             None if symbol.size > 0 => {
                 let start = symbol.address;
                 let next = regions[..described].partition_point(|region| region.start < start);
@@ -93,7 +98,11 @@ fn from_unwind_tables<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Err
     while let Some(entry) = entries.next()? {
         let CieOrFde::Fde(partial) = entry else { continue };
         let Ok(entry) = partial.parse(EhFrame::cie_from_offset) else { continue };
-        let (Some(start), Some(end)) = (narrow(entry.initial_address()), narrow(entry.end_address())) else { continue };
+        let (Some(start), Some(end)) =
+            (narrow(entry.initial_address()), narrow(entry.end_address()))
+        else {
+            continue;
+        };
         if end <= start || elf.code_in(start..end).len() != (end - start) as usize {
             continue;
         }
@@ -106,7 +115,10 @@ fn from_unwind_tables<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Err
             }
             let rule = row.register(X86_64::RA);
             let (base, offset) = match (row.cfa(), &rule) {
-                (&CfaRule::RegisterAndOffset { register, offset }, Some(RegisterRule::Offset(-8))) => match register {
+                (
+                    &CfaRule::RegisterAndOffset { register, offset },
+                    Some(RegisterRule::Offset(-8)),
+                ) => match register {
                     X86_64::RSP => (Register::RSP, offset.wrapping_sub(8)),
                     X86_64::RBP => (Register::RBP, offset.wrapping_sub(8)),
                     _ => (Register::None, 0),
@@ -119,10 +131,21 @@ fn from_unwind_tables<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Err
                 (Register::RSP, 0, _) => Beginning::Called,
                 _ => Beginning::Framed,
             });
-            return_address.push(ReturnAddressPlace { from: row.start_address() as u32, base, offset });
+            return_address.push(ReturnAddressPlace {
+                from: row.start_address() as u32,
+                base,
+                offset,
+            });
         }
         let beginning = beginning.unwrap_or(Beginning::Unknown);
-        regions.push(Region { start, end, symbol: &[], beginning, has_handlers: entry.lsda().is_some(), return_address });
+        regions.push(Region {
+            start,
+            end,
+            symbol: &[],
+            beginning,
+            has_handlers: entry.lsda().is_some(),
+            return_address,
+        });
     }
     Ok(regions)
 }

@@ -10,8 +10,11 @@ use crate::scan::{Scan, Via};
 /// For each region, why it must be left alone.
 pub fn judge(elf: &Elf, regions: &[Region], scan: &Scan) -> Vec<Option<Skip>> {
     let jumps: Vec<_> = scan.jumps_between(regions).collect();
-    let entering: HashSet<_> =
-        jumps.iter().filter(|(_, to, jump)| jump.to == regions[*to].start).map(|&(from, to, _)| (from, to)).collect();
+    let entering: HashSet<_> = jumps
+        .iter()
+        .filter(|(_, to, jump)| jump.to == regions[*to].start)
+        .map(|&(from, to, _)| (from, to))
+        .collect();
     let leads_to = |index: usize, ways: &[Via]| {
         let start = regions[index].start;
         scan.references_to(start..start + 1).iter().any(|reference| ways.contains(&reference.via))
@@ -31,14 +34,18 @@ pub fn judge(elf: &Elf, regions: &[Region], scan: &Scan) -> Vec<Option<Skip>> {
     }
 
     // Where most code has unwind tables, the rest was not made by the same compiler.
-    let undescribed = regions.iter().filter(|region| region.beginning == Beginning::Unknown).count();
-    let built_without_tables = undescribed >= regions.len() - undescribed - count_outermost(regions);
+    let undescribed =
+        regions.iter().filter(|region| region.beginning == Beginning::Unknown).count();
+    let built_without_tables =
+        undescribed >= regions.len() - undescribed - count_outermost(regions);
 
     let verdict = |(index, region): (usize, &Region)| {
         let behaviour = scan.behaviours[index];
         let is_fragment = match region.symbol {
             [] => is_unnamed_fragment[index] && !leads_to(index, &[Via::Call]),
-            name => [&b".cold"[..], b".__part."].iter().any(|mark| name.windows(mark.len()).any(|part| part == *mark)),
+            name => [&b".cold"[..], b".__part."]
+                .iter()
+                .any(|mark| name.windows(mark.len()).any(|part| part == *mark)),
         };
         Some(match region.beginning {
             Beginning::Outermost => Skip::NeverCalled,
@@ -60,7 +67,8 @@ pub fn judge(elf: &Elf, regions: &[Region], scan: &Scan) -> Vec<Option<Skip>> {
     entering.iter().for_each(|&(from, to)| jumpers[to].push(from));
     let looks_at_caller = |index: &usize| {
         let behaviour = scan.behaviours[*index];
-        behaviour.jumps_to_caller_sensitive || (behaviour.reads_return_address && regions[*index].beginning == Beginning::Called)
+        behaviour.jumps_to_caller_sensitive
+            || (behaviour.reads_return_address && regions[*index].beginning == Beginning::Called)
     };
     let mut pending: Vec<_> = (0..regions.len()).filter(looks_at_caller).collect();
     while let Some(index) = pending.pop() {

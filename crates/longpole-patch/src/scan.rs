@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits,
+};
 use rayon::prelude::*;
 
 use crate::elf::{Elf, bytes_from, narrow};
@@ -87,16 +89,28 @@ pub fn gaps(elf: &Elf, regions: &[Region]) -> Vec<Range<u32>> {
 
 impl Scan {
     pub fn new(elf: &Elf, regions: &[Region]) -> Self {
-        let (behaviours, found): (Vec<_>, Vec<_>) =
-            regions.par_iter().map(|region| Scanner::run(elf, region.range(), Some(region))).unzip();
+        let (behaviours, found): (Vec<_>, Vec<_>) = regions
+            .par_iter()
+            .map(|region| Scanner::run(elf, region.range(), Some(region)))
+            .unzip();
         let mut references = found.concat();
-        references.extend(gaps(elf, regions).into_iter().flat_map(|gap| Scanner::run(elf, gap, None).1));
-        references.extend(elf.symbols.iter().map(|symbol| Reference { to: symbol.address, via: Via::Pointer, from: 0 }));
+        references
+            .extend(gaps(elf, regions).into_iter().flat_map(|gap| Scanner::run(elf, gap, None).1));
+        references.extend(elf.symbols.iter().map(|symbol| Reference {
+            to: symbol.address,
+            via: Via::Pointer,
+            from: 0,
+        }));
         let words = elf.data.iter().flat_map(|section| {
-            let aligned = section.bytes.get(section.address.wrapping_neg() as usize % 8..).unwrap_or_default();
+            let aligned = section
+                .bytes
+                .get(section.address.wrapping_neg() as usize % 8..)
+                .unwrap_or_default();
             aligned.as_chunks().0.iter().filter_map(|&word| narrow(u64::from_le_bytes(word)))
         });
-        let pointers = words.chain(elf.relocated_pointers.iter().copied()).filter(|&to| elf.code_from(to).is_some());
+        let pointers = words
+            .chain(elf.relocated_pointers.iter().copied())
+            .filter(|&to| elf.code_from(to).is_some());
         references.extend(pointers.map(|to| Reference { to, via: Via::Data, from: 0 }));
         references.par_sort_unstable();
         references.dedup();
@@ -110,18 +124,24 @@ impl Scan {
     }
 
     /// Each direct jump from one region to another, with the indices of both.
-    pub fn jumps_between<'a>(&'a self, regions: &'a [Region]) -> impl Iterator<Item = (usize, usize, Reference)> + 'a {
-        self.references.iter().filter(|reference| reference.via.is_direct_jump()).filter_map(|&reference| {
-            let to = regions::containing(regions, reference.to)?;
-            if regions[to].range().contains(&reference.from) {
-                return None;
-            }
-            Some((regions::containing(regions, reference.from)?, to, reference))
-        })
+    pub fn jumps_between<'a>(
+        &'a self,
+        regions: &'a [Region],
+    ) -> impl Iterator<Item = (usize, usize, Reference)> + 'a {
+        self.references.iter().filter(|reference| reference.via.is_direct_jump()).filter_map(
+            |&reference| {
+                let to = regions::containing(regions, reference.to)?;
+                if regions[to].range().contains(&reference.from) {
+                    return None;
+                }
+                Some((regions::containing(regions, reference.from)?, to, reference))
+            },
+        )
     }
 }
 
-const STATUS_FLAGS: u32 = RflagsBits::CF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF | RflagsBits::PF;
+const STATUS_FLAGS: u32 =
+    RflagsBits::CF | RflagsBits::ZF | RflagsBits::SF | RflagsBits::OF | RflagsBits::PF;
 
 /// The status flags on which the instruction's effect depends. Saving them all does not count.
 fn flags_needed(instruction: &Instruction) -> u32 {
@@ -143,7 +163,11 @@ struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    fn run(elf: &'a Elf<'a>, range: Range<u32>, region: Option<&Region>) -> (Behaviour, Vec<Reference>) {
+    fn run(
+        elf: &'a Elf<'a>,
+        range: Range<u32>,
+        region: Option<&Region>,
+    ) -> (Behaviour, Vec<Reference>) {
         let mut scanner = Self {
             elf,
             behaviour: Behaviour::default(),
@@ -164,7 +188,10 @@ impl<'a> Scanner<'a> {
             scanner.note_stack_use(&instruction, return_address);
             scanner.note_flags(&instruction);
             scanner.note_references(&instruction);
-            if !described && (instruction.is_stack_instruction() || instruction.op0_register() == Register::RSP) {
+            if !described
+                && (instruction.is_stack_instruction()
+                    || instruction.op0_register() == Register::RSP)
+            {
                 return_address = (Register::None, 0);
             }
             if instruction.mnemonic() != Mnemonic::Nop {
@@ -180,15 +207,19 @@ impl<'a> Scanner<'a> {
 
     fn note_stack_use(&mut self, instruction: &Instruction, return_address: (Register, i64)) {
         let mnemonic = instruction.mnemonic();
-        self.behaviour.reads_return_address |= mnemonic == Mnemonic::Pop && return_address == (Register::RSP, 0);
-        let (base, offset) = (instruction.memory_base(), instruction.memory_displacement64() as i64);
+        self.behaviour.reads_return_address |=
+            mnemonic == Mnemonic::Pop && return_address == (Register::RSP, 0);
+        let (base, offset) =
+            (instruction.memory_base(), instruction.memory_displacement64() as i64);
         if !matches!(base, Register::RSP | Register::RBP) {
             return;
         }
         // `or` and `add` with zero are stack probes and memory fences.
-        let uses_value = !matches!(mnemonic, Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Or | Mnemonic::Add);
+        let uses_value =
+            !matches!(mnemonic, Mnemonic::Lea | Mnemonic::Nop | Mnemonic::Or | Mnemonic::Add);
         let is_exact = instruction.memory_index() == Register::None;
-        self.behaviour.reads_return_address |= uses_value && is_exact && (base, offset) == return_address;
+        self.behaviour.reads_return_address |=
+            uses_value && is_exact && (base, offset) == return_address;
         if base == Register::RSP && offset < 0 && is_exact {
             let may_write = mnemonic == Mnemonic::Lea || instruction.op0_kind() == OpKind::Memory;
             self.writes_red_zone |= may_write;
@@ -198,7 +229,11 @@ impl<'a> Scanner<'a> {
 
     fn note_flags(&mut self, instruction: &Instruction) {
         if let Some(to) = self.after_call_to.take().filter(|_| flags_needed(instruction) != 0) {
-            self.references.push(Reference { to, via: Via::CallForFlags, from: instruction.ip32() });
+            self.references.push(Reference {
+                to,
+                via: Via::CallForFlags,
+                from: instruction.ip32(),
+            });
         }
         if self.inherited_flags != 0 {
             self.behaviour.inherits_state |= flags_needed(instruction) & self.inherited_flags != 0;
@@ -210,7 +245,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn note_references(&mut self, instruction: &Instruction) {
-        let memory = instruction.is_ip_rel_memory_operand().then(|| narrow(instruction.ip_rel_memory_address())).flatten();
+        let memory = instruction
+            .is_ip_rel_memory_operand()
+            .then(|| narrow(instruction.ip_rel_memory_address()))
+            .flatten();
         let (target, via) = match instruction.flow_control() {
             FlowControl::Call => (instruction.near_branch_target(), Via::Call),
             FlowControl::UnconditionalBranch => (instruction.near_branch_target(), Via::Jump),
@@ -236,14 +274,17 @@ impl<'a> Scanner<'a> {
             self.references.push(Reference { to, via, from: instruction.ip32() });
             self.after_call_to = (via == Via::Call).then_some(to);
         } else if via.is_direct_jump() {
-            self.behaviour.jumps_to_caller_sensitive |= self.is_caller_sensitive_entry(self.linkage_entry(to));
+            self.behaviour.jumps_to_caller_sensitive |=
+                self.is_caller_sensitive_entry(self.linkage_entry(to));
         }
     }
 
     /// The GOT entry through which the PLT stub at `address` jumps.
     fn linkage_entry(&self, address: u32) -> Option<u32> {
         let stub = decode(bytes_from(&self.elf.linkage, address)?, address).into_iter();
-        let jump = stub.take(3).find(|instruction| instruction.flow_control() == FlowControl::IndirectBranch)?;
+        let jump = stub
+            .take(3)
+            .find(|instruction| instruction.flow_control() == FlowControl::IndirectBranch)?;
         narrow(jump.ip_rel_memory_address())
     }
 
@@ -257,12 +298,23 @@ impl<'a> Scanner<'a> {
         self.possible_tables.sort_unstable();
         self.possible_tables.dedup();
         for (index, &table) in self.possible_tables.iter().enumerate() {
-            let bytes = bytes_from(&self.elf.data, table).or_else(|| self.elf.code_from(table)).unwrap_or_default();
-            let room = self.possible_tables.get(index + 1).map_or(MOST_ENTRIES, |next| (next - table) as usize / 4);
+            let bytes = bytes_from(&self.elf.data, table)
+                .or_else(|| self.elf.code_from(table))
+                .unwrap_or_default();
+            let room = self
+                .possible_tables
+                .get(index + 1)
+                .map_or(MOST_ENTRIES, |next| (next - table) as usize / 4);
             let entries = bytes.as_chunks().0.iter().take(room.min(MOST_ENTRIES));
             let targets = entries.map(|&entry| table.wrapping_add(u32::from_le_bytes(entry)));
-            let own = targets.take_while(|&to| self.elf.code_from(to).is_some()).filter(|to| range.contains(to));
-            self.references.extend(own.map(|to| Reference { to, via: Via::JumpTable, from: range.start }));
+            let own = targets
+                .take_while(|&to| self.elf.code_from(to).is_some())
+                .filter(|to| range.contains(to));
+            self.references.extend(own.map(|to| Reference {
+                to,
+                via: Via::JumpTable,
+                from: range.start,
+            }));
         }
     }
 }

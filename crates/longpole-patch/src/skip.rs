@@ -30,10 +30,16 @@ impl fmt::Display for Skip {
         formatter.write_str(match self {
             Self::Fragment => "not a function: a part of another one",
             Self::NeverCalled => "not a function: a thread's or signal's entry",
-            Self::NoUnwindInfo => "has no unwind information, so may be assembly with its own conventions",
-            Self::ManagedRuntime => "its language's runtime looks up return addresses (Go, OCaml, Haskell, V8)",
+            Self::NoUnwindInfo => {
+                "has no unwind information, so may be assembly with its own conventions"
+            }
+            Self::ManagedRuntime => {
+                "its language's runtime looks up return addresses (Go, OCaml, Haskell, V8)"
+            }
             Self::ReadsReturnAddress => "reads its own return address",
-            Self::JumpsToCallerSensitive => "ends by jumping to a function that looks at its caller",
+            Self::JumpsToCallerSensitive => {
+                "ends by jumping to a function that looks at its caller"
+            }
             Self::PrivateConvention => "passes values in the flags or below the stack pointer",
             Self::TooShort => "too short for a jump, with no padding nearby",
             Self::JumpIntoEntry => "a jump lands in its first bytes",

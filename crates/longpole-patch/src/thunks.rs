@@ -30,7 +30,14 @@ pub struct Thunks<'a> {
 impl<'a> Thunks<'a> {
     pub fn new(elf: &'a Elf<'a>) -> Self {
         let code = vec![0; STUB_POINTER_BYTES];
-        Self { elf, code, displacements: Vec::new(), tags: Vec::new(), edits: Vec::new(), highest_number: 0 }
+        Self {
+            elf,
+            code,
+            displacements: Vec::new(),
+            tags: Vec::new(),
+            edits: Vec::new(),
+            highest_number: 0,
+        }
     }
 
     pub fn add(&mut self, number: u32, entry: &Entry) {
@@ -49,7 +56,8 @@ impl<'a> Thunks<'a> {
         let distance = thunk.wrapping_sub(jump_at + JUMP_BYTES);
         self.edits.push((jump_at, [&[JUMP], &distance.to_le_bytes()[..]].concat()));
         if entry.landing.is_some() {
-            self.edits.push((entry.at, vec![HOP, jump_at.wrapping_sub(entry.at + HOP_BYTES) as u8]));
+            self.edits
+                .push((entry.at, vec![HOP, jump_at.wrapping_sub(entry.at + HOP_BYTES) as u8]));
         }
     }
 
@@ -63,7 +71,13 @@ impl<'a> Thunks<'a> {
             new,
             targets_thunk: new[0] == JUMP,
         });
-        Ok(Plan { thunks: &self.code, displacements: self.displacements, tags: self.tags, edits: edits.collect() }.to_bytes())
+        Ok(Plan {
+            thunks: &self.code,
+            displacements: self.displacements,
+            tags: self.tags,
+            edits: edits.collect(),
+        }
+        .to_bytes())
     }
 
     fn offset(&self) -> u32 {
@@ -92,7 +106,9 @@ impl<'a> Thunks<'a> {
                 self.imitate_call(instruction);
             } else if let Some(opcode) = long_jump_opcode(instruction) {
                 let inner_target = if target == entry.function { entry.at } else { target };
-                if let Some(index) = entry.moved.iter().position(|other| other.ip32() == inner_target) {
+                if let Some(index) =
+                    entry.moved.iter().position(|other| other.ip32() == inner_target)
+                {
                     self.code.extend(opcode);
                     inner_jumps.push((self.offset(), index));
                     self.code.extend([0; 4]);
@@ -119,7 +135,10 @@ impl<'a> Thunks<'a> {
             let mut decoder = scan::decode(bytes, instruction.ip32());
             let decoded = decoder.decode();
             let field = start + decoder.get_constant_offsets(&decoded).displacement_offset() as u32;
-            self.set_field(field, (instruction.ip_rel_memory_address() as u32).wrapping_sub(self.offset()));
+            self.set_field(
+                field,
+                (instruction.ip_rel_memory_address() as u32).wrapping_sub(self.offset()),
+            );
             self.displacements.push(field);
         }
     }

@@ -1,0 +1,28 @@
+//! Runs a program with the runtime preloaded, and turns what it writes into a recording.
+//!
+//! Data flows one way: `spool_file` → `drain` (chunks, in each thread's order) → `decode` (spans)
+//! → the store. `recorder` drives that, and frees a chunk only after its spans are on disk and a
+//! checkpoint says so. `recovery` is the same loop, started from that checkpoint.
+
+mod cache;
+mod clock;
+mod decode;
+mod drain;
+mod error;
+mod launch;
+mod modules;
+mod options;
+mod planner;
+mod recorder;
+mod recovery;
+mod session;
+mod spool_file;
+
+pub use cache::Cache;
+pub use clock::tsc_problem;
+pub use error::Error;
+pub use launch::{Program, exit_like};
+pub use options::{ClockChoice, Features, Options, Selection};
+pub use recovery::{recover_recording, watch_over};
+pub use session::record;
+pub use spool_file::spool_folders;

@@ -85,10 +85,13 @@ pub fn with_our_variables<T>(environment: Strings, start: impl FnOnce(Strings) -
 impl Needs {
     fn new(library: &[u8], environment: Strings) -> Self {
         let entry = |name: &'static str| {
-            let value = environment.value(name).filter(|&value| name == SPOOL_VARIABLE || value == library)?;
+            let value = environment
+                .value(name)
+                .filter(|&value| name == SPOOL_VARIABLE || value == library)?;
             Some((name, CString::new([name.as_bytes(), b"=", value].concat()).ok()?))
         };
-        let variables = INJECTION_VARIABLES.into_iter().chain([SPOOL_VARIABLE]).filter_map(entry).collect();
+        let variables =
+            INJECTION_VARIABLES.into_iter().chain([SPOOL_VARIABLE]).filter_map(entry).collect();
         Self { library: library.to_vec(), variables }
     }
 
@@ -126,9 +129,14 @@ impl Needs {
             for (offset, &byte) in preload.into_iter().flatten().enumerate() {
                 text.add(offset).write(byte);
             }
-            let kept = environment.pointers().filter(|&entry| value_of(sys::c_bytes(entry), PRELOAD).is_none());
-            let missing = self.variables.iter().filter(|(name, _)| environment.value(name).is_none());
-            let all = kept.chain(missing.map(|(_, entry)| entry.as_ptr())).chain([text.cast_const().cast()]);
+            let kept = environment
+                .pointers()
+                .filter(|&entry| value_of(sys::c_bytes(entry), PRELOAD).is_none());
+            let missing =
+                self.variables.iter().filter(|(name, _)| environment.value(name).is_none());
+            let all = kept
+                .chain(missing.map(|(_, entry)| entry.as_ptr()))
+                .chain([text.cast_const().cast()]);
             for (index, entry) in all.enumerate() {
                 room.add(index).write(entry as usize);
             }
@@ -142,14 +150,20 @@ mod tests {
     use super::*;
 
     fn with_strings<T>(entries: &[String], body: impl FnOnce(Strings) -> T) -> T {
-        let owned: Vec<_> = entries.iter().map(|entry| CString::new(entry.as_str()).unwrap()).collect();
-        let array: Vec<_> = owned.iter().map(|entry| entry.as_ptr()).chain([std::ptr::null()]).collect();
+        let owned: Vec<_> =
+            entries.iter().map(|entry| CString::new(entry.as_str()).unwrap()).collect();
+        let array: Vec<_> =
+            owned.iter().map(|entry| entry.as_ptr()).chain([std::ptr::null()]).collect();
         // SAFETY: both vectors outlive the call.
         body(unsafe { Strings::new(array.as_ptr()) })
     }
 
     fn completed(entries: &[String]) -> Vec<String> {
-        let ours = ["LONGPOLE_SPOOL=/s", "NVTX_INJECTION64_PATH=/lp.so", "CUDA_INJECTION64_PATH=/other.so"];
+        let ours = [
+            "LONGPOLE_SPOOL=/s",
+            "NVTX_INJECTION64_PATH=/lp.so",
+            "CUDA_INJECTION64_PATH=/other.so",
+        ];
         let needs = with_strings(&ours.map(String::from), |ours| Needs::new(b"/lp.so", ours));
         with_strings(entries, |given| {
             needs.complete(given, |whole| {

@@ -38,11 +38,18 @@ fn with_environment(given: Strings, start: impl FnOnce(Strings) -> c_int) -> c_i
 
 /// # Safety
 /// `original` must be one of the three `exec` functions above, and `program` its first argument.
-pub unsafe fn execute(original: &Next, program: usize, arguments: Strings, variables: Strings) -> c_int {
+pub unsafe fn execute(
+    original: &Next,
+    program: usize,
+    arguments: Strings,
+    variables: Strings,
+) -> c_int {
     type Exec = unsafe extern "C" fn(usize, Strings, Strings) -> c_int;
     process::before_leaving(|time| Message::Executing { time, failed: false });
     // SAFETY: passed on to the caller.
-    let result = with_environment(variables, |whole| unsafe { original.function::<Exec>()(program, arguments, whole) });
+    let result = with_environment(variables, |whole| unsafe {
+        original.function::<Exec>()(program, arguments, whole)
+    });
     if process::is_own_image() {
         thread::write(&Message::Executing { time: clock::now(), failed: true });
     }
@@ -51,7 +58,12 @@ pub unsafe fn execute(original: &Next, program: usize, arguments: Strings, varia
 
 /// # Safety
 /// `original` must be one of the two spawn functions above, and the rest its arguments.
-pub unsafe fn spawn(original: &Next, leading: [*mut c_void; 4], arguments: Strings, variables: Strings) -> c_int {
+pub unsafe fn spawn(
+    original: &Next,
+    leading: [*mut c_void; 4],
+    arguments: Strings,
+    variables: Strings,
+) -> c_int {
     type Any = *mut c_void;
     type Spawn = unsafe extern "C" fn(Any, Any, Any, Any, Strings, Strings) -> c_int;
     let [pid, program, actions, attributes] = leading;

@@ -64,7 +64,9 @@ unsafe impl GlobalAlloc for Heap {
             if list.load(Relaxed) == 0 {
                 let Ok(page) = Mapping::anonymous(PAGE_BYTES).map(Mapping::leak) else { return 0 };
                 // SAFETY: the page is new.
-                (page..page + PAGE_BYTES).step_by(bytes).for_each(|block| unsafe { push(list, block) });
+                (page..page + PAGE_BYTES)
+                    .step_by(bytes)
+                    .for_each(|block| unsafe { push(list, block) });
             }
             // SAFETY: a free block begins with the address of the next.
             list.swap(unsafe { *(list.load(Relaxed) as *const usize) }, Relaxed)

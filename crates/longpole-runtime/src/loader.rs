@@ -204,7 +204,8 @@ fn install_hook() -> Option<()> {
 fn jump_offset(code: &[u8; 16]) -> Option<usize> {
     let body = code.strip_prefix(b"\xf3\x0f\x1e\xfa").unwrap_or(code);
     let padding = body.strip_prefix(b"\xc3").or_else(|| body.strip_prefix(b"\xf3\xc3"))?;
-    let is_padding = padding.iter().all(|byte| b"\x00\x0f\x1f\x2e\x40\x44\x66\x80\x84\x90\xcc".contains(byte));
+    let is_padding =
+        padding.iter().all(|byte| b"\x00\x0f\x1f\x2e\x40\x44\x66\x80\x84\x90\xcc".contains(byte));
     is_padding.then_some(code.len() - body.len())
 }
 
@@ -226,12 +227,16 @@ pub fn symbol_value_address(module: &Module, name: &CStr) -> Option<usize> {
         let (strings, symbols, hash) = (table(DT_STRTAB)?, table(DT_SYMTAB)?, table(DT_GNU_HASH)?);
         let [bucket_count, first_symbol, filter_words] = *(hash as *const [u32; 3]);
         let buckets = (hash + 16 + filter_words as usize * 8) as *const u32;
-        let key = name.to_bytes().iter().fold(5381u32, |key, &byte| key.wrapping_mul(33).wrapping_add(byte.into()));
+        let key = name
+            .to_bytes()
+            .iter()
+            .fold(5381u32, |key, &byte| key.wrapping_mul(33).wrapping_add(byte.into()));
         let mut index = *buckets.add(key.checked_rem(bucket_count)? as usize);
         loop {
             let link = *buckets.add((bucket_count + index.checked_sub(first_symbol)?) as usize);
             let symbol = symbols + index as usize * 24;
-            if CStr::from_ptr((strings + *(symbol as *const u32) as usize) as *const c_char) == name {
+            if CStr::from_ptr((strings + *(symbol as *const u32) as usize) as *const c_char) == name
+            {
                 return Some(symbol + 8);
             }
             if link & 1 != 0 {
@@ -259,7 +264,9 @@ mod tests {
         let libc = modules().into_iter().find(|module| module.file_name() == b"libc.so.6").unwrap();
         let value = symbol_value_address(&libc, c"getpid").unwrap();
         // SAFETY: the address is in libc's symbol table, and the name is a C string.
-        let (ours, loaders) = unsafe { (*(value as *const usize), sys::dlsym(std::ptr::null_mut(), c"getpid".as_ptr())) };
+        let (ours, loaders) = unsafe {
+            (*(value as *const usize), sys::dlsym(std::ptr::null_mut(), c"getpid".as_ptr()))
+        };
         assert_eq!(libc.base + ours, loaders as usize);
         assert_eq!(symbol_value_address(&libc, c"no_such_function"), None);
     }

@@ -39,8 +39,9 @@ pub static FORK_LOCAL: ForkLocal = ForkLocal {
     mapped_chunks: [const { AtomicBool::new(false) }; 2048],
 };
 
-/// In a forked child, the parent's image until the child has begun its own.
-static LATEST_IMAGE: AtomicU32 = AtomicU32::new(0);
+/// In a forked child, the parent's pid until the child has begun its own image. The parent may
+/// be gone by then, so `getppid` would not do.
+static LATEST_PID: AtomicU32 = AtomicU32::new(0);
 
 /// Where launchers put a process's rank, most specific first.
 const RANK_VARIABLES: [&str; 7] = [
@@ -75,7 +76,9 @@ pub fn start(arguments: Strings, variables: Strings) {
         Err(code) => {
             let folder = String::from_utf8_lossy(folder);
             let pid = sys::pid();
-            let text = format!("longpole: process {pid} runs untraced: cannot use {folder} (errno {code})\n");
+            let text = format!(
+                "longpole: process {pid} runs untraced: cannot use {folder} (errno {code})\n"
+            );
             return sys::write_to_stderr(text.as_bytes());
         }
     };
@@ -101,10 +104,11 @@ fn begin_image(session: &Session) {
     let image = session.spool.header().next_image.fetch_add(1, Relaxed) + 1;
     let namespace = sys::status(c"/proc/self/ns/pid").map(|status| status.inode);
     // Without /proc, a process that is its namespace's first or a child of it is the likely stranger.
-    let foreign = namespace.map_or(sys::parent_pid() <= 1, |inode| inode != session.spool.settings().pid_namespace);
-    LATEST_IMAGE.store(image, Relaxed);
+    let foreign = namespace
+        .map_or(sys::parent_pid() <= 1, |inode| inode != session.spool.settings().pid_namespace);
+    LATEST_PID.store(sys::pid(), Relaxed);
     FORK_LOCAL.image.store(image, Relaxed);
-    FORK_LOCAL.pid.store(sys::pid(), Relaxed);
+    FORK_LOCAL.pid.store(LATEST_PID.load(Relaxed), Relaxed);
     FORK_LOCAL.foreign_pid.store(foreign, Relaxed);
     FORK_LOCAL.end_mask.store(usize::MAX, Release);
 }
@@ -114,10 +118,10 @@ pub fn notice_fork(session: &Session) -> Option<Message<'static>> {
     if FORK_LOCAL.end_mask.load(Relaxed) != 0 {
         return None;
     }
-    let parent_image = LATEST_IMAGE.load(Relaxed);
+    let parent_pid = LATEST_PID.load(Relaxed);
     thread::current().stream.forget();
     begin_image(session);
-    Some(Message::Forked { time: clock::now(), parent_pid: sys::parent_pid(), parent_image })
+    Some(Message::Forked { time: clock::now(), parent_pid })
 }
 
 extern "C" fn on_fork_child() {

@@ -207,7 +207,11 @@ pub enum Room {
 
 /// One system call for a chunk is much cheaper than a fault for each of its pages.
 fn map_pages_once(chunk: &ChunkHeader, index: u32) {
-    if !FORK_LOCAL.mapped_chunks.get(index as usize).is_none_or(|done: &AtomicBool| done.swap(true, Relaxed)) {
+    if !FORK_LOCAL
+        .mapped_chunks
+        .get(index as usize)
+        .is_none_or(|done: &AtomicBool| done.swap(true, Relaxed))
+    {
         let address = std::ptr::from_ref(chunk) as usize;
         // SAFETY: the chunk is ours, and the advice changes no byte of it.
         unsafe { sys::advise(address, Size::Large.chunk_bytes(), sys::MADV_POPULATE_WRITE) };

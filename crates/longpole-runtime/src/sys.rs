@@ -166,7 +166,13 @@ pub struct Mapping {
 }
 
 impl Mapping {
-    fn new(at: usize, length: usize, protection: usize, flags: usize, file: usize) -> Outcome<Self> {
+    fn new(
+        at: usize,
+        length: usize,
+        protection: usize,
+        flags: usize,
+        file: usize,
+    ) -> Outcome<Self> {
         // SAFETY: no caller passes `MAP_FIXED`, so nothing is replaced.
         let address = unsafe { syscall(9, [at, length, protection, flags, file, 0]) }?;
         Ok(Self { address, length })

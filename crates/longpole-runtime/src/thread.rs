@@ -150,7 +150,12 @@ type Create = unsafe extern "C" fn(*mut usize, *const c_void, usize, usize) -> c
 ///
 /// # Safety
 /// As for `pthread_create`.
-pub unsafe fn create(handle: *mut usize, attributes: *const c_void, routine: usize, argument: usize) -> c_int {
+pub unsafe fn create(
+    handle: *mut usize,
+    attributes: *const c_void,
+    routine: usize,
+    argument: usize,
+) -> c_int {
     // SAFETY: that is the function's type. The box belongs to the new thread, if there is one.
     unsafe {
         let create: Create = PTHREAD_CREATE.function();

@@ -15,8 +15,11 @@ pub fn file_name(major: u32) -> String {
 
 /// The library folders of the CUDA toolkits and conda environments on this machine.
 pub fn toolkit_folders() -> Vec<PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os);
-    let installed = ["/usr/local", "/opt"].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
+    let named = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(std::env::var_os);
+    let installed =
+        ["/usr/local", "/opt"].into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     let mut installed: Vec<_> = installed
         .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"cuda"))
         .map(|entry| entry.path())

@@ -259,14 +259,21 @@ mod tests {
         let settings = Settings { magic: MAGIC, capacity: [4096, 2], ..Settings::default() };
         let mut pages = pages(settings);
         // SAFETY: `pages` outlives the spool.
-        let spool = unsafe { Spool::new(pages.as_mut_ptr().cast(), settings.file_bytes()) }.unwrap();
+        let spool =
+            unsafe { Spool::new(pages.as_mut_ptr().cast(), settings.file_bytes()) }.unwrap();
         let mut taken: Vec<u32> = std::thread::scope(|scope| {
-            let take = || (0..1024).map(|_| loop {
-                if let Some((index, _)) = spool.take(Size::Small) {
-                    break index;
-                }
-                std::thread::yield_now();
-            }).collect::<Vec<_>>();
+            let take = || {
+                (0..1024)
+                    .map(|_| {
+                        loop {
+                            if let Some((index, _)) = spool.take(Size::Small) {
+                                break index;
+                            }
+                            std::thread::yield_now();
+                        }
+                    })
+                    .collect::<Vec<_>>()
+            };
             let threads: Vec<_> = (0..4).map(|_| scope.spawn(take)).collect();
             (0..4096).for_each(|index| spool.offer(Size::Small, index));
             threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()

@@ -6,7 +6,7 @@ wire_enum! {
     pub enum Message<'a> {
         /// The runtime was loaded by `exec`. `arguments` are separated by NUL.
         1 => ProgramStart { time: u64, parent_pid: u32, rank: &'a [u8], arguments: &'a [u8] },
-        2 => Forked { time: u64, parent_pid: u32, parent_image: u32 },
+        2 => Forked { time: u64, parent_pid: u32 },
         /// The process is about to end of its own will.
         3 => Exiting { time: u64 },
         /// The process is about to `exec`, or with `failed` has come back from trying.
@@ -59,6 +59,30 @@ wire_enum! {
             address: u64,
             bytes: u64,
         },
+    }
+}
+
+impl Message<'_> {
+    /// When it happened, for the messages that a thread writes as it happens.
+    pub fn time(&self) -> Option<u64> {
+        match *self {
+            Self::ProgramStart { time, .. }
+            | Self::Forked { time, .. }
+            | Self::Exiting { time }
+            | Self::Executing { time, .. }
+            | Self::ThreadStart { time, .. }
+            | Self::ThreadEnd { time }
+            | Self::ModuleLoaded { time, .. }
+            | Self::ModuleUnloaded { time, .. }
+            | Self::Mark { time, .. }
+            | Self::RangePush { time, .. }
+            | Self::RangePop { time, .. }
+            | Self::RangeStart { time, .. }
+            | Self::RangeStop { time, .. }
+            | Self::CudaCallEnter { time, .. }
+            | Self::CudaCallExit { time, .. } => Some(time),
+            _ => None,
+        }
     }
 }
 

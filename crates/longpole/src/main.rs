@@ -1,1 +1,71 @@
-fn main(){}
+//! The `longpole` command: arguments and printing.
+
+mod commands;
+mod inputs;
+mod print;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+
+use clap::{Parser, Subcommand};
+
+/// The library that `trace` preloads; see `build.rs`.
+const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblongpole_runtime.so"));
+
+/// A profiler for programs that run on CPUs and GPUs.
+#[derive(Parser)]
+#[command(version, after_help = "Start with:  longpole trace --function-trace -- ./app")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program and record its GPU work, markers and functions
+    Trace(commands::trace::Arguments),
+    /// Print the statistics of recordings
+    Report(commands::report::Arguments),
+    /// Write recordings in another tool's format
+    Export(commands::export::Arguments),
+    /// Show what can be recorded on this machine, and how to get the rest
+    Doctor(commands::doctor::Arguments),
+    /// Started by `trace`, to finish the recording if `trace` is killed
+    #[command(hide = true)]
+    Watchdog { spool: PathBuf },
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Trace(arguments) => commands::trace::run(arguments),
+        Command::Report(arguments) => commands::report::run(&arguments),
+        Command::Export(arguments) => commands::export::run(&arguments),
+        Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
+    }
+}
+
+fn main() -> ExitCode {
+    // The Parquet library panics on some damage, which the reader turns into an error. So a panic
+    // is reported only if it gets as far as here.
+    static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
+    let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
+    std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
+
+    match std::panic::catch_unwind(|| run(Arguments::parse().command)) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        // The reader, such as `head`, has seen enough.
+        Ok(Err(error))
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|cause| cause.kind() == ErrorKind::BrokenPipe) =>
+        {
+            return ExitCode::SUCCESS;
+        }
+        Ok(Err(error)) => print::note(&format!("error: {error:#}")),
+        Err(_) => print::note(&format!("internal error, please report it: {}", last_panic())),
+    }
+    ExitCode::FAILURE
+}

@@ -31,7 +31,13 @@ pub struct Translator {
 /// The record has no usable times, or none yet.
 pub struct Unfinished;
 
-fn work(start: u64, end: u64, correlation: u32, device: u32, stream: u32) -> Result<GpuWork, Unfinished> {
+fn work(
+    start: u64,
+    end: u64,
+    correlation: u32,
+    device: u32,
+    stream: u32,
+) -> Result<GpuWork, Unfinished> {
     // Until CUPTI has converted them, times are zero or on the GPU's clock, which counts from 1970.
     const FAR_FUTURE: u64 = 1 << 36;
     if start == 0 || end < start || end > clock::now() + FAR_FUTURE {
@@ -76,7 +82,9 @@ impl Translator {
                     self.kernel(&kernel, sys::c_bytes(kernel.name))?
                 }
                 records::KIND_MEMCPY => Some(copy(&read().cast::<Transfer>().read_volatile())?),
-                records::KIND_PEER_MEMCPY => Some(peer_copy(&read().cast::<PeerCopy>().read_volatile())?),
+                records::KIND_PEER_MEMCPY => {
+                    Some(peer_copy(&read().cast::<PeerCopy>().read_volatile())?)
+                }
                 records::KIND_MEMSET => {
                     let set = read().cast::<Transfer>().read_volatile();
                     Some(Message::Memset { work: set.work(set.correlation)?, bytes: set.bytes })
@@ -84,7 +92,11 @@ impl Translator {
                 records::KIND_MEMORY => allocation(&read().cast::<Memory>().read_volatile())?,
                 records::KIND_DEVICE => {
                     let device = &*read().cast::<Device>();
-                    Some(Message::Gpu { device: device.id, uuid: &device.uuid, name: sys::c_bytes(device.name) })
+                    Some(Message::Gpu {
+                        device: device.id,
+                        uuid: &device.uuid,
+                        name: sys::c_bytes(device.name),
+                    })
                 }
                 _ => None,
             }
@@ -95,8 +107,13 @@ impl Translator {
         Ok(())
     }
 
-    fn kernel(&mut self, kernel: &Kernel, symbol: &[u8]) -> Result<Option<Message<'static>>, Unfinished> {
-        let work = work(kernel.start, kernel.end, kernel.correlation, kernel.device, kernel.stream)?;
+    fn kernel(
+        &mut self,
+        kernel: &Kernel,
+        symbol: &[u8],
+    ) -> Result<Option<Message<'static>>, Unfinished> {
+        let work =
+            work(kernel.start, kernel.end, kernel.correlation, kernel.device, kernel.stream)?;
         Ok(self.name_id(symbol).map(|name| Message::Kernel {
             work,
             name,

@@ -33,8 +33,9 @@ struct Reader {
     taken_early: HashSet<usize>,
 }
 
-static READER: LazyLock<Mutex<Reader>> =
-    LazyLock::new(|| Mutex::new(Reader { translator: Translator::new(), taken_early: HashSet::new() }));
+static READER: LazyLock<Mutex<Reader>> = LazyLock::new(|| {
+    Mutex::new(Reader { translator: Translator::new(), taken_early: HashSet::new() })
+});
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -65,8 +66,10 @@ extern "C" fn lend(address: &mut usize, size: &mut usize, most_records: &mut usi
 /// `buffer` must be one that CUPTI has filled, and at least `bytes` long.
 unsafe fn records(cupti: &Cupti, buffer: usize, bytes: usize) -> impl Iterator<Item = usize> {
     let mut record = 0;
-    // SAFETY: passed on to the caller.
-    std::iter::from_fn(move || (unsafe { (cupti.next_record)(buffer, bytes, &mut record) } == SUCCESS).then_some(record))
+    std::iter::from_fn(move || {
+        // SAFETY: passed on to the caller.
+        (unsafe { (cupti.next_record)(buffer, bytes, &mut record) } == SUCCESS).then_some(record)
+    })
 }
 
 extern "C" fn take_back(context: usize, stream: u32, address: usize, _: usize, valid: usize) {
@@ -102,7 +105,12 @@ pub fn loans() -> u64 {
 
 /// The buffers among the first `loans` that CUPTI still holds.
 pub fn held(loans: u64) -> Vec<usize> {
-    lock(&POOL).lent.iter().filter(|(loan, _)| *loan < loans).map(|(_, buffer)| buffer.address).collect()
+    lock(&POOL)
+        .lent
+        .iter()
+        .filter(|(loan, _)| *loan < loans)
+        .map(|(_, buffer)| buffer.address)
+        .collect()
 }
 
 /// Takes the finished records out of buffers that were lent before the latest flush began. CUPTI
@@ -114,7 +122,8 @@ pub fn read_held(cupti: &Cupti, loans: u64) {
         // SAFETY: the buffer is ours, and zeroes follow its last record.
         unsafe {
             for record in records(cupti, buffer, BUFFER_BYTES) {
-                if !reader.taken_early.contains(&record) && reader.translator.write(record).is_ok() {
+                if !reader.taken_early.contains(&record) && reader.translator.write(record).is_ok()
+                {
                     reader.taken_early.insert(record);
                 }
             }

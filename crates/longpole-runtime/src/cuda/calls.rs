@@ -16,7 +16,9 @@ const CALLBACK_IDS: u32 = 2048;
 pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
     let mut subscriber = 0;
     cupti.check("subscribing to CUPTI", (cupti.subscribe)(&mut subscriber, on_call, 0))?;
-    for (domain, everything) in [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)] {
+    for (domain, everything) in
+        [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)]
+    {
         for id in 1..CALLBACK_IDS {
             let mut name = std::ptr::null();
             if (cupti.callback_name)(domain, id, &mut name) != SUCCESS {
@@ -37,13 +39,30 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
 /// and recording them is most of what other profilers cost.
 fn is_key_call(name: &str) -> bool {
     const ACTIONS: [&str; 19] = [
-        "Launch", "Memcpy", "Memset", "Prefetch", "Malloc", "MemAlloc", "HostAlloc", "Free",
-        "MemCreate", "MemRelease", "MemMap", "MemUnmap", "HostRegister", "HostUnregister",
-        "ArrayCreate", "Array3DCreate", "ArrayDestroy", "Synchronize", "Wait",
+        "Launch",
+        "Memcpy",
+        "Memset",
+        "Prefetch",
+        "Malloc",
+        "MemAlloc",
+        "HostAlloc",
+        "Free",
+        "MemCreate",
+        "MemRelease",
+        "MemMap",
+        "MemUnmap",
+        "HostRegister",
+        "HostUnregister",
+        "ArrayCreate",
+        "Array3DCreate",
+        "ArrayDestroy",
+        "Synchronize",
+        "Wait",
     ];
     // Building a graph only describes work.
     const DESCRIPTIONS: [&str; 3] = ["Node", "Get", "Occupancy"];
-    ACTIONS.iter().any(|word| name.contains(word)) && !DESCRIPTIONS.iter().any(|word| name.contains(word))
+    ACTIONS.iter().any(|word| name.contains(word))
+        && !DESCRIPTIONS.iter().any(|word| name.contains(word))
 }
 
 extern "C" fn on_call(_: usize, domain: u32, _: u32, data: &CallbackData) {
@@ -56,6 +75,12 @@ extern "C" fn on_call(_: usize, domain: u32, _: u32, data: &CallbackData) {
         return;
     }
     let (time, correlation) = (clock::now(), data.correlation);
+    if outer_calls == 0 {
+        remember(correlation, entering, time);
+    }
+    if !session::records(feature::ANY_CALLS) {
+        return;
+    }
     if entering {
         // SAFETY: CUPTI passes a static C string.
         let name = unsafe { sys::c_bytes(data.function_name) };
@@ -64,9 +89,6 @@ extern "C" fn on_call(_: usize, domain: u32, _: u32, data: &CallbackData) {
         // SAFETY: on exit this points to the call's result, which has at least 32 bits.
         let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
         thread::write(&Message::CudaCallExit { time, correlation, result });
-    }
-    if outer_calls == 0 {
-        remember(correlation, entering, time);
     }
 }
 
@@ -82,7 +104,12 @@ struct Recent {
 const RECENT_CALLS: usize = 1 << 15;
 
 static RECENT: [Recent; RECENT_CALLS] = [const {
-    Recent { correlation: AtomicU32::new(0), tid: AtomicU32::new(0), start: AtomicU64::new(0), end: AtomicU64::new(0) }
+    Recent {
+        correlation: AtomicU32::new(0),
+        tid: AtomicU32::new(0),
+        start: AtomicU64::new(0),
+        end: AtomicU64::new(0),
+    }
 }; RECENT_CALLS];
 
 fn remember(correlation: u32, entering: bool, time: u64) {
@@ -124,15 +151,26 @@ mod tests {
     #[test]
     fn only_calls_that_launch_move_allocate_or_wait_are_key() {
         for name in [
-            "cudaLaunchKernel_v7000", "cuLaunchKernelEx", "cudaGraphLaunch_v10000", "cudaMemcpyAsync_ptsz_v7000",
-            "cuMemsetD8Async", "cudaMallocAsync_v11020", "cuMemFree_v2", "cudaHostAlloc_v3020",
-            "cudaStreamWaitEvent_v3020", "cuCtxSynchronize",
+            "cudaLaunchKernel_v7000",
+            "cuLaunchKernelEx",
+            "cudaGraphLaunch_v10000",
+            "cudaMemcpyAsync_ptsz_v7000",
+            "cuMemsetD8Async",
+            "cudaMallocAsync_v11020",
+            "cuMemFree_v2",
+            "cudaHostAlloc_v3020",
+            "cudaStreamWaitEvent_v3020",
+            "cuCtxSynchronize",
         ] {
             assert!(is_key_call(name), "{name}");
         }
         for name in [
-            "cudaGetDevice_v3020", "cudaGetLastError_v3020", "cudaStreamIsCapturing_v10000",
-            "cudaGraphAddMemcpyNode_v10000", "cuMemGetAllocationGranularity", "cudaEventQuery_v3020",
+            "cudaGetDevice_v3020",
+            "cudaGetLastError_v3020",
+            "cudaStreamIsCapturing_v10000",
+            "cudaGraphAddMemcpyNode_v10000",
+            "cuMemGetAllocationGranularity",
+            "cudaEventQuery_v3020",
         ] {
             assert!(!is_key_call(name), "{name}");
         }

@@ -14,8 +14,10 @@ pub const SUCCESS: Status = 0;
 const MULTIPLE_SUBSCRIBERS: Status = 39;
 
 pub type Callback = extern "C" fn(user: usize, domain: u32, id: u32, data: &CallbackData);
-pub type BufferRequested = extern "C" fn(buffer: &mut usize, size: &mut usize, most_records: &mut usize);
-pub type BufferCompleted = extern "C" fn(context: usize, stream: u32, buffer: usize, size: usize, valid: usize);
+pub type BufferRequested =
+    extern "C" fn(buffer: &mut usize, size: &mut usize, most_records: &mut usize);
+pub type BufferCompleted =
+    extern "C" fn(context: usize, stream: u32, buffer: usize, size: usize, valid: usize);
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal: $type:ty;)*) => {
@@ -58,7 +60,8 @@ pub fn get() -> Option<&'static Cupti> {
 }
 
 pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
-    let cupti = resolve(&library).map_err(|symbol| format!("this CUPTI lacks {symbol:?}. {REMEDY}"))?;
+    let cupti =
+        resolve(&library).map_err(|symbol| format!("this CUPTI lacks {symbol:?}. {REMEDY}"))?;
     let mut version = 0;
     (cupti.version)(&mut version);
     // CUDA 12 counted from 18; since 13 the number spells the release.
@@ -78,7 +81,9 @@ impl Cupti {
         // SAFETY: the text is null or a static C string.
         let text = String::from_utf8_lossy(unsafe { sys::c_bytes(text) });
         let remedy = match status {
-            MULTIPLE_SUBSCRIBERS => "Another profiler is using CUPTI in this process; run without it",
+            MULTIPLE_SUBSCRIBERS => {
+                "Another profiler is using CUPTI in this process; run without it"
+            }
             _ => "Check with `longpole doctor` that CUPTI and the driver go together",
         };
         Err(format!("{step} failed with {text} ({status}). {remedy}"))

@@ -19,14 +19,18 @@ pub struct Library(pub *mut c_void);
 
 pub fn open() -> Result<Library, String> {
     if let Some(chosen) = std::env::var_os(LIBRARY_VARIABLE) {
-        return open_path(Path::new(&chosen)).map_err(|error| format!("{LIBRARY_VARIABLE} does not load: {error}"));
+        return open_path(Path::new(&chosen))
+            .map_err(|error| format!("{LIBRARY_VARIABLE} does not load: {error}"));
     }
     let modules = loader::modules();
     let driver_major = driver_major(&modules);
-    candidates(&modules, driver_major).iter().find_map(|path| open_path(path).ok()).ok_or_else(|| {
-        let wanted = driver_major.map_or_else(String::new, |major| format!(" for CUDA {major} or older"));
-        format!("no libcupti.so{wanted} was found. {}", cupti::REMEDY)
-    })
+    candidates(&modules, driver_major).iter().find_map(|path| open_path(path).ok()).ok_or_else(
+        || {
+            let wanted = driver_major
+                .map_or_else(String::new, |major| format!(" for CUDA {major} or older"));
+            format!("no libcupti.so{wanted} was found. {}", cupti::REMEDY)
+        },
+    )
 }
 
 fn open_path(path: &Path) -> Result<Library, String> {
@@ -53,7 +57,10 @@ fn driver_major(modules: &[Module]) -> Option<u32> {
     let handle = open_path(path_of(driver)).ok()?;
     // SAFETY: that is the function's type, and it works before the driver is initialised.
     let get_version = unsafe {
-        std::mem::transmute::<*mut c_void, GetVersion>(sys::dlsym(handle.0, c"cuDriverGetVersion".as_ptr()))
+        std::mem::transmute::<*mut c_void, GetVersion>(sys::dlsym(
+            handle.0,
+            c"cuDriverGetVersion".as_ptr(),
+        ))
     }?;
     let mut version = 0;
     (get_version(&mut version) == 0).then_some(version as u32 / 1000)
@@ -62,19 +69,34 @@ fn driver_major(modules: &[Module]) -> Option<u32> {
 /// A copy that is loaded already, then one beside the program's CUDA runtime, then the system's.
 fn candidates(modules: &[Module], driver_major: Option<u32>) -> Vec<PathBuf> {
     let loaded = |prefix: String| {
-        modules.iter().filter(move |module| module.file_name().starts_with(prefix.as_bytes())).map(path_of)
+        modules
+            .iter()
+            .filter(move |module| module.file_name().starts_with(prefix.as_bytes()))
+            .map(path_of)
     };
-    let mut majors: Vec<_> = SUPPORTED_MAJORS.into_iter().filter(|&major| driver_major.is_none_or(|most| major <= most)).collect();
+    let mut majors: Vec<_> = SUPPORTED_MAJORS
+        .into_iter()
+        .filter(|&major| driver_major.is_none_or(|most| major <= most))
+        .collect();
     majors.sort_by_key(|major| loaded(format!("libcudart.so.{major}")).next().is_none());
 
     let mut paths: Vec<PathBuf> = Vec::new();
-    paths.extend(majors.iter().flat_map(|&major| loaded(cupti::file_name(major))).map(Path::to_path_buf));
+    paths.extend(
+        majors.iter().flat_map(|&major| loaded(cupti::file_name(major))).map(Path::to_path_buf),
+    );
     paths.extend(loaded("libcupti".into()).map(Path::to_path_buf));
     for &major in &majors {
         let name = cupti::file_name(major);
         for folder in loaded("libcudart".into()).filter_map(Path::parent) {
-            paths.extend([".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64", "../../../extras/CUPTI/lib64"]
-                .map(|relative| folder.join(relative).join(&name)));
+            paths.extend(
+                [
+                    ".",
+                    "../../cuda_cupti/lib",
+                    "../extras/CUPTI/lib64",
+                    "../../../extras/CUPTI/lib64",
+                ]
+                .map(|relative| folder.join(relative).join(&name)),
+            );
         }
         paths.push(name.clone().into());
         paths.extend(cupti::toolkit_folders().into_iter().map(|folder| folder.join(&name)));

@@ -34,14 +34,20 @@ struct SignalAction {
 
 unsafe extern "C" {
     safe fn atexit(handler: extern "C" fn()) -> c_int;
-    fn sigaction(signal: c_int, new: Option<&SignalAction>, old: Option<&mut SignalAction>) -> c_int;
+    fn sigaction(
+        signal: c_int,
+        new: Option<&SignalAction>,
+        old: Option<&mut SignalAction>,
+    ) -> c_int;
 }
 
 pub fn start() {
     OWNER.store(sys::pid(), Relaxed);
     atexit(on_exit);
     if !thread::spawn_hidden(flush_periodically) {
-        thread::warn("no thread could be started to flush CUDA records, so a crash would lose them");
+        thread::warn(
+            "no thread could be started to flush CUDA records, so a crash would lose them",
+        );
     }
     const SIGINT: c_int = 2;
     const SIGTERM: c_int = 15;

@@ -29,9 +29,7 @@ pub fn start() {
 fn try_start() -> Result<(), String> {
     let cupti = cupti::initialise(discovery::open()?)?;
     // First, since it is the step that fails if another profiler is present.
-    if session::records(feature::ANY_CALLS) {
-        calls::subscribe(cupti)?;
-    }
+    calls::subscribe(cupti)?;
     cupti.check("setting the clock", (cupti.set_timestamp_callback)(clock::now))?;
     buffers::register(cupti)?;
     for kind in activity::wanted_kinds() {

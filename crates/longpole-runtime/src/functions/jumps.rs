@@ -8,8 +8,12 @@ use longpole_spool::feature;
 use crate::sys::Next;
 use crate::{clock, session, thread};
 
-pub static JUMPS: [Next; 4] =
-    [Next::new(c"longjmp"), Next::new(c"_longjmp"), Next::new(c"siglongjmp"), Next::new(c"__longjmp_chk")];
+pub static JUMPS: [Next; 4] = [
+    Next::new(c"longjmp"),
+    Next::new(c"_longjmp"),
+    Next::new(c"siglongjmp"),
+    Next::new(c"__longjmp_chk"),
+];
 
 pub fn find_jumps() {
     for jump in &JUMPS {

@@ -46,16 +46,19 @@ pub fn patch(modules: &[Module], moment: Moment) -> Vec<(usize, Mapping)> {
 fn request_plans(modules: &[Module]) -> Option<Mapping> {
     static REQUESTS: AtomicU32 = AtomicU32::new(0);
     let session = session::current().filter(|_| !modules.is_empty())?;
-    let paths: Vec<_> = modules.iter().map(|module| module.resolved_path().unwrap_or_default()).collect();
+    let paths: Vec<_> =
+        modules.iter().map(|module| module.resolved_path().unwrap_or_default()).collect();
     let files = modules.iter().zip(&paths).map(|(module, path)| ModuleFile {
         name: module.name(),
         path,
         is_executable: module.name().is_empty(),
     });
     let request = REQUESTS.fetch_add(1, Relaxed);
-    let sent = thread::current().stream.write(&Message::PlanRequest { request, modules: files.collect() });
+    let sent =
+        thread::current().stream.write(&Message::PlanRequest { request, modules: files.collect() });
     let reply = sent.then(|| reply_file(FORK_LOCAL.image.load(Relaxed), request))?;
-    let file = session.wait_for(&session.spool.header().replies, PATIENCE, || session.open(&reply).ok());
+    let file =
+        session.wait_for(&session.spool.header().replies, PATIENCE, || session.open(&reply).ok());
     if file.is_none() {
         thread::warn("the recorder sent no patch plan in time, so some functions were not traced");
     }
@@ -68,20 +71,25 @@ fn apply(module: &Module, reply: &Reply) -> Result<Mapping, &'static str> {
     let file = File::open(&path, false).and_then(|file| file.map(sys::READ, sys::MAP_PRIVATE));
     let file = file.map_err(|_| UNREADABLE)?;
     let plan = Plan::decode(&mut file.bytes()).ok_or(UNREADABLE)?;
-    let code: Vec<_> = module.loaded().filter(|(_, protection)| protection & sys::EXECUTE != 0).collect();
+    let code: Vec<_> =
+        module.loaded().filter(|(_, protection)| protection & sys::EXECUTE != 0).collect();
 
     let matches_memory = plan.edits.iter().all(|edit| {
         let start = module.base + edit.address as usize;
-        let inside = code.iter().any(|(range, _)| range.start <= start && start + edit.old.len() <= range.end);
+        let inside = code
+            .iter()
+            .any(|(range, _)| range.start <= start && start + edit.old.len() <= range.end);
         // SAFETY: the bytes were just found to be inside the module's code.
-        inside && edit.new.len() == edit.old.len()
+        inside
+            && edit.new.len() == edit.old.len()
             && edit.old == unsafe { std::slice::from_raw_parts(start as *const u8, edit.old.len()) }
     });
     if !matches_memory {
         return Err("its code in memory differs from the file");
     }
 
-    let mut thunks = map_near(module, plan.thunks.len()).ok_or("no memory is free within 2 GB of it")?;
+    let mut thunks =
+        map_near(module, plan.thunks.len()).ok_or("no memory is free within 2 GB of it")?;
     let shift = thunks.address.wrapping_sub(module.base) as u32;
     fill_thunks(thunks.bytes_mut(), &plan, shift, reply.first_function).ok_or(UNREADABLE)?;
 
@@ -89,7 +97,8 @@ fn apply(module: &Module, reply: &Reply) -> Result<Mapping, &'static str> {
     thunks.make_executable().map_err(|_| FORBIDDEN)?;
     for (range, protection) in &code {
         // SAFETY: this only adds access.
-        unsafe { sys::protect(range.start, range.len(), protection | sys::WRITE) }.map_err(|_| FORBIDDEN)?;
+        unsafe { sys::protect(range.start, range.len(), protection | sys::WRITE) }
+            .map_err(|_| FORBIDDEN)?;
     }
     for edit in &plan.edits {
         let start = (module.base + edit.address as usize) as *mut u8;
@@ -145,6 +154,8 @@ fn map_near(module: &Module, length: usize) -> Option<Mapping> {
     let above = (high..=last).rev().step_by(STEP);
     let reaches = |mapping: &Mapping| (first..=last).contains(&mapping.address);
     Mapping::anonymous(length).ok().filter(reaches).or_else(|| {
-        below.chain(above).find_map(|address| Mapping::anonymous_at(address, length).ok().filter(reaches))
+        below
+            .chain(above)
+            .find_map(|address| Mapping::anonymous_at(address, length).ok().filter(reaches))
     })
 }

@@ -85,7 +85,8 @@ pub extern "C" fn add(return_address: usize) -> crate::stream::Room {
     };
     stored.store(return_address, Relaxed);
     let mut probe = return_address >> 2;
-    while index[probe % INDEX_ENTRIES].compare_exchange(0, offset as u32, AcqRel, Relaxed).is_err() {
+    while index[probe % INDEX_ENTRIES].compare_exchange(0, offset as u32, AcqRel, Relaxed).is_err()
+    {
         probe += 1;
     }
     Room::Made
@@ -99,7 +100,8 @@ fn fill_block(block: usize) -> Option<()> {
     let target = region() + block * BLOCK_BYTES;
     let mut code = Mapping::anonymous(BLOCK_BYTES).ok()?;
     for (index, slot) in code.bytes_mut().chunks_exact_mut(SLOT_BYTES).enumerate() {
-        let to_exit = (longpole_exit as *const () as usize).wrapping_sub(target + index * SLOT_BYTES + 15);
+        let to_exit =
+            (longpole_exit as *const () as usize).wrapping_sub(target + index * SLOT_BYTES + 15);
         slot[..6].copy_from_slice(&[0xff, 0x54, 0x24, 0xf0, 0xff, 0x35]);
         slot[6..10].copy_from_slice(&(CODE_BYTES as u32 - 10).to_le_bytes());
         slot[10] = 0xe9;

@@ -70,7 +70,9 @@ impl Text for Wide {
     unsafe fn bytes<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: reading stops at the terminating zero.
         let units = (0..).map(|index| if self.is_null() { 0 } else { unsafe { *self.add(index) } });
-        let characters = units.take_while(|&unit| unit != 0).map(|unit| char::from_u32(unit).unwrap_or('\u{fffd}'));
+        let characters = units
+            .take_while(|&unit| unit != 0)
+            .map(|unit| char::from_u32(unit).unwrap_or('\u{fffd}'));
         characters.collect::<String>().into_bytes().into()
     }
 }
@@ -102,7 +104,11 @@ impl Description for Extended {
             let text = match message_type {
                 1 => (message as Narrow).bytes(),
                 2 => (message as Wide).bytes(),
-                3 => message.cast::<Registered>().as_ref().map_or(&[][..], |string| string.text).into(),
+                3 => message
+                    .cast::<Registered>()
+                    .as_ref()
+                    .map_or(&[][..], |string| string.text)
+                    .into(),
                 _ => Cow::default(),
             };
             then(Marker { text: &text, category, payload: (*self).payload(), ..blank })
@@ -126,7 +132,8 @@ impl Attributes {
 }
 
 fn blank_marker(domain: Handle) -> Marker<'static> {
-    let (domain, domain_name) = domain.map_or((NVTX_DEFAULT_DOMAIN, &[][..]), |named| (named.number, named.text));
+    let (domain, domain_name) =
+        domain.map_or((NVTX_DEFAULT_DOMAIN, &[][..]), |named| (named.number, named.text));
     Marker { domain, domain_name, ..Marker::default() }
 }
 
@@ -183,7 +190,8 @@ unsafe extern "C" fn create_domain<T: Text>(name: T) -> Handle {
 #[repr(C)]
 pub struct Callbacks {
     _size: usize,
-    function_table: extern "C" fn(module: u32, table: &mut *const *mut *const (), size: &mut u32) -> c_int,
+    function_table:
+        extern "C" fn(module: u32, table: &mut *const *mut *const (), size: &mut u32) -> c_int,
 }
 
 pub type GetExportTable = extern "C" fn(id: u32) -> Option<&'static Callbacks>;
@@ -193,7 +201,9 @@ pub fn inject(export_table: GetExportTable) -> bool {
     const CALLBACKS_TABLE: u32 = 1;
     const CORE: u32 = 1;
     const CORE2: u32 = 5;
-    let Some(callbacks) = export_table(CALLBACKS_TABLE).filter(|_| session::records(feature::MARKERS)) else {
+    let Some(callbacks) =
+        export_table(CALLBACKS_TABLE).filter(|_| session::records(feature::MARKERS))
+    else {
         return false;
     };
     let fill = |module, functions: &[(u32, *const ())]| {
@@ -208,31 +218,37 @@ pub fn inject(export_table: GetExportTable) -> bool {
             }
         }
     };
-    fill(CORE, &[
-        (1, mark::<Extended> as _),
-        (2, mark::<Narrow> as _),
-        (3, mark::<Wide> as _),
-        (4, start::<Extended> as _),
-        (5, start::<Narrow> as _),
-        (6, start::<Wide> as _),
-        (7, super::stop as _),
-        (8, push::<Extended> as _),
-        (9, push::<Narrow> as _),
-        (10, push::<Wide> as _),
-        (11, pop as _),
-        (14, name_thread::<Narrow> as _),
-        (15, name_thread::<Wide> as _),
-    ]);
-    fill(CORE2, &[
-        (1, mark_in::<Extended> as _),
-        (2, start_in::<Extended> as _),
-        (3, stop_in as _),
-        (4, push_in::<Extended> as _),
-        (5, pop_in as _),
-        (10, register_string::<Narrow> as _),
-        (11, register_string::<Wide> as _),
-        (12, create_domain::<Narrow> as _),
-        (13, create_domain::<Wide> as _),
-    ]);
+    fill(
+        CORE,
+        &[
+            (1, mark::<Extended> as _),
+            (2, mark::<Narrow> as _),
+            (3, mark::<Wide> as _),
+            (4, start::<Extended> as _),
+            (5, start::<Narrow> as _),
+            (6, start::<Wide> as _),
+            (7, super::stop as _),
+            (8, push::<Extended> as _),
+            (9, push::<Narrow> as _),
+            (10, push::<Wide> as _),
+            (11, pop as _),
+            (14, name_thread::<Narrow> as _),
+            (15, name_thread::<Wide> as _),
+        ],
+    );
+    fill(
+        CORE2,
+        &[
+            (1, mark_in::<Extended> as _),
+            (2, start_in::<Extended> as _),
+            (3, stop_in as _),
+            (4, push_in::<Extended> as _),
+            (5, pop_in as _),
+            (10, register_string::<Narrow> as _),
+            (11, register_string::<Wide> as _),
+            (12, create_domain::<Narrow> as _),
+            (13, create_domain::<Wide> as _),
+        ],
+    );
     true
 }

@@ -52,7 +52,9 @@ pub unsafe extern "C" fn name_thread(name: *const c_char) -> c_int {
 /// handle, which is how Python's `ctypes` calls it.
 pub fn redirect(module: &Module) {
     let names: [&[u8]; 2] = [b"libroctx64", b"librocprofiler-sdk-roctx"];
-    if !session::records(feature::MARKERS) || !names.iter().any(|name| module.file_name().starts_with(name)) {
+    if !session::records(feature::MARKERS)
+        || !names.iter().any(|name| module.file_name().starts_with(name))
+    {
         return;
     }
     let replacements: [(&CStr, *const ()); 6] = [
@@ -66,7 +68,9 @@ pub fn redirect(module: &Module) {
     for (name, ours) in replacements {
         if let Some(value) = loader::symbol_value_address(module, name) {
             // SAFETY: our function has the same type, and the loader's lock keeps readers out.
-            unsafe { module.overwrite(value, &(ours as usize).wrapping_sub(module.base).to_le_bytes()) };
+            unsafe {
+                module.overwrite(value, &(ours as usize).wrapping_sub(module.base).to_le_bytes())
+            };
         }
     }
 }

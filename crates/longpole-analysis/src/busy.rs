@@ -1,0 +1,37 @@
+/// The length of a union of intervals that arrive roughly in time order.
+#[derive(Clone, Default)]
+pub struct Union {
+    settled_ns: u64,
+    pending: Vec<(i64, i64)>,
+}
+
+impl Union {
+    #[inline]
+    pub fn add(&mut self, start_ns: i64, end_ns: i64) {
+        self.pending.push((start_ns, end_ns));
+    }
+
+    pub fn take_from(&mut self, other: &mut Self) {
+        self.pending.append(&mut other.pending);
+    }
+
+    /// Promises that no later interval starts before `time_ns`, which frees those that end by then.
+    pub fn settle(&mut self, time_ns: i64) -> u64 {
+        // The stable sort is quick on the sorted runs that batches are.
+        self.pending.sort_by_key(|&(start_ns, _)| start_ns);
+        self.pending.dedup_by(|later, earlier| {
+            let overlaps = later.0 <= earlier.1;
+            if overlaps {
+                earlier.1 = earlier.1.max(later.1);
+            }
+            overlaps
+        });
+        let over = self.pending.partition_point(|&(_, end_ns)| end_ns <= time_ns);
+        self.settled_ns += self
+            .pending
+            .drain(..over)
+            .map(|(start_ns, end_ns)| (end_ns - start_ns) as u64)
+            .sum::<u64>();
+        self.settled_ns
+    }
+}

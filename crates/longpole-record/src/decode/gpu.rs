@@ -1,0 +1,147 @@
+//! Turns a process's GPU messages into spans.
+
+use foldhash::HashMap;
+use longpole_spool::message::{GpuWork, Message, Place};
+use longpole_trace::{
+    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, NameId, ProcessId, Span, text,
+};
+use serde::{Deserialize, Serialize};
+
+use super::Output;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Gpus {
+    agents: HashMap<u32, AgentId>,
+    kernel_names: HashMap<u32, NameId>,
+    /// How much work the GPU's clock put before its launch, and the most that it was off by.
+    pub moved: (u64, i64),
+}
+
+impl Gpus {
+    /// Returns false for a message that makes no sense.
+    pub fn apply(&mut self, message: Message, process: ProcessId, out: &mut Output) -> bool {
+        match message {
+            Message::Gpu { device, uuid, name } => {
+                let uuid = uuid.iter().any(|&byte| byte != 0).then(|| text::hex(uuid));
+                self.agents.insert(
+                    device,
+                    out.index.agent(AgentKind::Gpu, device, uuid, Some(text::from_bytes(name))),
+                );
+            }
+            Message::KernelName { id, symbol } => {
+                self.kernel_names.insert(id, out.index.name(Domain::Kernel, b"", symbol));
+            }
+            Message::Kernel {
+                work,
+                name,
+                blocks,
+                threads_per_block,
+                registers,
+                shared_bytes,
+                local_bytes,
+            } => {
+                let Some(&name) = self.kernel_names.get(&name) else { return false };
+                let [grid_x, grid_y, grid_z] = [0, 1, 2]
+                    .map(|axis| Some(u64::from(blocks[axis]) * u64::from(threads_per_block[axis])));
+                let [workgroup_x, workgroup_y, workgroup_z] = threads_per_block.map(Some);
+                let detail = Detail {
+                    grid_x,
+                    grid_y,
+                    grid_z,
+                    workgroup_x,
+                    workgroup_y,
+                    workgroup_z,
+                    registers: Some(registers),
+                    shared_bytes: Some(shared_bytes),
+                    scratch_bytes: Some(local_bytes),
+                    ..Detail::default()
+                };
+                self.add_work(work, name, detail, process, out);
+            }
+            Message::Copy { work, bytes, source, destination } => {
+                let side = |place| if place == Place::Host { "HOST" } else { "DEVICE" };
+                let name = format!("MEMORY_COPY_{}_TO_{}", side(source), side(destination));
+                let name = out.index.name(Domain::MemoryCopy, b"", name.as_bytes());
+                let (source_agent, agent) =
+                    (Some(self.agent(source, out)), Some(self.agent(destination, out)));
+                self.add_work(
+                    work,
+                    name,
+                    Detail { bytes: Some(bytes), source_agent, agent, ..Detail::default() },
+                    process,
+                    out,
+                );
+            }
+            Message::Memset { work, bytes } => {
+                let name = out.index.name(Domain::MemorySet, b"", b"MEMORY_SET");
+                self.add_work(
+                    work,
+                    name,
+                    Detail { bytes: Some(bytes), ..Detail::default() },
+                    process,
+                    out,
+                );
+            }
+            Message::Allocation {
+                start,
+                end,
+                tid,
+                correlation,
+                is_free,
+                place,
+                address,
+                bytes,
+            } => {
+                let name = out.index.name(
+                    Domain::MemoryAllocation,
+                    b"",
+                    if is_free { FREE } else { ALLOCATE }.as_bytes(),
+                );
+                let tid = if tid == 0 { out.index.catalog.processes[process].pid } else { tid };
+                let lane = out.index.lane(Lane::thread(process, tid));
+                let detail = Detail {
+                    correlation: Some(correlation.into()),
+                    bytes: Some(bytes),
+                    address: Some(address),
+                    agent: Some(self.agent(place, out)),
+                    ..Detail::default()
+                };
+                let span = Span::new(lane, name, out.clock.ns(start), out.clock.ns(end.max(start)));
+                out.writer.spans(process).push_with(span, Some(detail));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn agent(&mut self, place: Place, out: &mut Output) -> AgentId {
+        match place {
+            Place::Host => out.index.cpu(),
+            Place::Device { device } => *self
+                .agents
+                .entry(device)
+                .or_insert_with(|| out.index.agent(AgentKind::Gpu, device, None, None)),
+        }
+    }
+
+    fn add_work(
+        &mut self,
+        work: GpuWork,
+        name: NameId,
+        detail: Detail,
+        process: ProcessId,
+        out: &mut Output,
+    ) {
+        let agent = self.agent(Place::Device { device: work.device }, out);
+        let lane = out.index.lane(Lane::stream(process, agent, work.stream.into()));
+        let (start_ns, end_ns) = (out.clock.ns(work.start), out.clock.ns(work.end.max(work.start)));
+        // CUPTI maps the GPU's clock to ours by interpolation, which can be off.
+        let early_ns = (out.clock.ns(work.launched) - start_ns).max(0);
+        if early_ns > 0 {
+            self.moved = (self.moved.0 + 1, self.moved.1.max(early_ns));
+        }
+        let correlation = (work.correlation != 0).then_some(work.correlation.into());
+        let span = Span::new(lane, name, start_ns + early_ns, end_ns + early_ns);
+        out.writer.spans(process).push_with(span, Some(Detail { correlation, ..detail }));
+    }
+}

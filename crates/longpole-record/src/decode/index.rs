@@ -1,0 +1,133 @@
+//! The catalog, with ways to find its rows by what the runtime knows of them.
+//!
+//! None of the look-up tables is in a checkpoint: they follow from the catalog on disk.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use longpole_trace::{
+    Agent, AgentId, AgentKind, Catalog, Domain, Lane, LaneId, Name, NameId, ProcessId, text,
+};
+
+use super::calls::WATCHED;
+use crate::modules::Modules;
+
+pub struct Index {
+    pub catalog: Catalog,
+    pub host: String,
+    pub modules: Arc<Modules>,
+    /// By domain, scope and raw text, joined.
+    names: HashMap<Vec<u8>, NameId>,
+    key: Vec<u8>,
+    /// By function number. Names are made on first use, since most functions are never called.
+    functions: Vec<Option<NameId>>,
+    lanes: HashMap<(ProcessId, Option<AgentId>, u64), LaneId>,
+}
+
+fn make_key(key: &mut Vec<u8>, domain: Domain, scope: &[u8], raw: &[u8]) {
+    key.clear();
+    for part in [&[domain as u8], scope, &[0], raw] {
+        key.extend_from_slice(part);
+    }
+}
+
+impl Index {
+    pub fn new(catalog: Catalog, host: String, modules: Arc<Modules>) -> Self {
+        let key_of = |name: &Name| {
+            let (mut key, raw) = (Vec::new(), name.raw.as_deref().unwrap_or(name.name.as_bytes()));
+            make_key(
+                &mut key,
+                name.domain,
+                name.scope.as_deref().unwrap_or_default().as_bytes(),
+                raw,
+            );
+            key
+        };
+        let names = catalog.names.iter().map(|(id, name)| (key_of(name), id)).collect();
+        let lanes = catalog
+            .lanes
+            .iter()
+            .map(|(id, lane)| ((lane.process, lane.agent, lane.number), id))
+            .collect();
+        Self { catalog, host, modules, names, key: Vec::new(), functions: Vec::new(), lanes }
+    }
+
+    pub fn name(&mut self, domain: Domain, scope: &[u8], raw: &[u8]) -> NameId {
+        make_key(&mut self.key, domain, scope, raw);
+        if let Some(&id) = self.names.get(&self.key) {
+            return id;
+        }
+        let name = match domain {
+            Domain::Function | Domain::Kernel => Name::symbol(domain, raw),
+            _ => Name::plain(domain, raw),
+        };
+        let id = self
+            .catalog
+            .names
+            .push(Name { scope: (!scope.is_empty()).then(|| text::from_bytes(scope)), ..name });
+        self.names.insert(self.key.clone(), id);
+        id
+    }
+
+    /// `None` for a number that no plan gave out.
+    #[inline]
+    pub fn function(&mut self, number: u32) -> Option<NameId> {
+        self.functions.get(number as usize).copied().flatten().or_else(|| self.new_function(number))
+    }
+
+    #[cold]
+    fn new_function(&mut self, number: u32) -> Option<NameId> {
+        let module = self.modules.holding(number)?;
+        let function = module.functions.get((number - module.first_function) as usize)?;
+        let id = match function.wish {
+            longpole_patch::Wish::Trace => {
+                self.name(Domain::Function, module.path.as_bytes(), &module.symbol_of(function))
+            }
+            _ => WATCHED,
+        };
+        self.functions.resize(self.functions.len().max(number as usize + 1), None);
+        self.functions[number as usize] = Some(id);
+        Some(id)
+    }
+
+    /// The latest lane like this one, which is added if there is none.
+    pub fn lane(&mut self, lane: Lane) -> LaneId {
+        let known = self.lanes.get(&(lane.process, lane.agent, lane.number)).copied();
+        known.unwrap_or_else(|| self.new_lane(lane))
+    }
+
+    pub fn new_lane(&mut self, lane: Lane) -> LaneId {
+        let key = (lane.process, lane.agent, lane.number);
+        let id = self.catalog.lanes.push(lane);
+        self.lanes.insert(key, id);
+        id
+    }
+
+    pub fn cpu(&mut self) -> AgentId {
+        self.agent(AgentKind::Cpu, 0, None, None)
+    }
+
+    /// A GPU is known by its UUID, since each process may number the GPUs in its own way. It keeps
+    /// the number that it first had, if that is free.
+    pub fn agent(
+        &mut self,
+        kind: AgentKind,
+        index: u32,
+        uuid: Option<String>,
+        name: Option<String>,
+    ) -> AgentId {
+        let agents = &mut self.catalog.agents;
+        let of_kind = || agents.iter().filter(|(_, agent)| agent.kind == kind);
+        let known =
+            of_kind().find(
+                |(_, agent)| if uuid.is_some() { agent.uuid == uuid } else { agent.index == index },
+            );
+        let known = known.map(|(id, _)| id);
+        let index = (index..)
+            .find(|&free| of_kind().all(|(_, agent)| agent.index != free))
+            .unwrap_or(index);
+        known.unwrap_or_else(|| {
+            agents.push(Agent { host: self.host.clone(), kind, index, name, uuid })
+        })
+    }
+}

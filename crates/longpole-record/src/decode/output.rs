@@ -1,0 +1,98 @@
+//! Where decoded records go.
+
+use std::collections::BTreeSet;
+use std::sync::mpsc::Sender;
+
+use longpole_spool::message::ModuleFile;
+use longpole_trace::store::PartWriter;
+use longpole_trace::{LaneId, Module, SkippedFunction, text};
+use serde::{Deserialize, Serialize};
+
+use super::Index;
+use crate::clock::TickClock;
+use crate::planner::{Request, RequestedFile};
+
+/// What must not be done twice, also after a recovery.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Notes {
+    /// The modules that have their rows in the recording.
+    reported_modules: BTreeSet<u32>,
+    marker_named: BTreeSet<LaneId>,
+    /// How much of the spool's count of dropped records is in the recording's.
+    pub counted_drops: u64,
+}
+
+pub struct Output {
+    pub writer: PartWriter,
+    pub index: Index,
+    pub clock: TickClock,
+    pub notes: Notes,
+    /// `None` during recovery, when nobody waits for an answer any more.
+    pub planner: Option<Sender<Request>>,
+    /// The image whose stream is being read.
+    pub image: u32,
+}
+
+impl Output {
+    /// A name from a marker library wins over the kernel's, which is cut to 15 bytes.
+    pub fn name_thread(&mut self, lane: LaneId, name: String, chosen_by_marker: bool) {
+        if chosen_by_marker {
+            self.notes.marker_named.insert(lane);
+        } else if self.notes.marker_named.contains(&lane) {
+            return;
+        }
+        self.index.catalog.lanes.edit(lane).name = Some(name);
+    }
+
+    pub fn request_plans(&mut self, request: u32, modules: &[ModuleFile]) {
+        if let Some(planner) = &self.planner {
+            // The planner ends only after we do.
+            let _ = planner.send(Request {
+                image: self.image,
+                number: request,
+                files: modules.iter().map(RequestedFile::from).collect(),
+            });
+        }
+    }
+
+    /// Returns false if there is no such module.
+    pub fn note_patched(&mut self, number: u32, failure: &[u8]) -> bool {
+        let Some(module) = self.index.modules.get(number) else { return false };
+        if !module.is_traced {
+            return true;
+        }
+        if !failure.is_empty() {
+            self.writer.state.health.warn(format!(
+                "{} was not traced: {}",
+                module.path,
+                text::from_bytes(failure)
+            ));
+        } else if self.notes.reported_modules.insert(number) {
+            let chosen = || {
+                module
+                    .functions
+                    .iter()
+                    .filter(|function| function.wish == longpole_patch::Wish::Trace)
+            };
+            self.writer.add_row(&Module {
+                path: module.path.clone(),
+                build_id: module.build_id.clone(),
+                functions: chosen()
+                    .filter(|function| function.skipped.is_none_or(|skip| skip.is_function()))
+                    .count() as u32,
+                patched: chosen().filter(|function| function.skipped.is_none()).count() as u32,
+            });
+            for (function, skip) in
+                chosen().filter_map(|function| Some((function, function.skipped?)))
+            {
+                self.writer.add_row(&SkippedFunction {
+                    module: module.path.clone(),
+                    name: text::demangle(&module.symbol_of(function)),
+                    address: function.address.into(),
+                    reason: skip.to_string(),
+                });
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,291 @@
+//! Reads the events of one stream.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use longpole_spool::event::{self, Piece, Tag};
+use longpole_spool::message::{Marker, Message, Payload};
+use longpole_spool::wire::Wire;
+use longpole_trace::{Argument, Detail, Domain, Lane, Mapping, Spans, Value, text};
+use serde::{Deserialize, Serialize};
+
+use super::Output;
+use super::calls::CallStack;
+use super::image::{Image, Intent};
+use super::ranges::{Nest, Open};
+use crate::clock;
+
+/// Messages nest only as deep as signal handlers do. More are the remains of dropped ones.
+const MOST_PARTIAL_MESSAGES: usize = 8;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Thread {
+    /// Zero for the stream of GPU records.
+    pub tid: u32,
+    /// Set once it has a lane.
+    pub started: bool,
+    /// Its name is final, or has been looked up.
+    pub named: bool,
+    pub calls: CallStack,
+    markers: Nest,
+    api_calls: Nest,
+    partial_messages: Vec<Vec<u8>>,
+}
+
+impl Thread {
+    pub fn new(tid: u32) -> Self {
+        Self { tid, ..Self::default() }
+    }
+
+    /// Reads up to the first event that is not written yet. Returns the number of words used.
+    pub fn read(&mut self, words: &[AtomicU64], image: &mut Image, out: &mut Output) -> usize {
+        let mut at = 0;
+        loop {
+            if self.started {
+                at += self.read_calls(&words[at..], image, out);
+                image.last_event_ns = image.last_event_ns.max(self.calls.now_ns());
+            }
+            let Some([head, tag]) = words[at..].first_chunk() else { return at };
+            let tag = Tag(tag.load(Acquire));
+            let piece = Piece::from_head(head.load(Relaxed)).filter(|_| tag.0 == event::PIECE);
+            match piece
+                .and_then(|piece| Some((piece, words.get(at + 2..at + piece.stored_bytes() / 8)?)))
+            {
+                _ if tag.0 == 0 => return at,
+                Some((piece, body)) => {
+                    self.read_piece(piece, body, image, out);
+                    at += 2 + body.len();
+                }
+                // It was written just after `read_calls` had looked.
+                None if self.started && (event::ENTER..=event::JUMP).contains(&tag.kind()) => {}
+                None => {
+                    out.writer.state.health.invalid += 1;
+                    at += 2;
+                }
+            }
+        }
+    }
+
+    /// The recorder's hot loop. Stops at anything that is not a call's event.
+    fn read_calls(&mut self, words: &[AtomicU64], image: &mut Image, out: &mut Output) -> usize {
+        let (spans, parked, calls) =
+            (out.writer.spans(image.process), &mut image.parked, &mut self.calls);
+        let (mut recent, mut used, mut unknown) = (clock::Piece::default(), 0, 0);
+        for [time, tag] in words.as_chunks().0 {
+            let tag = Tag(tag.load(Acquire));
+            if !(event::ENTER..=event::JUMP).contains(&tag.kind()) {
+                break;
+            }
+            used += 2;
+            calls.pass_time(out.clock.ns_near(time.load(Relaxed), &mut recent));
+            match tag.kind() {
+                event::EXIT => calls.exit(tag.stack_position(), parked, spans),
+                event::JUMP => calls.unwind_to(tag.stack_position(), parked, spans),
+                kind => match out.index.function(tag.function()) {
+                    Some(name) if kind == event::ENTER => {
+                        calls.enter(tag.stack_position(), name, parked, spans)
+                    }
+                    Some(name) => calls.tail_enter(tag.stack_position(), name, parked, spans),
+                    None => unknown += 1,
+                },
+            }
+        }
+        out.writer.state.health.invalid += unknown;
+        used
+    }
+
+    fn read_piece(
+        &mut self,
+        piece: Piece,
+        body: &[AtomicU64],
+        image: &mut Image,
+        out: &mut Output,
+    ) {
+        let mut buffer = [0; Piece::MAX_LENGTH];
+        buffer
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(body)
+            .for_each(|(bytes, word)| *bytes = word.load(Relaxed).to_le_bytes());
+        let bytes = &buffer[..piece.length];
+        if piece.first && piece.last {
+            return self.read_message(bytes, image, out);
+        }
+        if piece.first {
+            if self.partial_messages.len() == MOST_PARTIAL_MESSAGES {
+                self.partial_messages.remove(0);
+            }
+            self.partial_messages.push(Vec::new());
+        }
+        if let Some(partial) = self.partial_messages.last_mut() {
+            partial.extend(bytes);
+        }
+        if let Some(whole) = self.partial_messages.pop_if(|_| piece.last) {
+            self.read_message(&whole, image, out);
+        }
+    }
+
+    fn read_message(&mut self, mut bytes: &[u8], image: &mut Image, out: &mut Output) {
+        if !Message::decode(&mut bytes).is_some_and(|message| self.apply(message, image, out)) {
+            out.writer.state.health.invalid += 1;
+        }
+    }
+
+    /// Returns false for a message that makes no sense.
+    fn apply(&mut self, message: Message, image: &mut Image, out: &mut Output) -> bool {
+        let time_ns = message.time().map_or(0, |time| out.clock.ns(time));
+        image.last_event_ns = image.last_event_ns.max(time_ns);
+        let process = image.process;
+        match message {
+            Message::ThreadStart { stack_top, again, .. } => {
+                self.start(time_ns, stack_top, again, image, out)
+            }
+            Message::Warning { text } => out.writer.state.health.warn(text::from_bytes(text)),
+            Message::Dropped { count } => {
+                out.writer.state.health.dropped += count;
+                out.writer.state.health.warn("some GPU work was lost: it had not finished when its process ended, or CUPTI ran out of buffers".into());
+            }
+            _ if !self.started => return image.gpus.apply(message, process, out),
+
+            Message::ProgramStart { parent_pid, rank, arguments, .. } => {
+                let row = out.index.catalog.processes.edit(process);
+                row.command = text::command_line(arguments.split(|&byte| byte == 0));
+                row.rank = text::from_bytes(rank).parse().ok();
+                row.parent_pid.get_or_insert(parent_pid);
+                row.start_ns = row.start_ns.min(time_ns);
+            }
+            Message::Forked { parent_pid, .. } => {
+                image.forked = true;
+                let processes = &mut out.index.catalog.processes;
+                let parent = processes.rows().iter().rfind(|row| row.pid == parent_pid);
+                let (command, rank) =
+                    parent.map(|row| (row.command.clone(), row.rank)).unwrap_or_default();
+                let row = processes.edit(process);
+                (row.command, row.rank, row.parent_pid) = (command, rank, Some(parent_pid));
+            }
+            Message::Exiting { .. } => image.intent = Intent::Exiting,
+            Message::Executing { failed, .. } => {
+                image.intent = if failed { Intent::Running } else { Intent::Executing }
+            }
+            Message::ThreadName { tid, name, chosen_by_marker } => {
+                let lane = out.index.lane(Lane::thread(process, tid));
+                out.name_thread(lane, text::from_bytes(name), chosen_by_marker);
+            }
+            Message::ThreadEnd { .. } => self.end(time_ns, image, out),
+            Message::PlanRequest { request, modules } => out.request_plans(request, &modules),
+            Message::Patched { module, failure } => return out.note_patched(module, failure),
+            Message::ModuleLoaded { base, path, .. } => {
+                out.writer.add_row(&Mapping {
+                    process,
+                    time_ns,
+                    base,
+                    path: Some(text::from_bytes(path)),
+                });
+            }
+            Message::ModuleUnloaded { base, .. } => {
+                out.writer.add_row(&Mapping { process, time_ns, base, path: None })
+            }
+
+            Message::Mark { marker, .. } => {
+                let open = self.open_marker(&marker, time_ns, out);
+                self.markers.mark(open, out.writer.spans(process));
+            }
+            Message::RangePush { marker, .. } => {
+                self.markers.push(marker.domain, self.open_marker(&marker, time_ns, out))
+            }
+            Message::RangePop { domain, .. } => {
+                image.unmatched_ends +=
+                    u64::from(!self.markers.pop(domain, time_ns, None, out.writer.spans(process)));
+            }
+            Message::RangeStart { id, marker, .. } => {
+                let open = self.open_marker(&marker, time_ns, out);
+                image.free_ranges.start(id, open, out.writer.spans(process));
+            }
+            Message::RangeStop { id, .. } => {
+                image.free_ranges.stop(id, time_ns, out.writer.spans(process))
+            }
+            Message::CudaCallEnter { correlation, name, .. } => {
+                let detail =
+                    Some(Detail { correlation: Some(correlation.into()), ..Detail::default() });
+                let name = out.index.name(Domain::CudaApi, b"", name);
+                self.api_calls.push(
+                    correlation,
+                    Open { lane: self.calls.lane, name, start_ns: time_ns, detail },
+                );
+            }
+            // The call during which CUDA loaded us has an exit and no entry, which is no fault.
+            Message::CudaCallExit { correlation, result, .. } => {
+                self.api_calls.pop(
+                    correlation,
+                    time_ns,
+                    Some(result.into()),
+                    out.writer.spans(process),
+                );
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn start(
+        &mut self,
+        time_ns: i64,
+        stack_top: u64,
+        again: bool,
+        image: &Image,
+        out: &mut Output,
+    ) {
+        let blank = Lane::thread(image.process, self.tid);
+        let mut lane = out.index.lane(blank.clone());
+        // The kernel reuses thread ids.
+        if !again && out.index.catalog.lanes[lane].end_ns.is_some() {
+            lane = out.index.new_lane(blank);
+        }
+        out.index.catalog.lanes.edit(lane).start_ns.get_or_insert(time_ns);
+        let process = out.index.catalog.processes.edit(image.process);
+        process.start_ns = process.start_ns.min(time_ns);
+        (self.started, self.calls.lane, self.calls.own_top) =
+            (true, lane, event::stack_position(stack_top));
+    }
+
+    fn end(&mut self, time_ns: i64, image: &mut Image, out: &mut Output) {
+        let spans = out.writer.spans(image.process);
+        self.calls.pass_time(time_ns);
+        self.calls.park_all(&mut image.parked, spans);
+        self.emit_unfinished(time_ns, spans);
+        (self.markers, self.api_calls) = Default::default();
+        out.index.catalog.lanes.edit(self.calls.lane).end_ns = Some(time_ns);
+    }
+
+    fn open_marker(&self, marker: &Marker, start_ns: i64, out: &mut Output) -> Open {
+        let payload = match marker.payload {
+            Payload::None => None,
+            Payload::Unsigned { value } => Some(Value::Uint(value)),
+            Payload::Signed { bits } => Some(Value::Int(bits.cast_signed())),
+            Payload::Float { bits } => Some(Value::float(f64::from_bits(bits))),
+        };
+        let category = (marker.category != 0).then_some(Value::Uint(marker.category.into()));
+        let argument = |(name, value): (&str, Option<Value>)| {
+            Some(Argument { value: value?, name: name.into(), declared_type: None })
+        };
+        let arguments: Vec<_> = [("category", category), ("payload", payload)]
+            .into_iter()
+            .filter_map(argument)
+            .collect();
+        let detail = (!arguments.is_empty())
+            .then(|| Detail { arguments: Some(arguments), ..Detail::default() });
+        Open {
+            lane: self.calls.lane,
+            name: out.index.name(Domain::Marker, marker.domain_name, marker.text),
+            start_ns,
+            detail,
+        }
+    }
+
+    pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
+        self.calls.emit_unfinished(end_ns, out);
+        self.markers.emit_unfinished(end_ns, out);
+        self.api_calls.emit_unfinished(end_ns, out);
+    }
+}

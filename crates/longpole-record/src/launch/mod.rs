@@ -1,0 +1,71 @@
+//! Starts the program so that it cannot tell, by its arguments, streams, signals or exit status,
+//! that it is our child.
+
+mod program;
+mod signals;
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
+
+pub use program::Program;
+pub use signals::{Signals, exit_like};
+
+use crate::{Cache, Error, Options};
+
+pub fn start(
+    options: &Options,
+    cache: &Cache,
+    spool_folder: &Path,
+    signals: &Signals,
+) -> Result<Child, Error> {
+    let mut command = options.program.command();
+    command.env(SPOOL_VARIABLE, spool_folder);
+    command.env("LD_PRELOAD", prepended(cache.runtime.clone().into(), "LD_PRELOAD"));
+    // AddressSanitizer otherwise refuses to run behind another preloaded library.
+    command.env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".into(), "ASAN_OPTIONS"));
+    for (variable, wanted) in
+        INJECTION_VARIABLES.into_iter().zip([feature::ANY_GPU, feature::MARKERS])
+    {
+        if options.feature_bits() & wanted != 0 {
+            command.env(variable, &cache.runtime);
+        }
+    }
+    signals.restore_in(&mut command);
+    command.spawn().map_err(|cause| options.program.failed_to_start(&cause))
+}
+
+fn prepended(mut ours: OsString, variable: &str) -> OsString {
+    if let Some(theirs) = env::var_os(variable).filter(|theirs| !theirs.is_empty()) {
+        ours.push(":");
+        ours.push(theirs);
+    }
+    ours
+}
+
+/// Its standard input ends when the result is dropped, or when we die. It has its own process
+/// group, so that it outlives a kill of ours.
+pub fn start_watchdog(mut command: Command, spool_folder: &Path) -> Option<Watchdog> {
+    command
+        .arg(spool_folder)
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    command.spawn().ok().map(Watchdog)
+}
+
+pub struct Watchdog(Child);
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        // After a panic its work has only begun.
+        if !std::thread::panicking() {
+            let _ = (self.0.kill(), self.0.wait());
+        }
+    }
+}

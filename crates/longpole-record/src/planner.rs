@@ -1,0 +1,270 @@
+//! Answers the runtime's requests for patch plans. It has its own thread, so that the spool is
+//! still drained while a large library is planned.
+
+use std::collections::{HashMap, VecDeque};
+use std::error::Error;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use longpole_patch::{Function, Wish};
+use longpole_spool::layout::Spool;
+use longpole_spool::message::ModuleFile;
+use longpole_spool::plan::Reply;
+use longpole_spool::reply_file;
+use longpole_spool::wire::Wire;
+use longpole_trace::text;
+use regex::Regex;
+use twox_hash::XxHash3_64;
+
+use crate::modules::{self, Modules, PlannedModule};
+use crate::{Cache, Selection, cache, spool_file};
+
+/// A `catch` calls this first, which tells us when and how far an exception unwound the stack.
+const CATCH_SYMBOL: &[u8] = b"__cxa_begin_catch";
+const CPP_RUNTIMES: [&str; 2] = ["libstdc++.so", "libc++abi.so"];
+/// Older replies have long been read.
+const REPLIES_KEPT: usize = 1024;
+
+pub struct Request {
+    pub image: u32,
+    pub number: u32,
+    pub files: Vec<RequestedFile>,
+}
+
+pub struct RequestedFile {
+    name: String,
+    path: PathBuf,
+    is_executable: bool,
+}
+
+impl From<&ModuleFile<'_>> for RequestedFile {
+    fn from(file: &ModuleFile) -> Self {
+        Self {
+            name: text::from_bytes(file.name),
+            path: OsStr::from_bytes(file.path).into(),
+            is_executable: file.is_executable,
+        }
+    }
+}
+
+/// Tells one version of a file from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Version {
+    bytes: u64,
+    modified: (i64, i64),
+}
+
+impl Version {
+    fn of(path: &Path) -> std::io::Result<Self> {
+        fs::metadata(path).map(|metadata| Self {
+            bytes: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+        })
+    }
+}
+
+pub struct Planner<'a> {
+    selection: &'a Selection,
+    cache: &'a Cache,
+    modules: Arc<Modules>,
+    /// Each file's module number, or `None` if there is nothing to patch.
+    known: HashMap<(PathBuf, Version, bool), Option<u32>>,
+    library_pattern_used: Vec<bool>,
+    chose_a_function: bool,
+    warnings: Vec<String>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(selection: &'a Selection, cache: &'a Cache, modules: Arc<Modules>) -> Self {
+        let library_pattern_used = vec![false; selection.libraries.len()];
+        Self {
+            selection,
+            cache,
+            modules,
+            known: HashMap::new(),
+            library_pattern_used,
+            chose_a_function: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Runs until the sender is dropped. Returns the warnings.
+    pub fn serve(
+        mut self,
+        requests: Receiver<Request>,
+        spool: &Spool,
+        spool_folder: &Path,
+    ) -> Vec<String> {
+        let mut replies = VecDeque::new();
+        for request in requests {
+            let path = spool_folder.join(reply_file(request.image, request.number));
+            // An empty file takes no space, and at least lets the program go on.
+            if let Err(cause) = cache::write_atomically(&path, &self.answer(&request.files)) {
+                self.warnings.push(format!(
+                    "functions were not traced: cannot write in {}: {cause}",
+                    spool_folder.display()
+                ));
+                let _ = File::create(&path);
+            }
+            spool_file::signal(&spool.header().replies);
+            replies.push_back(path);
+            let crowded = replies.len() > REPLIES_KEPT;
+            let _ = replies.pop_front_if(|_| crowded).map(fs::remove_file);
+        }
+        for (pattern, _) in self
+            .selection
+            .libraries
+            .iter()
+            .zip(&self.library_pattern_used)
+            .filter(|(_, used)| !**used)
+        {
+            self.warnings.push(format!(
+                "--module-include '{pattern}' matched no library that the program loaded"
+            ));
+        }
+        if !self.chose_a_function && self.warnings.is_empty() && !self.known.is_empty() {
+            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude".into());
+        }
+        self.warnings
+    }
+
+    fn answer(&mut self, files: &[RequestedFile]) -> Vec<u8> {
+        let chosen = files.iter().enumerate().filter_map(|(index, file)| {
+            let number = self.module_for(file)?;
+            Some((index as u32, number, self.modules.get(number)?))
+        });
+        let chosen: Vec<_> = chosen.collect();
+        let replies = chosen.iter().map(|(index, number, module)| Reply {
+            index: *index,
+            module: *number,
+            first_function: module.first_function,
+            plan_path: module.plan_path.as_os_str().as_bytes(),
+        });
+        replies.collect::<Vec<_>>().to_bytes()
+    }
+
+    fn module_for(&mut self, file: &RequestedFile) -> Option<u32> {
+        let path = text::from_bytes(file.path.as_os_str().as_bytes());
+        let mut is_traced = file.is_executable && self.selection.executables;
+        for (pattern, used) in self.selection.libraries.iter().zip(&mut self.library_pattern_used) {
+            if matches_library(pattern, &file.name) || matches_library(pattern, &path) {
+                (is_traced, *used) = (true, true);
+            }
+        }
+        if !is_traced
+            && !CPP_RUNTIMES.iter().any(|runtime| modules::file_name(&path).starts_with(runtime))
+        {
+            return None;
+        }
+        let outcome = Version::of(&file.path).map_err(Into::into).and_then(|version| {
+            let key = (file.path.clone(), version, is_traced);
+            if let Some(&known) = self.known.get(&key) {
+                return Ok(known);
+            }
+            self.known.insert(key.clone(), None);
+            let module = self.plan(&file.path, path.clone(), version, is_traced)?;
+            self.chose_a_function |=
+                module.functions.iter().any(|function| function.wish == Wish::Trace);
+            let number = Some(self.modules.add(module)?);
+            self.known.insert(key, number);
+            Ok::<_, Box<dyn Error>>(number)
+        });
+        outcome.unwrap_or_else(|cause| {
+            let shown = if path.is_empty() { &file.name } else { &path };
+            self.warnings.extend(is_traced.then(|| format!("{shown} was not traced: {cause}")));
+            None
+        })
+    }
+
+    fn plan(
+        &self,
+        file: &Path,
+        path: String,
+        version: Version,
+        is_traced: bool,
+    ) -> Result<PlannedModule, Box<dyn Error>> {
+        let build_id = longpole_patch::build_id(File::open(file)?).map(|id| text::hex(&id));
+        let debug_file = build_id.as_deref().and_then(debug_file_for);
+        // A stripped copy has the build id of its original, and a new longpole may plan better.
+        let inputs = (
+            (build_id.as_ref().unwrap_or(&path), modules::file_name(&path), version, &debug_file),
+            (is_traced, &self.selection.include, &self.selection.exclude),
+            Version::of(Path::new("/proc/self/exe")).ok(),
+        );
+        let key = XxHash3_64::oneshot(format!("{inputs:?}").as_bytes());
+        let (plan_name, functions_name) =
+            (format!("{key:016x}.plan"), format!("{key:016x}.functions"));
+        let cached = self.cache.read(&plan_name).and_then(|_| {
+            postcard::from_bytes::<Vec<Function>>(&self.cache.read(&functions_name)?).ok()
+        });
+        let functions = match cached {
+            Some(functions) => functions,
+            None => {
+                let debug_file = debug_file.and_then(|path| fs::read(path).ok());
+                let wish = |address, symbol: &[u8]| {
+                    self.wish(is_traced, &modules::symbol_or_address(&path, address, symbol))
+                };
+                let planned = longpole_patch::plan(&fs::read(file)?, debug_file.as_deref(), wish)?;
+                let store = |name, bytes: &[u8]| {
+                    self.cache.write(name, bytes).map_err(|cause| {
+                        format!("cannot write in {}: {cause}", self.cache.folder.display())
+                    })
+                };
+                store(&plan_name, &planned.plan)?;
+                store(&functions_name, &postcard::to_stdvec(&planned.functions)?)?;
+                planned.functions
+            }
+        };
+        let (plan_path, functions_path) =
+            (self.cache.folder.join(plan_name), self.cache.folder.join(functions_name));
+        Ok(PlannedModule {
+            path,
+            build_id,
+            is_traced,
+            first_function: 0,
+            plan_path,
+            functions_path,
+            functions,
+        })
+    }
+
+    fn wish(&self, is_traced: bool, symbol: &[u8]) -> Wish {
+        let Selection { include, exclude, .. } = self.selection;
+        let is_chosen = || {
+            let spellings = [text::demangle(symbol), text::from_bytes(symbol)];
+            let matches = |patterns: &[Regex]| {
+                patterns.iter().any(|pattern| spellings.iter().any(|name| pattern.is_match(name)))
+            };
+            (include.is_empty() || matches(include)) && !matches(exclude)
+        };
+        match symbol {
+            _ if is_traced && ((include.is_empty() && exclude.is_empty()) || is_chosen()) => {
+                Wish::Trace
+            }
+            CATCH_SYMBOL => Wish::Watch,
+            _ => Wish::Ignore,
+        }
+    }
+}
+
+/// A pattern is about the file's name, unless it has a slash.
+fn matches_library(pattern: &Regex, path: &str) -> bool {
+    !path.is_empty()
+        && pattern.is_match(if pattern.as_str().contains('/') {
+            path
+        } else {
+            modules::file_name(path)
+        })
+}
+
+/// Where distributions put the symbols of their stripped files.
+fn debug_file_for(build_id: &str) -> Option<PathBuf> {
+    let (folder, name) = build_id.split_at_checked(2)?;
+    Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{folder}/{name}.debug")))
+        .filter(|path| path.exists())
+}

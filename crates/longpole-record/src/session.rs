@@ -1,0 +1,188 @@
+//! One `longpole trace`, from making the recording to sealing it.
+
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use longpole_spool::layout::{Settings, Spool};
+use longpole_trace::store::{self, PartState, PartWriter};
+use longpole_trace::{Catalog, Process};
+
+use crate::clock::{self, Reading, TickClock};
+use crate::decode::{Decoder, Fate, Index, Notes, Output};
+use crate::drain::Chunks;
+use crate::launch::{self, Signals};
+use crate::modules::Modules;
+use crate::planner::Planner;
+use crate::recorder::{self, Destination, Recorder, TICK};
+use crate::spool_file::{self, SpoolFile};
+use crate::{Cache, ClockChoice, Error, Options, recovery};
+
+/// How long children get to end after the program has.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// Runs the program and records it. Must be called before the process has other threads.
+///
+/// The outer error means that the program never ran. The inner one means that it did, and that
+/// the recording could not be sealed.
+pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), Error> {
+    let first_reading = Reading::now();
+    let signals = Signals::take_over().map_err(Error::system("take over signals"))?;
+    recovery::recover_leftovers();
+    let cache = Cache::open(options.runtime)?;
+    let settings = settings(&options);
+    let file = SpoolFile::create(settings)?;
+    let outcome = (|| {
+        let spool = file
+            .spool()
+            .ok_or_else(|| Error::system("map the spool")(io::ErrorKind::InvalidData.into()))?;
+        let chunks = Chunks::new(&file, &spool, !options.selection.is_empty());
+        let (destination, writer) = create_part(&options, &file)?;
+        let _watchdog = options
+            .watchdog
+            .take()
+            .and_then(|command| launch::start_watchdog(command, &file.folder));
+        let index = Index::new(
+            Catalog::default(),
+            writer.state.host.clone(),
+            Arc::new(Modules::open(&file.folder)),
+        );
+        let clock = if settings.use_tsc != 0 {
+            TickClock::calibrate(first_reading)
+        } else {
+            TickClock::identity()
+        };
+        let out = Output { writer, index, clock, notes: Notes::default(), planner: None, image: 0 };
+        let mut recorder =
+            Recorder::new(&file, spool, destination, chunks, Decoder::default(), out);
+        recorder.commit();
+
+        let started_ns = clock::now_ns();
+        let child = launch::start(&options, &cache, &file.folder, &signals).inspect_err(|_| {
+            let _ = fs::remove_dir_all(&options.recording);
+        })?;
+        let run = Run { options: &options, cache: &cache, file: &file, spool, started_ns };
+        let (status, recorder) =
+            run.follow(child, recorder, &signals).map_err(Error::system("wait for the program"))?;
+        Ok((status, recorder.finish()))
+    })();
+    file.remove();
+    outcome
+}
+
+fn settings(options: &Options) -> Settings {
+    let use_tsc = match options.clock {
+        ClockChoice::Auto => clock::tsc_problem().is_none(),
+        choice => choice == ClockChoice::Tsc,
+    };
+    Settings {
+        features: options.feature_bits(),
+        use_tsc: use_tsc.into(),
+        vdso_clock_offset: if use_tsc { 0 } else { clock::vdso_clock_offset().unwrap_or(0) },
+        pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
+        ..Settings::default()
+    }
+}
+
+fn create_part(options: &Options, file: &SpoolFile) -> Result<(Destination, PartWriter), Error> {
+    store::create(&options.recording, options.replace)?;
+    let recording = std::path::absolute(&options.recording)
+        .map_err(Error::system("find the working folder"))?;
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let plain_host: String =
+        host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    let part = format!("{plain_host}-{}", std::process::id());
+    let state = PartState { host, spool: Some(file.folder.clone()), ..PartState::default() };
+    let writer = PartWriter::create(&recording, &part, state).inspect_err(|_| {
+        let _ = fs::remove_dir_all(&recording);
+    })?;
+    Ok((Destination { recording, part }, writer))
+}
+
+struct Run<'a> {
+    options: &'a Options,
+    cache: &'a Cache,
+    file: &'a SpoolFile,
+    spool: Spool<'a>,
+    started_ns: i64,
+}
+
+impl Run<'_> {
+    /// Records until the program has ended, and its children have or their time is up.
+    fn follow<'map>(
+        &self,
+        mut child: Child,
+        recorder: Recorder<'map>,
+        signals: &Signals,
+    ) -> io::Result<(ExitStatus, Recorder<'map>)> {
+        let pid = child.id();
+        let ended = OnceLock::new();
+        let (requests, received) = mpsc::channel();
+        let planner =
+            Planner::new(&self.options.selection, self.cache, recorder.out.index.modules.clone());
+        let recorder = thread::scope(|scope| {
+            // Owned here, so that a panic hangs up on the planner instead of waiting for it.
+            let mut recorder = recorder;
+            recorder.out.planner = Some(requests);
+            let planner = scope.spawn(|| planner.serve(received, &self.spool, &self.file.folder));
+            scope.spawn(|| {
+                ended.get_or_init(|| (signals.forward_until_exit(&mut child), clock::now_ns()));
+                spool_file::signal(&self.spool.header().recorder_wakeups);
+            });
+            while ended.get().is_none() {
+                recorder.step(TICK, Some(pid), || ended.get().is_some());
+            }
+            if let Some((Ok(status), time_ns)) = ended.get() {
+                self.note_end(&mut recorder, pid, *status, *time_ns);
+            }
+            wait_for_children(&mut recorder);
+            recorder.out.planner = None;
+            for warning in planner.join().unwrap_or_default() {
+                recorder.out.writer.state.health.warn(warning);
+            }
+            recorder
+        });
+        let (status, _) = ended.into_inner().ok_or(io::ErrorKind::Other)?;
+        Ok((status?, recorder))
+    }
+
+    fn note_end(&self, recorder: &mut Recorder, pid: u32, status: ExitStatus, time_ns: i64) {
+        let (exit_code, signal) =
+            (status.code().map(i32::cast_unsigned), status.signal().map(i32::cast_unsigned));
+        if recorder.reap(pid, Fate::Reaped { time_ns, exit_code, signal }) {
+            return;
+        }
+        let program = &self.options.program;
+        recorder.out.index.catalog.processes.push(Process {
+            host: recorder.out.index.host.clone(),
+            pid,
+            command: program.command_line(),
+            start_ns: self.started_ns,
+            end_ns: Some(time_ns),
+            exit_code,
+            signal,
+            cut_short: signal.is_some(),
+            ..Process::default()
+        });
+        let cause = program.obstacle().unwrap_or(
+            "the runtime was never loaded into it. It may be setuid, or have failed to start",
+        );
+        recorder
+            .out
+            .writer
+            .state
+            .health
+            .warn(format!("nothing was recorded of {} itself: {cause}", program.name()));
+    }
+}
+
+fn wait_for_children(recorder: &mut Recorder) {
+    let deadline = Instant::now() + GRACE;
+    while recorder.decoder.expects_more() && Instant::now() < deadline {
+        recorder.step(Duration::from_millis(10), None, || false);
+        recorder.decoder.check_processes(recorder::is_running);
+    }
+}

@@ -1,0 +1,241 @@
+//! The things that spans refer to.
+
+use std::collections::BTreeSet;
+use std::marker::PhantomData;
+use std::ops::Index;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::schema::{ids, named_enum, table};
+use crate::text;
+
+ids! {
+    ProcessId => processes,
+    AgentId => agents,
+    LaneId => lanes,
+    NameId => names,
+    StackId => stacks,
+}
+
+named_enum! {
+    /// What kind of thing a name names. The spellings are rocprofv3's, whoever made the GPU.
+    pub enum Domain {
+        Function = "FUNCTION",
+        Marker = "MARKER_API",
+        Operator = "OPERATOR",
+        CudaApi = "CUDA_API",
+        HipApi = "HIP_API",
+        HsaApi = "HSA_API",
+        MpiApi = "MPI_API",
+        NcclApi = "NCCL_API",
+        RcclApi = "RCCL_API",
+        RocdecodeApi = "ROCDECODE_API",
+        RocjpegApi = "ROCJPEG_API",
+        Kernel = "KERNEL_DISPATCH",
+        MemoryCopy = "MEMORY_COPY",
+        MemorySet = "MEMORY_SET",
+        MemoryAllocation = "MEMORY_ALLOCATION",
+        ScratchMemory = "SCRATCH_MEMORY",
+        Counter = "COUNTER",
+    }
+}
+
+named_enum! {
+    pub enum AgentKind {
+        Cpu = "CPU",
+        Gpu = "GPU",
+    }
+}
+
+named_enum! {
+    pub enum LaneKind {
+        Thread = "thread",
+        Stream = "stream",
+    }
+}
+
+/// Names in [`Domain::MemoryAllocation`].
+pub const ALLOCATE: &str = "MEMORY_ALLOCATION_ALLOCATE";
+pub const FREE: &str = "MEMORY_ALLOCATION_FREE";
+
+table! {
+    "processes":
+    /// One process of the operating system, through all of its `exec` calls.
+    #[derive(Default)]
+    pub struct Process {
+        pub host: String,
+        pub pid: u32,
+        pub parent_pid: Option<u32>,
+        pub rank: Option<u32>,
+        /// Of the last program that it ran.
+        pub command: String,
+        pub start_ns: i64,
+        pub end_ns: Option<i64>,
+        /// These two are known only for the process that longpole started.
+        pub exit_code: Option<u32>,
+        pub signal: Option<u32>,
+        /// It was killed, or was still running when the recording ended.
+        pub cut_short: bool,
+    }
+}
+
+table! {
+    "agents":
+    /// A GPU, or the CPUs and memory of a host.
+    pub struct Agent {
+        pub host: String,
+        pub kind: AgentKind,
+        /// Among the host's agents of this kind.
+        pub index: u32,
+        pub name: Option<String>,
+        pub uuid: Option<String>,
+    }
+}
+
+impl Agent {
+    /// Such as `GPU 0`.
+    pub fn label(&self) -> String {
+        format!("{} {}", self.kind.as_str(), self.index)
+    }
+}
+
+table! {
+    "lanes":
+    /// A thread or a GPU stream.
+    pub struct Lane {
+        pub process: ProcessId,
+        pub kind: LaneKind,
+        /// The thread's or the stream's id.
+        pub number: u64,
+        pub agent: Option<AgentId>,
+        pub name: Option<String>,
+        pub start_ns: Option<i64>,
+        pub end_ns: Option<i64>,
+    }
+}
+
+impl Lane {
+    pub fn thread(process: ProcessId, tid: u32) -> Self {
+        Self {
+            process,
+            kind: LaneKind::Thread,
+            number: tid.into(),
+            agent: None,
+            name: None,
+            start_ns: None,
+            end_ns: None,
+        }
+    }
+
+    pub fn stream(process: ProcessId, agent: AgentId, number: u64) -> Self {
+        Self { kind: LaneKind::Stream, number, agent: Some(agent), ..Self::thread(process, 0) }
+    }
+}
+
+table! {
+    "names":
+    #[derive(Eq, Hash)]
+    pub struct Name {
+        pub domain: Domain,
+        pub name: String,
+        /// The symbol or the bytes that the name was made from, where they differ from it.
+        pub raw: Option<Vec<u8>>,
+        /// The file that holds a function, or the NVTX domain of a marker.
+        pub scope: Option<String>,
+    }
+}
+
+impl Name {
+    pub fn plain(domain: Domain, bytes: &[u8]) -> Self {
+        Self::made_from(domain, text::from_bytes(bytes), bytes)
+    }
+
+    pub fn symbol(domain: Domain, symbol: &[u8]) -> Self {
+        Self::made_from(domain, text::demangle(symbol), symbol)
+    }
+
+    fn made_from(domain: Domain, name: String, raw: &[u8]) -> Self {
+        Self { domain, raw: (name.as_bytes() != raw).then(|| raw.to_vec()), name, scope: None }
+    }
+}
+
+table! {
+    "stacks":
+    /// One frame of a sampled call stack. Stacks that begin alike share their outer frames.
+    pub struct Stack {
+        pub caller: Option<StackId>,
+        pub name: Option<NameId>,
+        pub address: Option<u64>,
+        pub file: Option<String>,
+        pub line: Option<u32>,
+    }
+}
+
+pub trait Id: Copy {
+    fn from_index(index: usize) -> Self;
+    fn index(self) -> usize;
+}
+
+/// Rows that are found by an id, and that remember which of them are not stored yet.
+#[derive(Clone, Debug)]
+pub struct Keyed<I, T> {
+    pub(crate) rows: Vec<T>,
+    pub(crate) unsaved: BTreeSet<usize>,
+    id: PhantomData<I>,
+}
+
+impl<I, T> Default for Keyed<I, T> {
+    fn default() -> Self {
+        Self { rows: Vec::new(), unsaved: BTreeSet::new(), id: PhantomData }
+    }
+}
+
+impl<I: Id, T> Keyed<I, T> {
+    pub fn push(&mut self, row: T) -> I {
+        self.unsaved.insert(self.rows.len());
+        self.rows.push(row);
+        I::from_index(self.rows.len() - 1)
+    }
+
+    pub fn edit(&mut self, id: I) -> &mut T {
+        self.unsaved.insert(id.index());
+        &mut self.rows[id.index()]
+    }
+
+    pub fn rows(&self) -> &[T] {
+        &self.rows
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
+        self.rows.iter().enumerate().map(|(index, row)| (I::from_index(index), row))
+    }
+}
+
+/// Ids are checked when a trace is read, so those from a trace are always in range.
+impl<I: Id, T> Index<I> for Keyed<I, T> {
+    type Output = T;
+
+    fn index(&self, id: I) -> &T {
+        &self.rows[id.index()]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub processes: Keyed<ProcessId, Process>,
+    pub agents: Keyed<AgentId, Agent>,
+    pub lanes: Keyed<LaneId, Lane>,
+    pub names: Keyed<NameId, Name>,
+    pub stacks: Keyed<StackId, Stack>,
+}
+
+impl Catalog {
+    /// For each process. One that recorded nothing still had its main thread.
+    pub fn thread_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.processes.rows.len()];
+        for lane in self.lanes.rows.iter().filter(|lane| lane.kind == LaneKind::Thread) {
+            counts[lane.process.index()] += 1;
+        }
+        counts.into_iter().map(|count: usize| count.max(1)).collect()
+    }
+}

@@ -1,0 +1,38 @@
+mod catalog;
+mod events;
+mod span;
+
+pub use catalog::*;
+pub use events::*;
+pub use span::*;
+
+use serde::{Deserialize, Serialize};
+
+/// What is missing from a trace, or wrong with it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    /// Records that were lost.
+    pub dropped: u64,
+    /// Records that arrived but made no sense.
+    pub invalid: u64,
+    pub warnings: Vec<String>,
+}
+
+impl Health {
+    /// Adds a warning unless it is there already.
+    pub fn warn(&mut self, warning: String) {
+        const MOST: usize = 100;
+        if self.warnings.len() < MOST && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+            if self.warnings.len() == MOST {
+                self.warnings.push("further warnings were left out".into());
+            }
+        }
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        self.dropped = self.dropped.saturating_add(other.dropped);
+        self.invalid = self.invalid.saturating_add(other.invalid);
+        other.warnings.into_iter().for_each(|warning| self.warn(warning));
+    }
+}

@@ -1,0 +1,202 @@
+//! The folders and file names of a recording.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Health};
+
+pub const FORMAT_VERSION: u64 = 1;
+const FORMAT_NAME: &str = "longpole-recording";
+const MANIFEST: &str = "manifest.json";
+const PARTS: &str = "parts";
+
+/// The series of a table that is not split by process.
+pub const ONLY_SERIES: &str = "all";
+/// The series of spans that had not ended at a commit. Only the latest commit's file counts.
+pub const OPEN_SERIES: &str = "open";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    format: String,
+    version: u64,
+    written_by: String,
+}
+
+/// The contents of `parts/PART.json`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartState {
+    pub host: String,
+    /// Files of later commits are not whole yet, and do not count.
+    pub commit: u64,
+    pub sealed: bool,
+    /// Until the part is sealed, where on its host the events that are not in it yet can be found.
+    pub spool: Option<PathBuf>,
+    /// How many spans its files should hold, those that are still open aside.
+    pub spans: u64,
+    pub health: Health,
+}
+
+/// Makes an empty recording. `replace` removes a recording that is there, and never anything else.
+pub fn create(root: &Path, replace: bool) -> Result<(), Error> {
+    let is_vacant = match fs::read_dir(root) {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(_) => root.symlink_metadata().is_err(),
+    };
+    match (is_vacant, replace) {
+        (true, _) => {}
+        (false, false) => return Err(Error::Exists { path: root.into() }),
+        (false, true) if is_recording(root) => {
+            empty_folder(root).map_err(Error::io("replace", root))?
+        }
+        (false, true) => return Err(Error::InTheWay { path: root.into() }),
+    }
+    fs::create_dir_all(root).map_err(Error::io("create", root))?;
+    // Of two launches that race for one name, only one gets past this.
+    fs::create_dir(root.join(PARTS)).map_err(|cause| match cause.kind() {
+        ErrorKind::AlreadyExists => Error::Exists { path: root.into() },
+        _ => Error::io("create", root)(cause),
+    })?;
+    let written_by = concat!("longpole ", env!("CARGO_PKG_VERSION")).into();
+    let written = write_json(
+        &root.join(MANIFEST),
+        &Manifest { format: FORMAT_NAME.into(), version: FORMAT_VERSION, written_by },
+    );
+    if written.is_err() {
+        let _ = fs::remove_dir_all(root);
+    }
+    written
+}
+
+fn empty_folder(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            fs::remove_dir_all(entry.path())
+        } else {
+            fs::remove_file(entry.path())
+        }?;
+    }
+    Ok(())
+}
+
+pub fn is_recording(root: &Path) -> bool {
+    read_json::<Manifest>(&root.join(MANIFEST)).is_ok_and(|manifest| manifest.format == FORMAT_NAME)
+}
+
+/// Each part's name and state.
+pub fn part_states(root: &Path) -> Result<BTreeMap<String, PartState>, Error> {
+    let not_ours = |cause| Error::NotARecording { path: root.into(), cause };
+    if !fs::metadata(root).map_err(Error::io("read", root))?.is_dir() {
+        return Err(not_ours("it is a file"));
+    }
+    if !root.join(MANIFEST).try_exists().map_err(Error::io("read", root))? {
+        return Err(not_ours("it has no manifest.json"));
+    }
+    let manifest: serde_json::Value = read_json(&root.join(MANIFEST))?;
+    match manifest["version"].as_u64().filter(|_| manifest["format"] == FORMAT_NAME) {
+        None => return Err(not_ours("its manifest.json is another program's")),
+        Some(found) if found > FORMAT_VERSION => {
+            return Err(Error::TooNew { path: root.into(), found, known: FORMAT_VERSION });
+        }
+        Some(_) => {}
+    }
+    let folder = root.join(PARTS);
+    let names = file_names(&folder)?;
+    let parts = names
+        .iter()
+        .filter_map(|name| name.strip_suffix(".json"))
+        .filter(|part| !part.starts_with('.'));
+    parts.map(|part| Ok((part.into(), read_json(&state_path(root, part))?))).collect()
+}
+
+pub fn state_path(root: &Path, part: &str) -> PathBuf {
+    root.join(PARTS).join(format!("{part}.json"))
+}
+
+/// Space that is set aside, so that the losses can still be noted when the disk is full.
+pub fn reserve_path(root: &Path, part: &str) -> PathBuf {
+    root.join(PARTS).join(format!(".{part}.reserve"))
+}
+
+/// Named so that Arrow, DuckDB and Spark give each row a `part` column.
+pub fn table_folder(root: &Path, table: &str, part: &str) -> PathBuf {
+    root.join(table).join(format!("part={part}"))
+}
+
+/// None for a folder that does not exist.
+pub fn file_names(folder: &Path) -> Result<Vec<String>, Error> {
+    let names = fs::read_dir(folder).and_then(|entries| {
+        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    });
+    match names {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(Vec::new())
+        }
+        other => other.map_err(Error::io("read", folder)),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    let bytes = fs::read(path).map_err(Error::io("read", path))?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    serde_json::from_slice(text).map_err(|cause| Error::damaged(path, cause))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let text = serde_json::to_string_pretty(value)
+        .map_err(|cause| Error::io("write", path)(cause.into()))?;
+    write_whole(path, (text + "\n").as_bytes())
+}
+
+/// The file appears whole or not at all.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    // Parquet readers pass over names that start with a dot.
+    let partial =
+        path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()));
+    fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path)).map_err(|cause| {
+        let _ = fs::remove_file(&partial);
+        Error::io("write", path)(cause)
+    })
+}
+
+/// A file `SERIES-FIRST-LAST.parquet`, with the rows that a series got in those commits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub series: String,
+    pub first: u64,
+    pub last: u64,
+}
+
+impl Segment {
+    pub fn file_name(&self) -> String {
+        format!("{}-{:06}-{:06}.parquet", self.series, self.first, self.last)
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let mut fields =
+            name.strip_suffix(".parquet").filter(|_| !name.starts_with('.'))?.rsplitn(3, '-');
+        let (last, first) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        Some(Self { series: fields.next()?.into(), first, last })
+            .filter(|segment| segment.file_name() == name)
+    }
+}
+
+/// The segments in a table's folder that count in the given state, by series and then by commit.
+/// A merged segment hides its sources, in case they could not be removed.
+pub fn current_segments(folder: &Path, state: &PartState) -> Result<Vec<Segment>, Error> {
+    let mut segments: Vec<_> =
+        file_names(folder)?.iter().filter_map(|name| Segment::parse(name)).collect();
+    segments.retain(|segment| match segment.series.as_str() {
+        OPEN_SERIES => segment.last == state.commit && !state.sealed,
+        _ => segment.last <= state.commit,
+    });
+    segments.sort_by(|a, b| (&a.series, a.first, b.last).cmp(&(&b.series, b.first, a.last)));
+    segments
+        .dedup_by(|later, earlier| later.series == earlier.series && later.last <= earlier.last);
+    Ok(segments)
+}

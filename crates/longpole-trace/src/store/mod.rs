@@ -1,0 +1,21 @@
+//! A recording on disk. `docs/recording-format.md` describes it for other readers.
+//!
+//! Each recorder writes one *part*, with ids of its own, and shares no file with another. A part
+//! grows by numbered commits: whole files are added, and then its state file names the commit.
+
+mod delta;
+mod files;
+mod keyed;
+mod merge;
+mod parquet_io;
+mod reader;
+pub(crate) mod schema;
+mod spans;
+mod writer;
+
+pub use files::{FORMAT_VERSION, PartState, create, is_recording, part_states};
+pub(crate) use parquet_io::TableFile;
+pub(crate) use reader::{Part, open};
+pub use schema::Row;
+pub(crate) use spans::{read_details, read_group as read_spans};
+pub use writer::PartWriter;

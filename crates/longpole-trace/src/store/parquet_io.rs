@@ -1,0 +1,372 @@
+//! Reads and writes one Parquet file, a row group at a time.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::reader::{ColumnReader, get_column_reader};
+use parquet::column::writer::{ColumnCloseResult, ColumnWriter};
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, KeyValue, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::file::statistics::Statistics;
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use parquet::schema::parser::parse_message_type;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
+
+use super::delta::put_varint;
+use super::schema::{Column, ColumnType, Kind};
+use crate::Error;
+
+/// The footer's key for a JSON list of [`GroupNote`].
+const NOTES_KEY: &str = "longpole.row_groups";
+
+/// What we know of a row group beyond Parquet's own metadata.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GroupNote {
+    /// XXH3 of its bytes, so that damage gives an error and not wrong numbers.
+    pub checksum: u64,
+    /// For spans: their process, earliest start and latest end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spans: Option<(u32, i64, i64)>,
+}
+
+pub enum ColumnData {
+    Values(Column),
+    /// A required column that is one `DELTA_BINARY_PACKED` page, perhaps with its least and
+    /// greatest value.
+    Packed(Vec<u8>, Option<(i64, i64)>),
+    AllNull,
+}
+
+/// Builds a file in memory, so that a full disk can only fail the one final write.
+pub struct TableBuilder {
+    writer: SerializedFileWriter<Vec<u8>>,
+    notes: Vec<GroupNote>,
+    pub rows: usize,
+}
+
+impl TableBuilder {
+    pub fn new(columns: &[ColumnType]) -> ParquetResult<Self> {
+        let fields = columns.iter().map(|ColumnType { name, kind, optional }| {
+            let (physical, logical) = match kind {
+                Kind::Bool => ("boolean", ""),
+                Kind::Int => ("int64", ""),
+                Kind::Uint => ("int64", "(INTEGER(64,false))"),
+                Kind::Float => ("double", ""),
+                Kind::Text => ("binary", "(STRING)"),
+                Kind::Bytes => ("binary", ""),
+            };
+            format!(
+                "{} {physical} {name} {logical};",
+                if *optional { "optional" } else { "required" }
+            )
+        });
+        let schema =
+            parse_message_type(&format!("message longpole {{ {} }}", fields.collect::<String>()))?;
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_offset_index_disabled(true);
+        for counter in ["id", "correlation", "time_ns"] {
+            properties = properties
+                .set_column_dictionary_enabled(counter.into(), false)
+                .set_column_encoding(counter.into(), Encoding::DELTA_BINARY_PACKED);
+        }
+        let writer =
+            SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties.build()))?;
+        Ok(Self { writer, notes: Vec::new(), rows: 0 })
+    }
+
+    pub fn add_group(
+        &mut self,
+        rows: usize,
+        columns: Vec<ColumnData>,
+        spans: Option<(u32, i64, i64)>,
+    ) -> ParquetResult<()> {
+        let start = self.writer.bytes_written();
+        let descriptors = self.writer.schema_descr().columns().to_vec();
+        let mut group = self.writer.next_row_group()?;
+        for (data, descriptor) in columns.into_iter().zip(descriptors) {
+            let (page, encoding, statistics) = match data {
+                ColumnData::Values(column) => {
+                    let mut writer =
+                        group.next_column()?.ok_or_else(|| general("too many columns"))?;
+                    write_values(writer.untyped(), &column, descriptor.max_def_level() > 0)?;
+                    writer.close()?;
+                    continue;
+                }
+                ColumnData::Packed(page, range) => {
+                    let statistics = range.map(|(least, most)| {
+                        Statistics::int64(Some(least), Some(most), None, Some(0), false)
+                    });
+                    (page, Encoding::DELTA_BINARY_PACKED, statistics)
+                }
+                ColumnData::AllNull => (null_page(rows), Encoding::PLAIN, None),
+            };
+            let bytes = frame_page(page, rows, encoding)?;
+            let mut metadata = ColumnChunkMetaData::builder(descriptor)
+                .set_encodings(vec![encoding, Encoding::RLE])
+                .set_num_values(rows as i64)
+                .set_total_compressed_size(bytes.len() as i64)
+                .set_total_uncompressed_size(bytes.len() as i64);
+            if let Some(statistics) = statistics {
+                metadata = metadata.set_statistics(statistics);
+            }
+            group.append_column(&bytes, finished_column(metadata.build()?, rows))?;
+        }
+        group.close()?;
+        self.writer.flush()?;
+        let checksum = XxHash3_64::oneshot(&self.writer.inner()[start..]);
+        self.notes.push(GroupNote { checksum, spans });
+        self.rows += rows;
+        Ok(())
+    }
+
+    /// Takes over a row group of a file with the same columns, without decoding it.
+    pub fn copy_group(&mut self, source: &Group) -> ParquetResult<()> {
+        let mut group = self.writer.next_row_group()?;
+        for column in source.metadata.columns() {
+            group.append_column(&*source.bytes, finished_column(column.clone(), source.rows))?;
+        }
+        group.close()?;
+        self.notes.push(source.note);
+        self.rows += source.rows;
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> ParquetResult<Vec<u8>> {
+        let notes = serde_json::to_string(&self.notes).map_err(general)?;
+        self.writer.append_key_value_metadata(KeyValue::new(NOTES_KEY.into(), notes));
+        self.writer.into_inner()
+    }
+}
+
+fn general(cause: impl ToString) -> ParquetError {
+    ParquetError::General(cause.to_string())
+}
+
+fn finished_column(metadata: ColumnChunkMetaData, rows: usize) -> ColumnCloseResult {
+    ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: rows as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    }
+}
+
+fn write_values(
+    writer: &mut ColumnWriter,
+    column: &Column,
+    optional: bool,
+) -> ParquetResult<usize> {
+    let present = optional.then_some(&column.present[..]);
+    match writer {
+        ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(&column.bools, present, None),
+        ColumnWriter::Int64ColumnWriter(writer) => writer.write_batch(&column.ints, present, None),
+        ColumnWriter::DoubleColumnWriter(writer) => {
+            writer.write_batch(&column.floats, present, None)
+        }
+        ColumnWriter::ByteArrayColumnWriter(writer) => {
+            writer.write_batch(&column.bytes, present, None)
+        }
+        _ => Err(general("unknown column type")),
+    }
+}
+
+/// The definition levels as one run of zeroes, after their length.
+fn null_page(rows: usize) -> Vec<u8> {
+    let mut run = Vec::new();
+    put_varint(&mut run, (rows as u64) << 1);
+    run.push(0);
+    [&(run.len() as u32).to_le_bytes()[..], &run].concat()
+}
+
+fn frame_page(page: Vec<u8>, rows: usize, encoding: Encoding) -> ParquetResult<Bytes> {
+    let length = page.len();
+    let page = Page::DataPage {
+        buf: page.into(),
+        num_values: rows as u32,
+        encoding,
+        def_level_encoding: Encoding::RLE,
+        rep_level_encoding: Encoding::RLE,
+        statistics: None,
+    };
+    let mut sink = TrackedWrite::new(Vec::with_capacity(length + 64));
+    SerializedPageWriter::new(&mut sink).write_page(CompressedPage::new(page, length))?;
+    sink.flush()?;
+    Ok(sink.into_inner()?.into())
+}
+
+/// Runs the Parquet library on a file's bytes. It asserts where it might have returned an error.
+fn guarded<T>(path: &Path, read: impl FnOnce() -> ParquetResult<T>) -> Result<T, Error> {
+    let outcome = catch_unwind(AssertUnwindSafe(read))
+        .unwrap_or_else(|_| Err(general("its contents contradict each other")));
+    outcome.map_err(|cause| Error::damaged(path, cause))
+}
+
+/// A file whose footer has been read. It is opened anew for each row group, since a recording
+/// can have more files than a process may keep open.
+pub struct TableFile {
+    pub path: PathBuf,
+    metadata: ParquetMetaData,
+    pub notes: Vec<GroupNote>,
+}
+
+impl TableFile {
+    pub fn open(path: PathBuf) -> Result<Self, Error> {
+        let file = File::open(&path).map_err(Error::io("read", &path))?;
+        let metadata = guarded(&path, || ParquetMetaDataReader::new().parse_and_finish(&file))?;
+        let notes = metadata.file_metadata().key_value_metadata().and_then(|pairs| {
+            let notes = pairs.iter().find(|pair| pair.key == NOTES_KEY)?.value.as_ref()?;
+            serde_json::from_str::<Vec<GroupNote>>(notes)
+                .ok()
+                .filter(|notes| notes.len() == metadata.num_row_groups())
+        });
+        let notes =
+            notes.ok_or_else(|| Error::damaged(&path, "its footer lacks longpole's checksums"))?;
+        Ok(Self { path, metadata, notes })
+    }
+
+    pub fn rows_in(&self, group: usize) -> usize {
+        self.metadata.row_group(group).num_rows().max(0) as usize
+    }
+
+    pub fn group(&self, index: usize) -> Result<Group<'_>, Error> {
+        let metadata = self.metadata.row_group(index);
+        let file = File::open(&self.path).map_err(Error::io("read", &self.path))?;
+        let (mut start, mut end) = (u64::MAX, 0);
+        for column in metadata.columns() {
+            let offset = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+            let range =
+                u64::try_from(offset).ok().zip(u64::try_from(column.compressed_size()).ok());
+            let (offset, length) = range.unwrap_or((0, u64::MAX));
+            (start, end) = (start.min(offset), end.max(offset + length));
+        }
+        if start > end || end > file.len() {
+            return Err(Error::damaged(&self.path, "a row group lies outside the file"));
+        }
+        let mut bytes = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut bytes, start).map_err(Error::io("read", &self.path))?;
+        if XxHash3_64::oneshot(&bytes) != self.notes[index].checksum {
+            return Err(Error::damaged(&self.path, "a checksum does not match"));
+        }
+        let bytes = Arc::new(FileSlice { start, bytes: bytes.into() });
+        Ok(Group {
+            path: &self.path,
+            metadata,
+            bytes,
+            note: self.notes[index],
+            rows: self.rows_in(index),
+        })
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = Result<Group<'_>, Error>> {
+        (0..self.notes.len()).map(|index| self.group(index))
+    }
+}
+
+/// A row group whose bytes have been read and checked.
+pub struct Group<'file> {
+    pub path: &'file Path,
+    metadata: &'file RowGroupMetaData,
+    bytes: Arc<FileSlice>,
+    pub note: GroupNote,
+    pub rows: usize,
+}
+
+impl Group<'_> {
+    /// Reads into `column`, whose memory is reused. An optional column that is missing is all null.
+    pub fn read_into(&self, wanted: &ColumnType, column: &mut Column) -> Result<(), Error> {
+        let Column { present, bools, ints, floats, bytes, next_row, next_value } = column;
+        (*next_row, *next_value) = (0, 0);
+        present.clear();
+        bools.clear();
+        ints.clear();
+        floats.clear();
+        bytes.clear();
+        let Some(chunk) =
+            self.metadata.columns().iter().find(|chunk| chunk.column_descr().name() == wanted.name)
+        else {
+            let missing =
+                || Error::damaged(self.path, format!("it has no column `{}`", wanted.name));
+            return if wanted.optional { Ok(()) } else { Err(missing()) };
+        };
+        guarded(self.path, || {
+            let pages = SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None)?;
+            // One more than there should be, to notice a footer that claims too few.
+            let (most, present) = (self.rows + 1, Some(present));
+            let (rows, ..) = match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
+                ColumnReader::BoolColumnReader(mut reader) => {
+                    reader.read_records(most, present, None, bools)
+                }
+                ColumnReader::Int64ColumnReader(mut reader) => {
+                    reader.read_records(most, present, None, ints)
+                }
+                ColumnReader::DoubleColumnReader(mut reader) => {
+                    reader.read_records(most, present, None, floats)
+                }
+                ColumnReader::ByteArrayColumnReader(mut reader) => {
+                    reader.read_records(most, present, None, bytes)
+                }
+                _ => Err(general(format!("column `{}` has the wrong type", wanted.name))),
+            }?;
+            if rows == self.rows {
+                Ok(())
+            } else {
+                Err(general(format!("column `{}` has the wrong length", wanted.name)))
+            }
+        })
+    }
+
+    pub fn read(&self, wanted: &[ColumnType]) -> Result<Vec<Column>, Error> {
+        let mut columns = vec![Column::default(); wanted.len()];
+        wanted
+            .iter()
+            .zip(&mut columns)
+            .try_for_each(|(wanted, column)| self.read_into(wanted, column))?;
+        Ok(columns)
+    }
+
+    pub fn bad_value(&self, column: &str) -> Error {
+        Error::damaged(self.path, format!("column `{column}` holds a value that is out of range"))
+    }
+}
+
+/// Part of a file, addressed by the file's offsets.
+struct FileSlice {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl Length for FileSlice {
+    fn len(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+impl ChunkReader for FileSlice {
+    type T = bytes::buf::Reader<Bytes>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        Ok(self.get_bytes(start, self.len().saturating_sub(start) as usize)?.reader())
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        self.bytes
+            .get_bytes(start.checked_sub(self.start).ok_or_else(|| general("bad offset"))?, length)
+    }
+}

@@ -1,0 +1,140 @@
+//! Opens the parts of a recording.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::files::{self, OPEN_SERIES, PartState};
+use super::parquet_io::TableFile;
+use super::schema::{IdRanges, Row, place_id};
+use super::{keyed, spans};
+use crate::trace::Source;
+use crate::{Batch, Catalog, Columns, Detail, Error, ProcessId, Spans, Trace};
+
+pub struct Part {
+    root: PathBuf,
+    name: String,
+    state: PartState,
+    pub ids: IdRanges,
+}
+
+/// Adds a recording to `trace`.
+pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
+    let states = files::part_states(root)?;
+    if states.is_empty() {
+        trace
+            .health
+            .warn(format!("{} is empty: its recorder was killed as it began", root.display()));
+    }
+    for (name, state) in states {
+        let part = Arc::new(Part::load(root, name, state, &mut trace.catalog)?);
+        let stored = part.list_batches(&mut trace.batches)?;
+        let PartState { sealed, spans, health, .. } = &part.state;
+        trace.health.absorb(health.clone());
+        if stored < *spans {
+            trace.health.dropped = trace.health.dropped.saturating_add(spans - stored);
+            trace.health.warn(format!(
+                "files are missing from {}: it holds {stored} of its {spans} spans",
+                root.display()
+            ));
+        }
+        if !sealed {
+            trace.health.warn(format!(
+                "{} is not sealed: it is still being written, or its recorder was killed. Its last half second may be missing",
+                root.display()
+            ));
+            let processes = &mut trace.catalog.processes.rows[part.ids.processes.start as usize..];
+            processes.iter_mut().for_each(|process| process.cut_short |= process.end_ns.is_none());
+        }
+        trace.parts.push(part);
+    }
+    Ok(())
+}
+
+impl Part {
+    /// Adds the part's rows to `catalog`.
+    pub fn load(
+        root: &Path,
+        name: String,
+        state: PartState,
+        catalog: &mut Catalog,
+    ) -> Result<Self, Error> {
+        let mut part = Self { root: root.into(), name, state, ids: IdRanges::default() };
+        let mut tables = keyed::tables(catalog);
+        let files =
+            tables.iter().map(|table| part.files(table.name())).collect::<Result<Vec<_>, _>>()?;
+        let mut ranges = [const { 0..0 }; 5];
+        for ((range, table), files) in ranges.iter_mut().zip(&tables).zip(&files) {
+            *range = table.row_count()..table.row_count() + keyed::count_rows(files)?;
+        }
+        let [processes, agents, lanes, names, stacks] = ranges;
+        part.ids = IdRanges { processes, agents, lanes, names, stacks };
+        tables
+            .iter_mut()
+            .zip(&files)
+            .try_for_each(|(table, files)| table.load(files, &part.ids))?;
+        Ok(part)
+    }
+
+    fn files(&self, table: &str) -> Result<Vec<TableFile>, Error> {
+        let folder = files::table_folder(&self.root, table, &self.name);
+        let segments = files::current_segments(&folder, &self.state)?;
+        let paths = segments.iter().map(|segment| folder.join(segment.file_name()));
+        // Starting threads costs more than reading a few footers.
+        if segments.len() < 64 {
+            paths.map(TableFile::open).collect()
+        } else {
+            paths.collect::<Vec<_>>().into_par_iter().map(TableFile::open).collect()
+        }
+    }
+
+    pub fn rows<T: Row>(&self, rows: &mut Vec<T>) -> Result<(), Error> {
+        for group in self.files(T::TABLE)?.iter().flat_map(TableFile::groups) {
+            let group = group?;
+            let mut columns = group.read(T::COLUMNS)?;
+            for _ in 0..group.rows {
+                rows.push(
+                    T::take(&mut columns, &self.ids).map_err(|column| group.bad_value(column))?,
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many spans there are, the open ones aside.
+    fn list_batches(self: &Arc<Self>, batches: &mut Vec<Batch>) -> Result<u64, Error> {
+        let mut stored = 0u64;
+        for file in self.files(Detail::TABLE)?.into_iter().map(Arc::new) {
+            let is_open = file
+                .path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().starts_with(OPEN_SERIES.as_bytes()));
+            for (group, note) in file.notes.iter().enumerate() {
+                let known = note.spans.and_then(|(process, start, end)| {
+                    Some((place_id(process.into(), &self.ids.processes)?, start, end))
+                });
+                let (process, start_ns, end_ns) = known.ok_or_else(|| {
+                    Error::damaged(&file.path, "it belongs to a process that the recording lacks")
+                })?;
+                let rows = file.rows_in(group);
+                // A living recorder is about to replace the file of open spans.
+                let source = if is_open {
+                    let mut batch = Spans::default();
+                    spans::read_group(
+                        &file.group(group)?,
+                        &self.ids,
+                        Columns::WithDetails,
+                        &mut batch,
+                    )?;
+                    Source::Memory(batch)
+                } else {
+                    stored = stored.saturating_add(rows as u64);
+                    Source::Stored { part: self.clone(), file: file.clone(), group }
+                };
+                batches.push(Batch { process: ProcessId(process), start_ns, end_ns, rows, source });
+            }
+        }
+        Ok(stored)
+    }
+}

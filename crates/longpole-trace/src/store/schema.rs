@@ -1,0 +1,260 @@
+//! How rows become columns. A struct declared with [`table!`] is its own schema.
+
+use std::ops::Range;
+
+use parquet::data_type::ByteArray;
+
+use crate::Argument;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Bool,
+    Int,
+    Uint,
+    Float,
+    Text,
+    Bytes,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ColumnType {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub optional: bool,
+}
+
+/// One column's values. Only the vector for its kind is used.
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    /// For an optional column, 1 or 0 for each row. Rows past its end are null.
+    pub present: Vec<i16>,
+    pub bools: Vec<bool>,
+    pub ints: Vec<i64>,
+    pub floats: Vec<f64>,
+    pub bytes: Vec<ByteArray>,
+    /// How far reading has got.
+    pub next_row: usize,
+    pub next_value: usize,
+}
+
+impl Column {
+    fn advance(&mut self) -> usize {
+        self.next_value += 1;
+        self.next_value - 1
+    }
+
+    fn next_int(&mut self) -> Option<i64> {
+        let index = self.advance();
+        self.ints.get(index).copied()
+    }
+
+    fn next_bytes(&mut self) -> Option<&[u8]> {
+        let index = self.advance();
+        self.bytes.get(index).map(ByteArray::data)
+    }
+}
+
+/// Where one part's ids lie among those of a whole trace.
+#[derive(Clone, Debug, Default)]
+pub struct IdRanges {
+    pub processes: Range<u32>,
+    pub agents: Range<u32>,
+    pub lanes: Range<u32>,
+    pub names: Range<u32>,
+    pub stacks: Range<u32>,
+}
+
+impl IdRanges {
+    /// Leaves ids as they are stored.
+    pub const UNCHANGED: Self = Self {
+        processes: 0..u32::MAX,
+        agents: 0..u32::MAX,
+        lanes: 0..u32::MAX,
+        names: 0..u32::MAX,
+        stacks: 0..u32::MAX,
+    };
+}
+
+/// Moves a stored id into its part's range. `None` if there is no such row.
+#[inline]
+pub fn place_id(stored: i64, range: &Range<u32>) -> Option<u32> {
+    ((stored as u64) < range.len() as u64).then(|| range.start + stored as u32)
+}
+
+pub trait Field: Sized {
+    const KIND: Kind;
+    const OPTIONAL: bool = false;
+
+    fn put(&self, column: &mut Column);
+    /// `None` if the next value is missing or out of range.
+    fn take(column: &mut Column, ids: &IdRanges) -> Option<Self>;
+}
+
+macro_rules! fields {
+    ($($type:ty: $kind:ident, |$value:ident| $vector:ident <- $stored:expr, |$column:ident| $taken:expr;)*) => {$(
+        impl Field for $type {
+            const KIND: Kind = Kind::$kind;
+
+            fn put(&self, column: &mut Column) {
+                let $value = self;
+                column.$vector.push($stored);
+            }
+
+            fn take($column: &mut Column, _: &IdRanges) -> Option<Self> {
+                $taken
+            }
+        }
+    )*};
+}
+
+fields! {
+    i64: Int, |value| ints <- *value, |column| column.next_int();
+    u32: Int, |value| ints <- (*value).into(), |column| column.next_int()?.try_into().ok();
+    u64: Uint, |value| ints <- value.cast_signed(), |column| column.next_int().map(i64::cast_unsigned);
+    bool: Bool, |value| bools <- *value, |column| { let index = column.advance(); column.bools.get(index).copied() };
+    f64: Float, |value| floats <- *value, |column| { let index = column.advance(); column.floats.get(index).copied() };
+    Vec<u8>: Bytes, |value| bytes <- value.clone().into(), |column| column.next_bytes().map(<[u8]>::to_vec);
+    String: Text, |value| bytes <- value.as_str().into(), |column| String::from_utf8(column.next_bytes()?.to_vec()).ok();
+    Vec<Argument>: Text,
+        |value| bytes <- serde_json::to_vec(value).unwrap_or_default().into(),
+        |column| serde_json::from_slice(column.next_bytes()?).ok();
+}
+
+impl<T: Field> Field for Option<T> {
+    const KIND: Kind = T::KIND;
+    const OPTIONAL: bool = true;
+
+    fn put(&self, column: &mut Column) {
+        column.present.push(self.is_some().into());
+        self.iter().for_each(|value| value.put(column));
+    }
+
+    fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
+        column.next_row += 1;
+        match column.present.get(column.next_row - 1) {
+            Some(1) => T::take(column, ids).map(Some),
+            _ => Some(None),
+        }
+    }
+}
+
+/// A row of one of the recording's tables.
+pub trait Row: Sized {
+    const TABLE: &'static str;
+    const COLUMNS: &'static [ColumnType];
+
+    fn put(&self, columns: &mut [Column]);
+    /// Fails with the name of the column whose next value is bad.
+    fn take(columns: &mut [Column], ids: &IdRanges) -> Result<Self, &'static str>;
+}
+
+/// Declares a row type. Its fields' names are the columns' names, so they can never change; a new
+/// field must be an `Option`, which older recordings then leave empty.
+macro_rules! table {
+    ($table:literal: $(#[$meta:meta])* pub struct $name:ident {
+        $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type,)*
+        }
+
+        const _: () = {
+            use $crate::store::schema::{Column, ColumnType, Field, IdRanges, Row};
+
+            impl Row for $name {
+                const TABLE: &'static str = $table;
+                const COLUMNS: &'static [ColumnType] = &[$(ColumnType {
+                    name: stringify!($field),
+                    kind: <$type>::KIND,
+                    optional: <$type>::OPTIONAL,
+                },)*];
+
+                fn put(&self, columns: &mut [Column]) {
+                    let [$($field),*] = columns else { return };
+                    $(self.$field.put($field);)*
+                }
+
+                fn take(columns: &mut [Column], ids: &IdRanges) -> Result<Self, &'static str> {
+                    let [$($field),*] = columns else { return Err($table) };
+                    Ok(Self { $($field: Field::take($field, ids).ok_or(stringify!($field))?,)* })
+                }
+            }
+        };
+    };
+}
+
+/// Declares id types, each with its member of [`IdRanges`].
+macro_rules! ids {
+    ($($name:ident => $range:ident,)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub u32);
+
+        const _: () = {
+            use $crate::store::schema::{Column, Field, IdRanges, Kind, place_id};
+
+            impl $crate::Id for $name {
+                fn from_index(index: usize) -> Self {
+                    Self(index as u32)
+                }
+
+                fn index(self) -> usize {
+                    self.0 as usize
+                }
+            }
+
+            impl Field for $name {
+                const KIND: Kind = Kind::Int;
+
+                fn put(&self, column: &mut Column) {
+                    self.0.put(column);
+                }
+
+                fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
+                    place_id(i64::take(column, ids)?, &ids.$range).map(Self)
+                }
+            }
+        };
+    )*};
+}
+
+/// Declares an enum that is stored as text.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* pub enum $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl $name {
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+        }
+
+        const _: () = {
+            use $crate::store::schema::{Column, Field, IdRanges, Kind};
+
+            impl Field for $name {
+                const KIND: Kind = Kind::Text;
+
+                fn put(&self, column: &mut Column) {
+                    column.bytes.push(self.as_str().into());
+                }
+
+                fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
+                    let text = String::take(column, ids)?;
+                    Self::ALL.iter().copied().find(|known| known.as_str() == text)
+                }
+            }
+        };
+    };
+}
+
+pub(crate) use {ids, named_enum, table};

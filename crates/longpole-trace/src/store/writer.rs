@@ -1,0 +1,321 @@
+//! Writes one part of a recording.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use parquet::errors::Result as ParquetResult;
+
+use super::files::{self, ONLY_SERIES, OPEN_SERIES, PartState, Segment};
+use super::keyed::{self, KeyedTable};
+use super::parquet_io::{ColumnData, TableBuilder};
+use super::reader::Part;
+use super::schema::{Column, ColumnType, Row};
+use super::{merge, spans};
+use crate::{Catalog, Detail, Error, ProcessId, Spans};
+
+const GROUP_ROWS: usize = 24 << 10;
+const RESERVE_BYTES: usize = 128 << 10;
+/// While recording, a series's tiny files are joined after it has got this many more.
+const FILES_BETWEEN_MERGES: u32 = 64;
+/// Sealing leaves the remaining files as they are after this long.
+const MERGE_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct PendingSpans {
+    batch: Spans,
+    encoded: Option<TableBuilder>,
+}
+
+struct PendingRows {
+    types: &'static [ColumnType],
+    columns: Vec<Column>,
+    rows: usize,
+}
+
+/// Nothing but making the part can fail: what cannot be written is counted in the part's health.
+pub struct PartWriter {
+    root: PathBuf,
+    name: String,
+    pub state: PartState,
+    spans: BTreeMap<ProcessId, PendingSpans>,
+    /// The buffer of the last commit's busiest process, to spare the next the page faults.
+    spare_batch: Spans,
+    tables: BTreeMap<&'static str, PendingRows>,
+    /// For each table and series, the files added since it was last merged.
+    new_files: BTreeMap<(&'static str, String), u32>,
+}
+
+impl PartWriter {
+    /// Adds a part to a recording. `name` must suit a file name.
+    pub fn create(root: &Path, name: &str, state: PartState) -> Result<Self, Error> {
+        let writer = Self::new(root, name, state);
+        files::write_json(&files::state_path(root, name), &writer.state)?;
+        let _ =
+            files::write_whole(&files::reserve_path(root, name), &incompressible(RESERVE_BYTES));
+        Ok(writer)
+    }
+
+    /// Carries on from `state`, after its writer was killed. Returns the catalog as it was then.
+    pub fn resume(root: &Path, name: &str, state: PartState) -> Result<(Self, Catalog), Error> {
+        for table in files::file_names(root)? {
+            let folder = files::table_folder(root, &table, name);
+            let current: Vec<_> =
+                files::current_segments(&folder, &state)?.iter().map(Segment::file_name).collect();
+            for stale in files::file_names(&folder)?.iter().filter(|file| !current.contains(file)) {
+                fs::remove_file(folder.join(stale))
+                    .map_err(Error::io("remove", &folder.join(stale)))?;
+            }
+        }
+        let mut catalog = Catalog::default();
+        Part::load(root, name.into(), state.clone(), &mut catalog)?;
+        Ok((Self::new(root, name, state), catalog))
+    }
+
+    fn new(root: &Path, name: &str, state: PartState) -> Self {
+        let (spans, spare_batch, tables, new_files) = Default::default();
+        Self { root: root.into(), name: name.into(), state, spans, spare_batch, tables, new_files }
+    }
+
+    /// Where to push a process's spans. Ask again after every few thousand.
+    pub fn spans(&mut self, process: ProcessId) -> &mut Spans {
+        let pending = self.spans.entry(process).or_insert_with(|| PendingSpans {
+            batch: std::mem::take(&mut self.spare_batch),
+            encoded: None,
+        });
+        if pending.batch.spans.len() >= GROUP_ROWS {
+            pending.encode(process, &mut self.state);
+        }
+        &mut pending.batch
+    }
+
+    /// For the tables other than spans and the catalog.
+    pub fn add_row<T: Row>(&mut self, row: &T) {
+        let pending = self.tables.entry(T::TABLE).or_insert_with(|| PendingRows {
+            types: T::COLUMNS,
+            columns: vec![Column::default(); T::COLUMNS.len()],
+            rows: 0,
+        });
+        row.put(&mut pending.columns);
+        pending.rows += 1;
+    }
+
+    /// Writes the next commit's files. Readers see them after [`Self::publish`]. `open` holds the
+    /// spans that have not ended, as they would be if the recording ended now.
+    ///
+    /// Returns whether the whole catalog is on disk.
+    pub fn write_commit(&mut self, catalog: &mut Catalog, open: &[(ProcessId, Spans)]) -> bool {
+        self.state.commit += 1;
+        // Rows that refer to a catalog entry that is not on disk would make the part unreadable.
+        let described = self.write_catalog(catalog);
+        for (process, mut pending) in std::mem::take(&mut self.spans) {
+            pending.encode(process, &mut self.state);
+            if let Some(table) = pending.encoded {
+                let rows = table.rows as u64;
+                let written = described
+                    && self.write_segment(Detail::TABLE, &format!("p{}", process.0), Ok(table));
+                *(if written { &mut self.state.spans } else { &mut self.state.health.dropped }) +=
+                    rows;
+            }
+            if pending.batch.spans.capacity() > self.spare_batch.spans.capacity() {
+                self.spare_batch = pending.batch;
+            }
+        }
+        let filled = self.tables.iter_mut().filter(|(_, pending)| pending.rows > 0);
+        let encoded: Vec<_> =
+            filled.map(|(&name, pending)| (name, pending.rows, pending.encode())).collect();
+        for (name, rows, table) in encoded {
+            if !(described && self.write_segment(name, ONLY_SERIES, table)) {
+                self.state.health.dropped += rows as u64;
+            }
+        }
+        if described && open.iter().any(|(_, batch)| !batch.spans.is_empty()) {
+            let table = spans::builder().and_then(|mut table| {
+                open.iter().try_for_each(|(process, batch)| {
+                    spans::add_group(&mut table, *process, batch)
+                })?;
+                Ok(table)
+            });
+            self.write_segment(Detail::TABLE, OPEN_SERIES, table);
+        }
+        described
+    }
+
+    fn write_catalog(&mut self, catalog: &mut Catalog) -> bool {
+        keyed::tables(catalog).into_iter().filter(|table| table.has_unsaved()).all(|table| {
+            let written = self.write_segment(table.name(), ONLY_SERIES, table.encode(false));
+            if written {
+                table.mark_saved();
+            }
+            written
+        })
+    }
+
+    fn write_segment(
+        &mut self,
+        table: &'static str,
+        series: &str,
+        contents: ParquetResult<TableBuilder>,
+    ) -> bool {
+        let segment =
+            Segment { series: series.into(), first: self.state.commit, last: self.state.commit };
+        match self.write_file(table, &segment, contents) {
+            Ok(()) => *self.new_files.entry((table, segment.series)).or_default() += 1,
+            Err(Error::Io { cause, .. }) => {
+                self.state.health.warn(format!(
+                    "records were lost because the recording could not be written: {cause}. Free some space, or record elsewhere with -d"
+                ));
+                return false;
+            }
+            Err(other) => {
+                self.state.health.warn(format!("records were lost: {other}"));
+                return false;
+            }
+        }
+        true
+    }
+
+    fn write_file(
+        &self,
+        table: &str,
+        segment: &Segment,
+        contents: ParquetResult<TableBuilder>,
+    ) -> Result<(), Error> {
+        let folder = self.folder(table);
+        let path = folder.join(segment.file_name());
+        let bytes = contents
+            .and_then(TableBuilder::finish)
+            .map_err(|cause| Error::damaged(&path, cause))?;
+        // Not `create_dir_all`: a recording that the user has removed must stay removed.
+        let _ = (fs::create_dir(self.root.join(table)), fs::create_dir(&folder));
+        files::write_whole(&path, &bytes)
+    }
+
+    fn folder(&self, table: &str) -> PathBuf {
+        files::table_folder(&self.root, table, &self.name)
+    }
+
+    /// Makes the last commit visible, and tidies up behind it.
+    pub fn publish(&mut self, catalog: &mut Catalog) {
+        // If this fails, a later commit makes this one visible too.
+        let _ = self.write_state();
+        let crowded = self.new_files.extract_if(.., |(_, series), count| {
+            *count >= FILES_BETWEEN_MERGES && series != OPEN_SERIES
+        });
+        for ((table, series), _) in crowded.collect::<Vec<_>>() {
+            self.compact(
+                catalog,
+                table,
+                Some(&series),
+                (64 << 10, 1 << 20),
+                Instant::now() + MERGE_TIME,
+            );
+        }
+    }
+
+    fn write_state(&self) -> Result<(), Error> {
+        let written = files::write_json(&files::state_path(&self.root, &self.name), &self.state);
+        let previous = self.state.commit.saturating_sub(1);
+        merge::remove(
+            &self.folder(Detail::TABLE),
+            &[Segment { series: OPEN_SERIES.into(), first: previous, last: previous }],
+        );
+        written
+    }
+
+    /// Ends the part after its last [`Self::write_commit`].
+    pub fn seal(mut self, catalog: &mut Catalog) -> Result<(), Error> {
+        let _ = fs::remove_file(files::reserve_path(&self.root, &self.name));
+        (self.state.sealed, self.state.spool) = (true, None);
+        // The state first, since it counts the losses. The catalog may then fit the space that is left.
+        self.write_state()?;
+        self.write_catalog(catalog);
+        let deadline = Instant::now() + MERGE_TIME;
+        let keyed = keyed::tables(catalog).map(|table| table.name());
+        for table in keyed.into_iter().chain(self.tables.keys().copied()).chain([Detail::TABLE]) {
+            self.compact(catalog, table, None, (16 << 20, 64 << 20), deadline);
+        }
+        Ok(())
+    }
+
+    /// Joins files under `small` bytes into files of at most `most`. Failing leaves them as they are.
+    fn compact(
+        &self,
+        catalog: &mut Catalog,
+        table: &str,
+        only: Option<&str>,
+        (small, most): (u64, u64),
+        deadline: Instant,
+    ) {
+        let folder = self.folder(table);
+        let mut segments = files::current_segments(&folder, &self.state).unwrap_or_default();
+        segments.retain(|segment| only.is_none_or(|series| segment.series == series));
+        if let Some(rows) = keyed::tables(catalog).into_iter().find(|rows| rows.name() == table) {
+            return self.rewrite(rows, &segments);
+        }
+        for series in segments.chunk_by(|a, b| a.series == b.series) {
+            for run in merge::runs(&folder, series, small, most)
+                .iter()
+                .take_while(|_| Instant::now() < deadline)
+            {
+                let empty = self
+                    .tables
+                    .get(table)
+                    .map_or_else(spans::builder, |pending| TableBuilder::new(pending.types));
+                let _ = empty.map(|empty| merge::merge(&folder, run, empty));
+            }
+        }
+    }
+
+    /// Leaves one row for each id.
+    fn rewrite(&self, table: &dyn KeyedTable, segments: &[Segment]) {
+        if let ([first, .., last], false) = (segments, table.has_unsaved()) {
+            let whole = Segment { last: last.last, ..first.clone() };
+            if self.write_file(table.name(), &whole, table.encode(true)).is_ok() {
+                merge::remove(&self.folder(table.name()), segments);
+            }
+        }
+    }
+}
+
+impl PendingSpans {
+    fn encode(&mut self, process: ProcessId, state: &mut PartState) {
+        if self.batch.spans.is_empty() {
+            return;
+        }
+        let rows = self.encoded.as_ref().map_or(0, |table| table.rows) + self.batch.spans.len();
+        let table = self.encoded.take().map_or_else(spans::builder, Ok);
+        match table.and_then(|mut table| {
+            spans::add_group(&mut table, process, &self.batch).map(|()| table)
+        }) {
+            Ok(table) => self.encoded = Some(table),
+            Err(cause) => {
+                state.health.dropped += rows as u64;
+                state.health.warn(format!("records were lost: {cause}"));
+            }
+        }
+        self.batch.clear();
+    }
+}
+
+impl PendingRows {
+    fn encode(&mut self) -> ParquetResult<TableBuilder> {
+        let columns = self
+            .columns
+            .iter_mut()
+            .map(|column| ColumnData::Values(std::mem::take(column)))
+            .collect();
+        let rows = std::mem::take(&mut self.rows);
+        let mut table = TableBuilder::new(self.types)?;
+        table.add_group(rows, columns, None)?;
+        Ok(table)
+    }
+}
+
+/// Zeroes would take no space on a file system that compresses.
+fn incompressible(bytes: usize) -> Vec<u8> {
+    (0..bytes / 8)
+        .flat_map(|index| twox_hash::XxHash3_64::oneshot(&index.to_le_bytes()).to_le_bytes())
+        .collect()
+}

@@ -1,0 +1,4 @@
+pub mod doctor;
+pub mod export;
+pub mod report;
+pub mod trace;

@@ -1,0 +1,264 @@
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use clap::builder::BoolishValueParser;
+use clap::{Args, ValueEnum};
+use longpole_record::{ClockChoice, Features, Options, Program, Selection};
+use longpole_trace::Trace;
+use regex::Regex;
+
+use super::export::{self, OutputFormat};
+use crate::print::{self, Screen};
+
+const EXAMPLES: &str = "\
+Examples:
+  longpole trace -- python train.py                  GPU work and markers
+  longpole trace --function-trace -o run -- ./app    and every function of ./app
+  longpole trace --module-include libblas -- ./app   and those of a library too";
+
+/// A summary of more spans than this would keep the user waiting for seconds.
+const MOST_SPANS_TO_SUMMARISE: u64 = 200_000_000;
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+
+    /// The folder for the recording and for exports
+    #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
+    output_directory: PathBuf,
+    /// Write DIR/NAME.longpole [default: the program's name and a launch id]
+    #[arg(short = 'o', long, value_name = "NAME")]
+    output_file: Option<PathBuf>,
+    /// Write the recording to exactly this path
+    #[arg(long, value_name = "PATH")]
+    recording: Option<PathBuf>,
+    /// Replace a recording of the same name
+    #[arg(long)]
+    force: bool,
+    /// Also export the recording, as DIR/NAME_results.EXT
+    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', ignore_case = true)]
+    output_format: Vec<OutputFormat>,
+    /// Print no summary, only warnings
+    #[arg(short, long)]
+    quiet: bool,
+    /// Where timestamps come from
+    #[arg(long, env = "LONGPOLE_CLOCK", default_value = "auto")]
+    clock: Clock,
+
+    #[command(flatten)]
+    functions: Functions,
+    #[command(flatten)]
+    domains: Domains,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Clock {
+    /// The TSC if it is fit, else the system's clock
+    Auto,
+    /// The processor's time-stamp counter
+    Tsc,
+    /// CLOCK_BOOTTIME, which is slower to read
+    System,
+}
+
+/// Declares arguments whose switches take rocprofv3's optional boolean, as in `--kernel-trace=no`.
+macro_rules! with_switches {
+    (#[command($($command:tt)*)] struct $name:ident {
+        $($(#[$switch_meta:meta])* switch $switch:ident,)*
+        $(;$($rest:tt)*)?
+    }) => {
+        #[derive(Args)]
+        #[command($($command)*)]
+        struct $name {
+            $(
+                $(#[$switch_meta])*
+                #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "yes",
+                    value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+                $switch: Option<bool>,
+            )*
+            $($($rest)*)?
+        }
+    };
+}
+
+with_switches! {
+    #[command(next_help_heading = "Host functions (each of these turns function tracing on)")]
+    struct Functions {
+        /// Every function of each executable that is run
+        switch function_trace,
+        ;
+        /// Also the functions of libraries whose file name matches (or path, if REGEX has a slash)
+        #[arg(long, value_name = "REGEX")]
+        module_include: Vec<Regex>,
+        /// Only the functions whose name matches
+        #[arg(long, value_name = "REGEX")]
+        function_include: Vec<Regex>,
+        /// Not the functions whose name matches
+        #[arg(long, value_name = "REGEX")]
+        function_exclude: Vec<Regex>,
+    }
+}
+
+with_switches! {
+    #[command(next_help_heading = "Domains (with none of these: the first five; --FLAG=no takes one away)")]
+    struct Domains {
+        /// Kernels
+        switch kernel_trace,
+        /// Copies and memsets
+        switch memory_copy_trace,
+        /// Allocations and frees
+        switch memory_allocation_trace,
+        /// ROCTx and NVTX ranges and marks
+        switch marker_trace,
+        /// CUDA calls that launch, move, allocate or wait
+        switch cuda_trace,
+        /// All of the above, and every CUDA runtime call
+        #[arg(short = 'r')]
+        switch runtime_trace,
+        /// All of the above, and every CUDA driver call
+        #[arg(short = 's')]
+        switch sys_trace,
+    }
+}
+
+impl Functions {
+    fn selection(self) -> Selection {
+        let Self {
+            function_trace,
+            module_include: libraries,
+            function_include: include,
+            function_exclude: exclude,
+        } = self;
+        let implied = [&libraries, &include, &exclude].iter().any(|patterns| !patterns.is_empty());
+        Selection { executables: function_trace.unwrap_or(implied), libraries, include, exclude }
+    }
+}
+
+impl Domains {
+    fn features(&self) -> Features {
+        let all_driver_calls = self.sys_trace == Some(true);
+        let all_runtime_calls = self.runtime_trace.unwrap_or(all_driver_calls);
+        let single = [
+            self.kernel_trace,
+            self.memory_copy_trace,
+            self.memory_allocation_trace,
+            self.marker_trace,
+            self.cuda_trace,
+        ];
+        let by_default = all_driver_calls || all_runtime_calls || !single.contains(&Some(true));
+        let [kernels, copies, allocations, markers, calls] =
+            single.map(|switch| switch.unwrap_or(by_default));
+        Features {
+            markers,
+            kernels,
+            copies,
+            allocations,
+            key_calls: calls,
+            all_runtime_calls: calls && all_runtime_calls,
+            all_driver_calls: calls && all_driver_calls,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments {
+        command,
+        output_directory,
+        output_file,
+        recording,
+        force,
+        output_format,
+        quiet,
+        clock,
+        functions,
+        domains,
+    } = arguments;
+    let (features, selection) = (domains.features(), functions.selection());
+    let program = Program::find(&command[0], &command[1..])?;
+    program.check(!selection.is_empty())?;
+    if let Some(interpreter) = program.interpreter().filter(|_| selection.executables) {
+        print::note(&format!(
+            "{} is a script, not an ELF program: the functions traced are those of its interpreter ({interpreter}) and of the programs that it starts",
+            program.name()
+        ));
+    }
+
+    let name = output_file.map(without_extension);
+    let recording = recording.unwrap_or_else(|| match &name {
+        Some(name) => output_directory.join(name).with_added_extension(EXTENSION),
+        None => unused_path(&output_directory, &program.name()),
+    });
+    let (status, sealed) = longpole_record::record(Options {
+        program,
+        recording: recording.clone(),
+        replace: force,
+        features,
+        selection,
+        clock: match clock {
+            Clock::Auto => ClockChoice::Auto,
+            Clock::Tsc => ClockChoice::Tsc,
+            Clock::System => ClockChoice::System,
+        },
+        runtime: crate::RUNTIME,
+        watchdog: std::env::current_exe().ok().map(|longpole| {
+            let mut command = Command::new(longpole);
+            command.arg("watchdog");
+            command
+        }),
+    })?;
+
+    // The program has run, so its exit status stands whatever goes wrong from here on.
+    let finish = || -> Result<()> {
+        sealed?;
+        let trace = Trace::open(&[&recording])?;
+        if quiet || trace.span_count() > MOST_SPANS_TO_SUMMARISE {
+            print::warn_of(&trace);
+        } else {
+            let summary = print::with_progress(&trace, "summarising", |progress| {
+                longpole_analysis::summarise(&trace, progress)
+            })?;
+            let _ = io::stderr()
+                .write_all(print::short_summary(&trace, &summary, Screen::of_stderr()).as_bytes());
+        }
+        if !quiet {
+            let path =
+                longpole_trace::text::command_line([recording.as_os_str().as_encoded_bytes()]);
+            print::note(&format!("for all of the recording: longpole report {path}"));
+        }
+        export::write_all(
+            &trace,
+            &output_format,
+            &output_directory,
+            &name.unwrap_or_else(|| export::name_of(&recording)),
+            quiet,
+        )
+    };
+    if let Err(error) = finish() {
+        print::note(&format!("error: {error:#}"));
+    }
+    longpole_record::exit_like(status)
+}
+
+pub const EXTENSION: &str = "longpole";
+
+pub fn without_extension(name: PathBuf) -> PathBuf {
+    if name.extension().is_some_and(|extension| extension == EXTENSION) {
+        name.with_extension("")
+    } else {
+        name
+    }
+}
+
+/// The launch id is our pid. In a container that is the same each time, so we count on from it.
+fn unused_path(folder: &Path, program: &str) -> PathBuf {
+    let folder = if folder == Path::new(".") { Path::new("") } else { folder };
+    let mut paths =
+        (std::process::id()..).map(|id| folder.join(format!("{program}-{id}.{EXTENSION}")));
+    paths.find(|path| !path.exists()).unwrap_or_default()
+}

@@ -1,0 +1,69 @@
+//! Everything that the commands print.
+
+mod machine;
+mod report;
+mod screen;
+mod units;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use indicatif::{ProgressBar, ProgressStyle};
+use longpole_trace::Trace;
+
+pub use machine::{csv, inert, json};
+pub use report::{coverage, full_report, short_summary};
+pub use screen::{Screen, Table};
+pub use units::bytes;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+pub fn to_stdout(text: String) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+        .context("cannot write to standard output")
+}
+
+/// One line on standard error. If that is closed, there is nobody to tell.
+pub fn note(text: &str) {
+    let _ = io::stderr().write_all(format!("longpole: {}\n", screen::printable(text)).as_bytes());
+}
+
+pub fn warn(text: &str) {
+    note(&format!("warning: {text}"));
+}
+
+pub fn warn_of(trace: &Trace) {
+    report::problems(trace).iter().for_each(|problem| warn(problem));
+}
+
+/// Runs a pass over a trace's spans, with a bar on a terminal if it takes long.
+pub fn with_progress<T>(
+    trace: &Trace,
+    activity: &'static str,
+    pass: impl FnOnce(&(dyn Fn(u64) + Sync)) -> T,
+) -> T {
+    const NOTICEABLE: Duration = Duration::from_millis(500);
+    let style = ProgressStyle::with_template("longpole: {msg} [{wide_bar}] {percent}%")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::hidden().with_message(activity).with_style(style.progress_chars("=> "));
+    bar.set_length(trace.span_count());
+    let shown = std::sync::Once::new();
+    let result = pass(&|spans| {
+        if bar.elapsed() >= NOTICEABLE {
+            shown.call_once(|| bar.set_draw_target(indicatif::ProgressDrawTarget::stderr()));
+        }
+        bar.inc(spans);
+    });
+    bar.finish_and_clear();
+    result
+}

@@ -1,0 +1,230 @@
+//! The report as text, in full and as the summary after `trace`.
+
+use std::cmp::Reverse;
+
+use longpole_analysis::{DomainSummary, Statistics, Summary};
+use longpole_trace::{Domain, Module, Process, Trace};
+
+use super::units::{bytes, count, counted, duration};
+use super::{Screen, Table};
+
+const FIGURES: [&str; 7] = ["calls", "total", "self", "mean", "min", "max", "stddev"];
+
+pub fn full_report(trace: &Trace, summary: &Summary, most_rows: usize, screen: Screen) -> String {
+    let mut sections =
+        vec![screen.heading(&headline(trace)) + &processes(trace, most_rows, screen)];
+    sections.extend(summary.domains.iter().map(|domain| {
+        let table =
+            statistics(domain, domain.rows.iter().take(most_rows), FIGURES.len(), "", screen);
+        table + &left_out(domain.rows.len(), most_rows, screen)
+    }));
+    sections.extend([memory(trace, summary, screen), footnotes(trace, summary, screen)]);
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+/// Sorted by self time, since the top totals would be `main` and its wrappers.
+pub fn short_summary(trace: &Trace, summary: &Summary, screen: Screen) -> String {
+    const ROWS: usize = 5;
+    let mut sections = vec![screen.heading(&format!("longpole: {}", headline(trace)))];
+    sections.extend(
+        summary.domains.iter().filter(|domain| domain.domain != Domain::MemoryAllocation).map(
+            |domain| {
+                let mut rows: Vec<_> = domain.rows.iter().collect();
+                rows.sort_by_key(|(_, statistics)| Reverse(statistics.self_ns));
+                let remark = if rows.len() > ROWS {
+                    format!("; top {ROWS} of {} by self time", count(rows.len() as u64))
+                } else {
+                    String::new()
+                };
+                statistics(domain, rows.into_iter().take(ROWS), 4, &remark, screen)
+            },
+        ),
+    );
+    sections.extend([memory(trace, summary, screen), footnotes(trace, summary, screen)]);
+    sections.retain(|section| !section.is_empty());
+    sections.join("\n")
+}
+
+fn headline(trace: &Trace) -> String {
+    let threads: usize = trace.catalog.thread_counts().iter().sum();
+    let processes = counted(trace.catalog.processes.rows().len() as u64, "process");
+    format!(
+        "{} elapsed, {processes}, {}",
+        duration(trace.elapsed_ns() as f64),
+        counted(threads as u64, "thread")
+    )
+}
+
+fn left_out(rows: usize, most_rows: usize, screen: Screen) -> String {
+    match rows.saturating_sub(most_rows) {
+        0 => String::new(),
+        more => {
+            screen.hanging("  ", &format!("and {} more; --top 0 shows all", count(more as u64)))
+        }
+    }
+}
+
+fn ending(process: &Process) -> String {
+    match (process.signal, process.exit_code) {
+        (Some(signal), _) => format!("signal {signal}"),
+        _ if process.cut_short => "cut short".into(),
+        (_, Some(code)) => format!("exit {code}"),
+        _ => "exit".into(),
+    }
+}
+
+fn processes(trace: &Trace, most_rows: usize, screen: Screen) -> String {
+    let all = trace.catalog.processes.rows();
+    let has_ranks = all.iter().any(|process| process.rank.is_some());
+    let has_hosts = all.iter().any(|process| process.host != all[0].host);
+    let shown = [true, has_ranks, has_hosts, true, true, true];
+    let titles: Vec<_> = ["pid", "rank", "host", "threads", "time", "end"]
+        .into_iter()
+        .zip(shown)
+        .filter_map(|(title, shown)| shown.then_some(title))
+        .collect();
+    let mut table = Table::new(&titles, "command");
+    for (process, threads) in all.iter().zip(trace.catalog.thread_counts()).take(most_rows) {
+        let cells = [
+            process.pid.to_string(),
+            process.rank.map(|rank| rank.to_string()).unwrap_or_default(),
+            process.host.clone(),
+            count(threads as u64),
+            process
+                .end_ns
+                .map(|end_ns| duration(end_ns as f64 - process.start_ns as f64))
+                .unwrap_or_default(),
+            ending(process),
+        ];
+        table.add(
+            cells.into_iter().zip(shown).filter_map(|(cell, shown)| shown.then_some(cell)),
+            &process.command,
+        );
+    }
+    table.render(screen) + &left_out(all.len(), most_rows, screen)
+}
+
+fn statistics<'a>(
+    domain: &DomainSummary,
+    rows: impl Iterator<Item = &'a (&'a str, Statistics)>,
+    figures: usize,
+    remark: &str,
+    screen: Screen,
+) -> String {
+    let mut table = Table::new(&FIGURES[..figures], "name");
+    for (name, row) in rows {
+        let times = [
+            row.total_ns as f64,
+            row.self_ns as f64,
+            row.mean_ns(),
+            row.min_ns as f64,
+            row.max_ns as f64,
+            row.stddev_ns(),
+        ];
+        table.add([count(row.calls)].into_iter().chain(times.map(duration)), name);
+    }
+    let (calls, busy) = (counted(domain.all.calls, "call"), duration(domain.busy_ns as f64));
+    screen.heading(&format!("{}: {calls}, busy for {busy}{remark}", domain.domain.as_str()))
+        + &table.render(screen)
+}
+
+fn memory(trace: &Trace, summary: &Summary, screen: Screen) -> String {
+    if summary.memory.by_agent.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(&["peak", "never freed"], "agent");
+    for (&agent, usage) in &summary.memory.by_agent {
+        let agent = &trace.catalog.agents[agent];
+        let host = if summary.memory.by_host.len() > 1 {
+            format!("{}: ", agent.host)
+        } else {
+            String::new()
+        };
+        let model = agent.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+        table.add(
+            [bytes(usage.peak_bytes), bytes(usage.live_bytes)],
+            &format!("{host}{}{model}", agent.label()),
+        );
+    }
+    screen.heading("Memory allocated through the GPU's API") + &table.render(screen)
+}
+
+pub fn coverage(module: &Module) -> String {
+    format!(
+        "{}: {} of {} patched",
+        super::screen::printable(&module.path),
+        count(module.patched.into()),
+        counted(module.functions.into(), "function")
+    )
+}
+
+fn footnotes(trace: &Trace, summary: &Summary, screen: Screen) -> String {
+    let mut problems = problems(trace);
+    let mut text = String::new();
+    let modules = trace.rows::<Module>().unwrap_or_else(|error| {
+        problems.push(error.to_string());
+        Vec::new()
+    });
+    let (patched, functions) = modules.iter().fold((0, 0), |sum, module| {
+        (sum.0 + u64::from(module.patched), sum.1 + u64::from(module.functions))
+    });
+    if !modules.is_empty() {
+        let remark = if patched < functions {
+            " `report --skipped-functions` lists the rest, with reasons."
+        } else {
+            ""
+        };
+        let files = counted(modules.len() as u64, "file");
+        text += &screen.hanging(
+            "",
+            &format!(
+                "Patched {} of {} in {files}.{remark}",
+                count(patched),
+                counted(functions, "function")
+            ),
+        );
+    }
+    if summary.domains.is_empty() {
+        let remark = match (trace.span_count(), modules.is_empty()) {
+            (1.., _) => "The recording has nothing in the chosen domains.",
+            _ if !problems.is_empty() => "Nothing was recorded.",
+            (_, true) => {
+                "Nothing was recorded: the program did no CUDA work and set no markers, or those domains were off. \
+                 Add --function-trace to see its functions."
+            }
+            (_, false) => "Nothing was recorded: none of the chosen functions was called.",
+        };
+        text += &screen.hanging("", remark);
+    }
+    text + &problems.iter().map(|problem| screen.hanging("warning: ", problem)).collect::<String>()
+}
+
+/// Everything that makes the figures incomplete.
+pub fn problems(trace: &Trace) -> Vec<String> {
+    let health = &trace.health;
+    let mut problems = Vec::new();
+    if health.dropped + health.invalid > 0 {
+        problems.push(format!(
+            "the figures are incomplete: {} dropped, {} invalid",
+            counted(health.dropped, "record"),
+            count(health.invalid)
+        ));
+    }
+    let cut_short: Vec<_> =
+        trace.catalog.processes.rows().iter().filter(|process| process.cut_short).collect();
+    if let [first, others @ ..] = &cut_short[..] {
+        let how = first.signal.map(|signal| format!(" by signal {signal}")).unwrap_or_default();
+        let others = if others.is_empty() {
+            String::new()
+        } else {
+            format!(", as were {} more", count(others.len() as u64))
+        };
+        problems.push(format!(
+            "process {} was cut short{how}{others}; calls that were open count up to that moment",
+            first.pid
+        ));
+    }
+    problems.extend(health.warnings.iter().cloned());
+    problems
+}

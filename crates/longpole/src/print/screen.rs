@@ -1,0 +1,160 @@
+//! Text that fits the terminal, and that no name can turn into a control sequence.
+
+use std::io::IsTerminal;
+use std::os::fd::AsFd;
+
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// For output that goes to a file or a pipe.
+const DEFAULT_WIDTH: usize = 160;
+const GAP: &str = "  ";
+/// Columns of figures are left out, from the right, rather than cut names shorter than this.
+const SHORTEST_NAME: usize = 20;
+
+#[derive(Clone, Copy)]
+pub struct Screen {
+    width: usize,
+    styled: bool,
+}
+
+impl Screen {
+    pub fn of_stdout() -> Self {
+        Self::of(std::io::stdout())
+    }
+
+    pub fn of_stderr() -> Self {
+        Self::of(std::io::stderr())
+    }
+
+    fn of(stream: impl AsFd + IsTerminal) -> Self {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let measured = rustix::termios::tcgetwinsize(&stream).ok().map(|size| size.ws_col.into());
+        let width = variable("COLUMNS")
+            .and_then(|columns| columns.parse().ok())
+            .or(measured)
+            .filter(|&width| width > 0);
+        let styled = stream.is_terminal()
+            && variable("NO_COLOR").is_none()
+            && variable("TERM").as_deref() != Some("dumb");
+        Self { width: width.unwrap_or(DEFAULT_WIDTH), styled }
+    }
+
+    pub fn heading(self, text: &str) -> String {
+        let text = self.hanging("", text);
+        if self.styled { format!("\x1b[1m{}\x1b[0m\n", text.trim_end()) } else { text }
+    }
+
+    /// Wraps `text` at spaces, with later lines indented past `label`.
+    pub fn hanging(self, label: &str, text: &str) -> String {
+        let indent = if label.len() * 2 < self.width { label.len() } else { 2 };
+        let (mut wrapped, mut column) = (label.to_string(), label.len());
+        for (index, word) in printable(text).split(' ').enumerate() {
+            if column > indent && column + usize::from(index > 0) + word.width() > self.width {
+                wrapped = format!("{}\n{:indent$}", wrapped.trim_end(), "");
+                column = indent;
+            } else if index > 0 {
+                wrapped.push(' ');
+                column += 1;
+            }
+            wrapped += word;
+            column += word.width();
+        }
+        wrapped + "\n"
+    }
+}
+
+pub fn printable(text: &str) -> String {
+    let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| {
+            if c.is_control() || reorders_text(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
+}
+
+/// Keeps the start, and the end where template names differ.
+fn shorten(text: &str, width: usize) -> String {
+    const ELLIPSIS: &str = "...";
+    if text.width() <= width {
+        return text.into();
+    }
+    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
+        characters
+            .take_while(|c| {
+                room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
+            })
+            .collect()
+    };
+    let room = width.saturating_sub(ELLIPSIS.len());
+    let (start, end) =
+        (fitting(&mut text.chars(), room - room / 4), fitting(&mut text.chars().rev(), room / 4));
+    start.into_iter().chain(ELLIPSIS.chars()).chain(end.into_iter().rev()).collect()
+}
+
+/// Columns of figures, aligned right, and then a name that takes the rest of the line.
+pub struct Table {
+    /// The first is the header.
+    rows: Vec<(Vec<String>, String)>,
+}
+
+impl Table {
+    pub fn new(figures: &[&str], name: &str) -> Self {
+        Self { rows: vec![(figures.iter().map(|title| title.to_string()).collect(), name.into())] }
+    }
+
+    /// Figures beyond the header's are left out.
+    pub fn add(&mut self, figures: impl IntoIterator<Item = String>, name: &str) {
+        self.rows.push((
+            figures.into_iter().map(|figure| printable(&figure)).collect(),
+            printable(name),
+        ));
+    }
+
+    pub fn render(&self, screen: Screen) -> String {
+        let widest = |column: usize| {
+            self.rows
+                .iter()
+                .filter_map(|(figures, _)| figures.get(column))
+                .map(|figure| figure.width())
+                .max()
+        };
+        let mut widths: Vec<_> = (0..self.rows[0].0.len()).filter_map(widest).collect();
+        let used = |widths: &[usize]| {
+            widths.iter().map(|width| GAP.len() + width).sum::<usize>() + GAP.len()
+        };
+        let longest_name = self.rows.iter().map(|(_, name)| name.width()).max().unwrap_or(0);
+        while widths.len() > 1 && used(&widths) + longest_name.min(SHORTEST_NAME) > screen.width {
+            widths.pop();
+        }
+        let name_width = screen.width.saturating_sub(used(&widths));
+        let line = |(figures, name): &(Vec<String>, String)| {
+            let figures: String = figures
+                .iter()
+                .zip(&widths)
+                .map(|(figure, width)| format!("{GAP}{figure:>width$}"))
+                .collect();
+            format!("{figures}{GAP}{}\n", shorten(name, name_width))
+        };
+        self.rows.iter().map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_narrow_screen_loses_figures_and_the_middle_of_names() {
+        let mut table = Table::new(&["calls", "total", "deviation"], "name");
+        table.add(
+            ["1".into(), "2.00 ms".into(), "0 ns".into()],
+            "kernel<漢字漢字漢字漢字漢字, 128>\x1b[2J",
+        );
+        let text = table.render(Screen { width: 40, styled: false });
+        assert_eq!(text, "  calls    total  name\n      1  2.00 ms  kernel<漢字漢字...}[2J\n");
+    }
+}
