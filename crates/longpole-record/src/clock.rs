@@ -81,7 +81,7 @@ impl Reading {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Piece {
+struct Piece {
     from: u64,
     ticks: u64,
     ns: i64,
@@ -99,6 +99,17 @@ impl Piece {
     fn at(&self, tick: u64) -> i64 {
         self.ns + self.scale(tick.saturating_sub(self.from))
     }
+}
+
+/// A stretch of a piece that is short enough for 64-bit arithmetic. The default is empty.
+#[derive(Clone, Copy, Default)]
+pub struct Window {
+    from: u64,
+    ticks: u64,
+    ns: i64,
+    /// What `ns` lost to rounding, so that the results equal the piece's.
+    fraction: u64,
+    rate: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,13 +151,28 @@ impl TickClock {
         self.piece_at(tick).at(tick)
     }
 
-    /// For runs of nearby ticks. `recent` may start as the default.
+    /// The same as [`Self::ns`], but quicker for runs of nearby ticks.
     #[inline]
-    pub fn ns_near(&self, tick: u64, recent: &mut Piece) -> i64 {
-        if tick.wrapping_sub(recent.from) >= recent.ticks {
-            *recent = self.piece_at(tick);
+    pub fn ns_near(&self, tick: u64, recent: &mut Window) -> i64 {
+        let ticks = tick.wrapping_sub(recent.from);
+        if ticks >= recent.ticks {
+            *recent = self.window_from(tick);
+            return recent.ns;
         }
-        recent.at(tick)
+        recent.ns + ((recent.fraction + ticks * recent.rate) >> 32) as i64
+    }
+
+    #[cold]
+    fn window_from(&self, tick: u64) -> Window {
+        let piece = self.piece_at(tick);
+        let passed = tick.wrapping_sub(piece.from);
+        Window {
+            from: tick,
+            ticks: piece.ticks.saturating_sub(passed).min(u64::MAX / 2 / piece.rate.max(1)),
+            ns: piece.at(tick),
+            fraction: passed.wrapping_mul(piece.rate) % RATE_ONE,
+            rate: piece.rate,
+        }
     }
 
     pub fn duration_ns(&self, ticks: u64) -> i64 {
@@ -230,12 +256,12 @@ mod tests {
     #[test]
     fn an_hour_of_drift_stays_within_microseconds_and_never_runs_backwards() {
         let mut clock = TickClock::between(reading(0), reading(6_000_000));
-        let (mut previous, mut recent) = (0, Piece::default());
+        let (mut previous, mut recent) = (0, Window::default());
         for tick in (1..36_000).map(|step| step * 300_000_000) {
             let before = clock.ns(tick);
             if clock.last_reading.is_some_and(|last| true_ns(tick) >= last.ns + clock.interval_ns) {
                 clock.correct(reading(tick));
-                recent = Piece::default();
+                recent = Window::default();
             }
             assert_eq!(clock.ns_near(tick, &mut recent), before, "a correction moved the past");
             assert!(

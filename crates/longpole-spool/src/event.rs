@@ -29,6 +29,11 @@ impl Tag {
         Self(stack_position(stack_pointer) << STACK_SHIFT | (function as u64) << KIND_BITS | kind)
     }
 
+    /// The tag of the exit that belongs to this entry.
+    pub const fn exit(self) -> Self {
+        Self(self.stack_position() << STACK_SHIFT | EXIT)
+    }
+
     pub const fn kind(self) -> u64 {
         self.0 & ((1 << KIND_BITS) - 1)
     }

@@ -23,8 +23,6 @@ struct Frame {
     name: NameId,
     /// It has been parked and has come back.
     resumed: bool,
-    /// For a resumed frame, the position of its caller, which is still parked.
-    parked_caller: Option<u64>,
 }
 
 impl Frame {
@@ -69,6 +67,15 @@ pub struct Parked {
 }
 
 impl Parked {
+    /// Also gets the exits of calls that a forked child inherited, which count as its parent's.
+    #[cold]
+    fn note_early_exit(&mut self, position: u64, time_ns: i64) {
+        if self.early_exits.len() >= MOST_PARKED {
+            self.early_exits.clear();
+        }
+        self.early_exits.insert(position, time_ns);
+    }
+
     fn add(&mut self, position: u64, mut call: ParkedCall, out: &mut Spans) {
         if let Some(end_ns) =
             self.early_exits.remove(&position).filter(|&end_ns| end_ns >= call.frames[0].start_ns)
@@ -101,6 +108,8 @@ pub struct CallStack {
     /// The highest position on the thread's own stack.
     pub own_top: u64,
     frames: Vec<Frame>,
+    /// Only one resumed call is on the stack at a time. This is its caller, which is still parked.
+    parked_caller: Option<u64>,
     now_ns: i64,
 }
 
@@ -122,10 +131,33 @@ impl CallStack {
 
     #[inline]
     pub fn enter(&mut self, position: u64, name: NameId, parked: &mut Parked, out: &mut Spans) {
+        self.make_way(position, parked, out);
+        self.push(position, name);
+    }
+
+    /// An entry and its exit with nothing between, which is what most calls are.
+    #[inline]
+    pub fn leaf(
+        &mut self,
+        position: u64,
+        name: NameId,
+        end_ns: i64,
+        parked: &mut Parked,
+        out: &mut Spans,
+    ) {
+        self.make_way(position, parked, out);
+        let start_ns = self.now_ns;
+        self.now_ns = end_ns.max(start_ns);
+        let frame =
+            Frame { position, start_ns, self_ns: self.now_ns - start_ns, name, resumed: false };
+        frame.emit(self.lane, self.frames.len(), self.now_ns, 0, out);
+    }
+
+    #[inline]
+    fn make_way(&mut self, position: u64, parked: &mut Parked, out: &mut Spans) {
         if self.frames.last().is_some_and(|top| top.position <= position) {
             self.unwind_to(position + 1, parked, out);
         }
-        self.push(position, name);
     }
 
     #[inline]
@@ -136,11 +168,11 @@ impl CallStack {
             self_ns: 0,
             name,
             resumed: false,
-            parked_caller: None,
         });
     }
 
     /// The jumper stays open, as the source has it, unless the jumps go round in a circle.
+    #[inline(never)]
     pub fn tail_enter(
         &mut self,
         position: u64,
@@ -166,18 +198,13 @@ impl CallStack {
     #[inline]
     pub fn exit(&mut self, position: u64, parked: &mut Parked, out: &mut Spans) {
         if !self.is_on_top(position) && !self.bring_to_top(position, parked, out) {
-            // Also the exits of calls that a forked child inherited, which are its parent's.
-            if parked.early_exits.len() >= MOST_PARKED {
-                parked.early_exits.clear();
-            }
-            parked.early_exits.insert(position, self.now_ns);
-            return;
+            return parked.note_early_exit(position, self.now_ns);
         }
-        let mut caller = self.pop(out);
+        let mut was_resumed = self.pop(out);
         while self.is_on_top(position) {
-            caller = self.pop(out);
+            was_resumed = self.pop(out);
         }
-        if let Some(caller) = caller {
+        if was_resumed && let Some(caller) = self.parked_caller {
             self.resume(caller, parked);
         }
     }
@@ -187,12 +214,12 @@ impl CallStack {
         self.frames.last().is_some_and(|top| top.position == position)
     }
 
-    /// Returns the frame's parked caller.
+    /// Returns whether the frame had been resumed.
     #[inline]
-    fn pop(&mut self, out: &mut Spans) -> Option<u64> {
-        let frame = self.frames.pop()?;
+    fn pop(&mut self, out: &mut Spans) -> bool {
+        let Some(frame) = self.frames.pop() else { return false };
         frame.emit(self.lane, self.frames.len(), self.now_ns, 0, out);
-        frame.parked_caller
+        frame.resumed
     }
 
     /// Control has gone to code whose stack pointer is at `position`.
@@ -210,6 +237,7 @@ impl CallStack {
     }
 
     /// Makes the call at `position` the innermost one, if we know of it.
+    #[inline(never)]
     fn bring_to_top(&mut self, position: u64, parked: &mut Parked, out: &mut Spans) -> bool {
         if let Some(index) = self.frames.iter().rposition(|frame| frame.position == position) {
             self.park_from(index + 1, parked, out);
@@ -237,13 +265,13 @@ impl CallStack {
         }
         let Some(call) = parked.calls.remove(&position) else { return false };
         let now_ns = self.now_ns;
+        self.parked_caller = call.caller;
         self.frames.extend(call.frames.into_iter().map(|frame| {
             let start_ns = frame.start_ns.min(now_ns);
             Frame {
                 start_ns,
                 self_ns: frame.self_ns.min(now_ns - start_ns),
                 resumed: true,
-                parked_caller: call.caller,
                 ..frame
             }
         }));
@@ -253,10 +281,8 @@ impl CallStack {
     fn park_from(&mut self, first: usize, parked: &mut Parked, out: &mut Spans) {
         let (mut depth, mut below) = (first, None);
         for frames in self.frames[first..].chunk_by(|a, b| a.position == b.position) {
-            let (position, caller) = (
-                frames[0].position,
-                if frames[0].resumed { frames[0].parked_caller } else { below },
-            );
+            let (position, caller) =
+                (frames[0].position, if frames[0].resumed { self.parked_caller } else { below });
             parked.add(
                 position,
                 ParkedCall {

@@ -67,31 +67,41 @@ impl Thread {
     }
 
     /// The recorder's hot loop. Stops at anything that is not a call's event.
+    #[inline(never)]
     fn read_calls(&mut self, words: &[AtomicU64], image: &mut Image, out: &mut Output) -> usize {
         let (spans, parked, calls) =
             (out.writer.spans(image.process), &mut image.parked, &mut self.calls);
-        let (mut recent, mut used, mut unknown) = (clock::Piece::default(), 0, 0);
-        for [time, tag] in words.as_chunks().0 {
+        let (mut recent, mut unknown) = (clock::Window::default(), 0);
+        let mut time_of = |word: &AtomicU64| out.clock.ns_near(word.load(Relaxed), &mut recent);
+        let mut unread = words.as_chunks().0;
+        while let [[time, tag], rest @ ..] = unread {
             let tag = Tag(tag.load(Acquire));
             if !(event::ENTER..=event::JUMP).contains(&tag.kind()) {
                 break;
             }
-            used += 2;
-            calls.pass_time(out.clock.ns_near(time.load(Relaxed), &mut recent));
+            unread = rest;
+            calls.pass_time(time_of(time));
+            let position = tag.stack_position();
             match tag.kind() {
-                event::EXIT => calls.exit(tag.stack_position(), parked, spans),
-                event::JUMP => calls.unwind_to(tag.stack_position(), parked, spans),
-                kind => match out.index.function(tag.function()) {
-                    Some(name) if kind == event::ENTER => {
-                        calls.enter(tag.stack_position(), name, parked, spans)
+                event::EXIT => calls.exit(position, parked, spans),
+                event::JUMP => calls.unwind_to(position, parked, spans),
+                kind => match (out.index.function(tag.function()), unread) {
+                    (None, _) => unknown += 1,
+                    (Some(name), _) if kind == event::TAIL_ENTER => {
+                        calls.tail_enter(position, name, parked, spans)
                     }
-                    Some(name) => calls.tail_enter(tag.stack_position(), name, parked, spans),
-                    None => unknown += 1,
+                    (Some(name), [[end, next], rest @ ..])
+                        if next.load(Acquire) == tag.exit().0 =>
+                    {
+                        unread = rest;
+                        calls.leaf(position, name, time_of(end), parked, spans);
+                    }
+                    (Some(name), _) => calls.enter(position, name, parked, spans),
                 },
             }
         }
         out.writer.state.health.invalid += unknown;
-        used
+        words.len() / 2 * 2 - unread.len() * 2
     }
 
     fn read_piece(

@@ -5,43 +5,41 @@
 
 pub const BLOCK: usize = 128;
 const MINIBLOCK: usize = 32;
+const MINIBLOCKS: usize = BLOCK / MINIBLOCK;
+/// How far past its end the packing of a miniblock may write.
+const SPILL: usize = 16;
 
 /// Encodes one page.
 pub struct Encoder {
     bytes: Vec<u8>,
     previous: i64,
+    /// The widths and the packed values of one block.
+    block: [u8; MINIBLOCKS + BLOCK * 8 + SPILL],
 }
 
 impl Encoder {
     /// Begins a page of `count` values with the first of them.
     pub fn new(count: usize, first: i64) -> Self {
         let mut bytes = Vec::with_capacity(count * 2 + 32);
-        for number in [BLOCK as u64, (BLOCK / MINIBLOCK) as u64, count as u64, zigzag(first)] {
+        for number in [BLOCK as u64, MINIBLOCKS as u64, count as u64, zigzag(first)] {
             put_varint(&mut bytes, number);
         }
-        Self { bytes, previous: first }
+        Self { bytes, previous: first, block: [0; _] }
     }
 
-    /// Adds the next [`BLOCK`] values, or fewer if they are the last.
-    #[inline]
-    pub fn add_block<T>(&mut self, rows: &[T], value_of: impl Fn(&T) -> i64) {
-        let mut deltas = [0; BLOCK];
-        let (mut least, mut previous) = (i64::MAX, self.previous);
-        for (delta, row) in deltas.iter_mut().zip(rows) {
-            let value = value_of(row);
-            *delta = value.wrapping_sub(previous);
-            least = least.min(*delta);
-            previous = value;
+    /// Adds the next `count` values, which is [`BLOCK`] unless they are the last.
+    #[inline(always)]
+    pub fn add_block(&mut self, values: &[i64; BLOCK], count: usize) {
+        let mut deltas = [values[0].wrapping_sub(self.previous); BLOCK];
+        for index in 1..BLOCK {
+            deltas[index] = values[index].wrapping_sub(values[index - 1]);
         }
-        self.previous = previous;
-        deltas[rows.len()..].fill(least);
-        self.pack_block(&mut deltas, least);
-    }
-
-    fn pack_block(&mut self, deltas: &mut [i64; BLOCK], least: i64) {
+        self.previous = values[count - 1];
+        let least = deltas[..count].iter().copied().fold(i64::MAX, i64::min);
+        deltas[count..].fill(least);
         put_varint(&mut self.bytes, zigzag(least));
-        let widths = self.bytes.len();
-        self.bytes.extend([0; BLOCK / MINIBLOCK]);
+
+        let mut at = MINIBLOCKS;
         for (index, miniblock) in deltas.as_chunks_mut::<MINIBLOCK>().0.iter_mut().enumerate() {
             let mut used_bits = 0;
             for delta in miniblock.iter_mut() {
@@ -49,38 +47,51 @@ impl Encoder {
                 used_bits |= *delta;
             }
             let width = (i64::BITS - used_bits.leading_zeros()) as usize;
-            self.bytes[widths + index] = width as u8;
-            match width {
-                0 => {}
-                1..=8 => self.pack::<8>(miniblock, width),
-                9..=16 => self.pack::<4>(miniblock, width),
-                17..=32 => self.pack::<2>(miniblock, width),
-                _ => self.pack::<1>(miniblock, width),
-            }
+            self.block[index] = width as u8;
+            pack(miniblock, width, &mut self.block[at..]);
+            at += MINIBLOCK * width / 8;
         }
-    }
-
-    /// Joins `JOINED` values into a word at a time, which keeps the serial part short.
-    #[inline]
-    fn pack<const JOINED: usize>(&mut self, miniblock: &[i64; MINIBLOCK], width: usize) {
-        let mut packed = [0u64; MINIBLOCK + 1];
-        for (index, group) in miniblock.as_chunks::<JOINED>().0.iter().enumerate() {
-            let word = group
-                .iter()
-                .enumerate()
-                .fold(0, |word, (place, &value)| word | (value as u64) << (place * width));
-            let bit = index * JOINED * width;
-            let spread = u128::from(word) << (bit % 64);
-            packed[bit / 64] |= spread as u64;
-            packed[bit / 64 + 1] = (spread >> 64) as u64;
-        }
-        let end = self.bytes.len() + MINIBLOCK * width / 8;
-        self.bytes.extend(packed[..MINIBLOCK / JOINED].iter().flat_map(|word| word.to_le_bytes()));
-        self.bytes.truncate(end);
+        self.bytes.extend_from_slice(&self.block[..at]);
     }
 
     pub fn finish(self) -> Vec<u8> {
         self.bytes
+    }
+}
+
+#[inline(always)]
+fn pack(miniblock: &[i64; MINIBLOCK], width: usize, out: &mut [u8]) {
+    macro_rules! by_width {
+        ($($narrow:literal)*) => {
+            match width {
+                0 => {}
+                $($narrow => pack_narrow::<$narrow>(miniblock, out),)*
+                _ => pack_wide(miniblock, width, out),
+            }
+        };
+    }
+    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+}
+
+/// Eight values make `WIDTH` whole bytes, and every shift is a constant.
+#[inline(always)]
+fn pack_narrow<const WIDTH: usize>(miniblock: &[i64; MINIBLOCK], out: &mut [u8]) {
+    let out = &mut out[..3 * WIDTH + SPILL];
+    let join =
+        |four: &[i64]| (0..4).fold(0, |word, place| word | (four[place] as u64) << (place * WIDTH));
+    for (index, eight) in miniblock.as_chunks::<8>().0.iter().enumerate() {
+        let word = u128::from(join(&eight[..4])) | u128::from(join(&eight[4..])) << (4 * WIDTH);
+        out[index * WIDTH..][..16].copy_from_slice(&word.to_le_bytes());
+    }
+}
+
+fn pack_wide(miniblock: &[i64; MINIBLOCK], width: usize, out: &mut [u8]) {
+    let mut carried = 0;
+    for (index, &value) in miniblock.iter().enumerate() {
+        let (start, end) = (index * width, (index + 1) * width);
+        let word = carried | u128::from(value as u64) << (start % 8);
+        out[start / 8..][..16].copy_from_slice(&word.to_le_bytes());
+        carried = word >> ((end / 8 - start / 8) * 8);
     }
 }
 

@@ -23,31 +23,15 @@ pub fn builder() -> ParquetResult<TableBuilder> {
 pub fn add_group(table: &mut TableBuilder, process: ProcessId, batch: &Spans) -> ParquetResult<()> {
     let Some((first, rest)) = batch.spans.split_first() else { return Ok(()) };
     let rows = batch.spans.len();
-    let values = |span: &Span| {
-        let (lane, name) = (span.lane.0.into(), span.name.0.into());
-        [
-            lane,
-            name,
-            span.end_ns,
-            span.duration_ns(),
-            span.self_ns,
-            span.depth.into(),
-            span.flags.into(),
-        ]
-    };
-    let mut encoders = values(first).map(|value| Encoder::new(rows, value));
-    let (mut start, mut first_end, mut end) = (first.start_ns, first.end_ns, first.end_ns);
-    // All columns of a block at once, while it is in the first-level cache.
-    for block in rest.chunks(BLOCK) {
-        macro_rules! encode {
-            ($($column:literal)*) => { $(encoders[$column].add_block(block, |span| values(span)[$column]);)* };
-        }
-        encode!(0 1 2 3 4 5 6);
-        for span in block {
-            (start, first_end, end) =
-                (start.min(span.start_ns), first_end.min(span.end_ns), end.max(span.end_ns));
-        }
+    let mut encoders = common_values(first).map(|value| Encoder::new(rows, value));
+    let mut bounds = [first.start_ns, first.end_ns, first.end_ns];
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+        // SAFETY: the processor has just been found to have both.
+        unsafe { encode_with_avx2(rest, &mut encoders, &mut bounds) }
+    } else {
+        encode(rest, &mut encoders, &mut bounds);
     }
+    let [start, first_end, end] = bounds;
     let range_of = |name| (name == "end_ns").then_some((first_end, end));
     let common = encoders
         .into_iter()
@@ -58,6 +42,49 @@ pub fn add_group(table: &mut TableBuilder, process: ProcessId, batch: &Spans) ->
         common.chain(detail_columns(batch)).collect(),
         Some((process.0, start, end)),
     )
+}
+
+#[inline(always)]
+fn common_values(span: &Span) -> [i64; 7] {
+    let (lane, name) = (span.lane.0.into(), span.name.0.into());
+    [
+        lane,
+        name,
+        span.end_ns,
+        span.duration_ns(),
+        span.self_ns,
+        span.depth.into(),
+        span.flags.into(),
+    ]
+}
+
+/// The same code with vector comparisons of 64 bits, which baseline x86-64 lacks.
+#[target_feature(enable = "avx2,bmi2")]
+fn encode_with_avx2(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
+    encode(spans, encoders, bounds);
+}
+
+/// Also widens `bounds`: the earliest start, the earliest end and the latest end.
+#[inline(always)]
+fn encode(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
+    let mut columns = [[0; BLOCK]; 7];
+    for block in spans.chunks(BLOCK) {
+        for (row, span) in (0..BLOCK).zip(block) {
+            for (column, value) in columns.iter_mut().zip(common_values(span)) {
+                column[row] = value;
+            }
+        }
+        for (encoder, column) in encoders.iter_mut().zip(&columns) {
+            encoder.add_block(column, block.len());
+        }
+        let [_, _, ends, durations, ..] = &columns;
+        let [mut start, mut first_end, mut last_end] = *bounds;
+        for (&end, &duration) in ends[..block.len()].iter().zip(durations) {
+            (start, first_end, last_end) =
+                (start.min(end - duration), first_end.min(end), last_end.max(end));
+        }
+        *bounds = [start, first_end, last_end];
+    }
 }
 
 fn detail_columns(batch: &Spans) -> impl Iterator<Item = ColumnData> {

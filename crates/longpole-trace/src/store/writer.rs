@@ -20,7 +20,7 @@ const RESERVE_BYTES: usize = 128 << 10;
 /// While recording, a series's tiny files are joined after it has got this many more.
 const FILES_BETWEEN_MERGES: u32 = 64;
 /// Sealing leaves the remaining files as they are after this long.
-const MERGE_TIME: Duration = Duration::from_millis(500);
+const MERGE_TIME: Duration = Duration::from_millis(300);
 
 #[derive(Default)]
 struct PendingSpans {
@@ -234,7 +234,7 @@ impl PartWriter {
         let deadline = Instant::now() + MERGE_TIME;
         let keyed = keyed::tables(catalog).map(|table| table.name());
         for table in keyed.into_iter().chain(self.tables.keys().copied()).chain([Detail::TABLE]) {
-            self.compact(catalog, table, None, (16 << 20, 64 << 20), deadline);
+            self.compact(catalog, table, None, (4 << 20, 16 << 20), deadline);
         }
         Ok(())
     }
