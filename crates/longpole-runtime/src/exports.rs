@@ -3,7 +3,7 @@
 //! Each function has the contract of its namesake in libc or a vendor's library.
 #![allow(non_snake_case, clippy::missing_safety_doc, clippy::undocumented_unsafe_blocks)]
 
-use std::arch::naked_asm;
+use std::arch::{global_asm, naked_asm};
 use std::ffi::{c_char, c_int, c_void};
 
 use crate::environment::Strings;
@@ -26,6 +26,19 @@ static CONSTRUCTOR: extern "C" fn(c_int, Strings, Strings) = {
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = process::before_exit;
+
+// `std` refers to the unwinder although we never unwind. Linking it would load the system's
+// libgcc_s before a newer one that the program brings, so these private stand-ins end the need.
+global_asm!(
+    ".irp name, Backtrace, GetIP, GetIPInfo, GetCFA, FindEnclosingFunction, GetDataRelBase, \
+     GetTextRelBase, GetLanguageSpecificData, GetRegionStart, SetGR, SetIP, Resume",
+    ".globl _Unwind_\\name",
+    ".hidden _Unwind_\\name",
+    "_Unwind_\\name:",
+    ".endr",
+    "xor eax, eax",
+    "ret",
+);
 
 /// Defines exported functions whose bodies may use their arguments' C contracts.
 macro_rules! export {

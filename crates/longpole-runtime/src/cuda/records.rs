@@ -107,7 +107,3 @@ pub struct Device {
     pub uuid: [u8; 16],
     pub name: *const c_char,
 }
-
-#[cfg(test)]
-#[path = "records_test.rs"]
-mod tests;

@@ -106,12 +106,11 @@ longpole_function longpole_enter
     mov rax, [rsp + 56]
     add rax, {thunk_jump_bytes}
     mov [rsp + 64], rax
-    .cfi_remember_state
     longpole_restore
     add rsp, 16
     .cfi_adjust_cfa_offset -16
     ret 16
-    .cfi_restore_state
+    .cfi_def_cfa_offset 80
 
 # The return address is a slot already, so the exit is taken care of. A cycle of tail calls
 # therefore uses no memory.
@@ -173,10 +172,9 @@ longpole_function longpole_exit
 .Lexit_append:
     longpole_append .Lexit_full
 .Lreturn:
-    .cfi_remember_state
     longpole_restore
     ret
-    .cfi_restore_state
+    .cfi_def_cfa_offset 48
 
 .Lexit_fallback_clock:
     call longpole_system_time

@@ -1,0 +1,51 @@
+"""A launch-bound training loop: a small transformer, about 270 kernels a step.
+
+Prints the milliseconds that a step takes, or with --count-kernels the number of kernels that
+torch.profiler sees in the whole run.
+"""
+
+import argparse
+import statistics
+import time
+
+import torch
+
+WARM_UP_STEPS = 30
+STEPS_PER_BLOCK = 20
+
+
+def train(steps: int) -> float:
+    """Returns the median over blocks of steps, which a stray pause does not move."""
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(d_model=256, nhead=4, dim_feedforward=512, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, num_layers=4).cuda()
+    optimizer = torch.optim.AdamW(model.parameters())
+    batch = torch.randn(8, 64, 256, device="cuda")
+
+    def milliseconds_per_step(count: int) -> float:
+        began = time.perf_counter()
+        for _ in range(count):
+            optimizer.zero_grad()
+            loss = model(batch).square().mean()
+            loss.backward()
+            optimizer.step()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - began) * 1000 / count
+
+    milliseconds_per_step(WARM_UP_STEPS)
+    return statistics.median(milliseconds_per_step(STEPS_PER_BLOCK) for _ in range(steps // STEPS_PER_BLOCK))
+
+
+def count_kernels(steps: int) -> int:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        train(steps)
+    on_gpu = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    return sum(not event.name.startswith(("Memcpy", "Memset")) and not event.is_user_annotation for event in on_gpu)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--count-kernels", action="store_true")
+    arguments = parser.parse_args()
+    print(count_kernels(arguments.steps) if arguments.count_kernels else train(arguments.steps))

@@ -1,0 +1,74 @@
+//! Tests of the `longpole` command on real programs.
+//!
+//! They have their own runner, since the standard one cannot report a test as skipped when it
+//! finds at run time that a tool or a GPU is missing. `scripts/test` installs the tools.
+
+mod cuda;
+mod endings;
+mod export;
+mod functions;
+mod gpu;
+mod markers;
+mod processes;
+mod real_programs;
+mod recordings;
+mod report;
+mod support;
+mod usage;
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use support::{Skipped, Work};
+
+type Test = (&'static str, fn(&Work));
+
+/// Lists a module's tests. One that is left out is dead code, which CI rejects.
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => {
+        pub const TESTS: &[crate::Test] = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
+    };
+}
+use tests;
+
+fn run(test: fn(&Work)) -> Result<Completion, Failed> {
+    const HUNG: Duration = Duration::from_secs(300);
+    let (running, ended) = mpsc::channel::<()>();
+    let thread = std::thread::spawn(move || {
+        let _running = running;
+        test(&Work::new());
+    });
+    if ended.recv_timeout(HUNG) == Err(RecvTimeoutError::Timeout) {
+        return Err("it hangs".into());
+    }
+    match thread.join().map_err(|panic| panic.downcast::<Skipped>()) {
+        Ok(()) => Ok(Completion::Completed),
+        Err(Ok(skipped)) => Ok(Completion::ignored_with(skipped.0)),
+        Err(Err(panic)) => {
+            Err(panic.downcast_ref::<String>().map_or("see its panic above", |text| text).into())
+        }
+    }
+}
+
+fn main() {
+    let all = [
+        cuda::TESTS,
+        endings::TESTS,
+        export::TESTS,
+        functions::TESTS,
+        gpu::TESTS,
+        markers::TESTS,
+        processes::TESTS,
+        real_programs::TESTS,
+        recordings::TESTS,
+        report::TESTS,
+        usage::TESTS,
+    ];
+    let trial = |(name, test): Test| {
+        Trial::ignorable_test(name.trim_start_matches("cli::"), move || run(test))
+    };
+    libtest_mimic::run(&Arguments::from_args(), all.concat().into_iter().map(trial).collect())
+        .exit();
+}
