@@ -54,6 +54,8 @@ pub struct Elf<'data> {
     pub relocated_pointers: Vec<u32>,
     /// The GOT entries of [`CALLER_SENSITIVE`].
     pub caller_sensitive_entries: Vec<u32>,
+    /// Where the kernel starts a program. Zero for a library, whose entry point means nothing.
+    pub entry_point: u32,
     pub is_position_independent: bool,
     pub has_go_code: bool,
     pub has_managed_runtime: bool,
@@ -79,6 +81,9 @@ impl<'data> Elf<'data> {
             is_position_independent: file.kind() == object::ObjectKind::Dynamic,
             ..Self::default()
         };
+        if file.section_by_name(".interp").is_some() {
+            elf.entry_point = narrow(file.entry()).unwrap_or(0);
+        }
         elf.read_sections(&file)?;
         elf.read_relocations(&file);
         elf.read_symbols(&file, debug_file.and_then(|bytes| File::parse(bytes).ok()).as_ref());

@@ -11,6 +11,8 @@ use iced_x86::Register;
 use crate::Error;
 use crate::elf::{Elf, narrow};
 
+const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+
 /// How the stack looks at a region's first instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Beginning {
@@ -75,6 +77,9 @@ pub fn find<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Error> {
         }
     }
     put_in_order(&mut regions);
+    if let Some(index) = containing(&regions, elf.entry_point) {
+        regions[index].beginning = Beginning::Outermost;
+    }
     Ok(regions)
 }
 
@@ -106,6 +111,9 @@ fn from_unwind_tables<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Err
         if end <= start || elf.code_in(start..end).len() != (end - start) as usize {
             continue;
         }
+        // Assembly often states its unusual frame only after the `endbr64` that its macros add.
+        let first_real =
+            u64::from(start) + if elf.code_in(start..end).starts_with(ENDBR64) { 4 } else { 0 };
         let mut beginning = None;
         let mut return_address = Vec::new();
         let mut rows = entry.rows(&tables, &bases, &mut context).ok();
@@ -125,12 +133,16 @@ fn from_unwind_tables<'data>(elf: &Elf<'data>) -> Result<Vec<Region<'data>>, Err
                 },
                 _ => (Register::None, 0),
             };
-            beginning.get_or_insert(match (base, offset, rule) {
+            let here = match (base, offset, rule) {
                 _ if entry.is_signal_trampoline() => Beginning::Outermost,
                 (_, _, None | Some(RegisterRule::Undefined)) => Beginning::Outermost,
                 (Register::RSP, 0, _) => Beginning::Called,
                 _ => Beginning::Framed,
-            });
+            };
+            if row.start_address() <= first_real || here == Beginning::Outermost {
+                beginning =
+                    beginning.filter(|&earlier| earlier != Beginning::Called).or(Some(here));
+            }
             return_address.push(ReturnAddressPlace {
                 from: row.start_address() as u32,
                 base,

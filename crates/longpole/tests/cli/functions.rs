@@ -246,6 +246,7 @@ fn awkward_entries(work: &Work) {
         ("jumps_to_dlsym", "looks at its caller"),
         ("jumps_to_reader", "looks at its caller"),
         ("one_byte", "too short"),
+        ("outermost_after_endbr", "not a function"),
         ("reads_return_address", "its own return address"),
         ("returns_carry", "in the flags"),
         ("without_unwind_info", "no unwind information"),

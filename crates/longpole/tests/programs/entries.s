@@ -25,6 +25,15 @@ function after_endbr
     ret
 end after_endbr
 
+# Like glibc's _start where it is built for CET. Nothing calls it.
+function outermost_after_endbr
+    endbr64
+    .cfi_undefined rip
+    xor ebp, ebp
+    mov r9, rdx
+    hlt
+end outermost_after_endbr
+
 function own_address
     lea rax, [rip + own_address]
     ret

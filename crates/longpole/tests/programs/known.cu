@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
     cudaStream_t streams[2];
     cudaMalloc(&first, 4096);
     cudaMalloc(&second, 8192);
-    cudaMallocHost(&host, 4096);
+    cudaHostAlloc(&host, 4096, cudaHostAllocDefault);
     for (auto &stream : streams) cudaStreamCreate(&stream);
     for (int i = 0; i < 1024; i++) host[i] = i;
 
