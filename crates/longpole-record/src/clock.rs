@@ -272,7 +272,8 @@ mod tests {
             previous = before;
         }
         assert!(clock.pieces.len() <= MOST_PIECES);
-        assert!((clock.ns(30_000_000_000) - true_ns(30_000_000_000)).abs() < 50_000);
+        let twenty_minutes_ago = 40 * 60 * 3_000_000_000;
+        assert!((clock.ns(twenty_minutes_ago) - true_ns(twenty_minutes_ago)).abs() < 3_000);
     }
 
     #[test]

@@ -35,11 +35,23 @@ const NOTES_KEY: &str = "longpole.row_groups";
 /// What we know of a row group beyond Parquet's own metadata.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct GroupNote {
-    /// XXH3 of its bytes, so that damage gives an error and not wrong numbers.
+    /// So that damage gives an error and not wrong numbers.
     pub checksum: u64,
     /// For spans: their process, earliest start and latest end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spans: Option<(u32, i64, i64)>,
+}
+
+/// XXH3 of a row group's bytes, seeded with what the footer says about their meaning.
+fn checksum(bytes: &[u8], group: &RowGroupMetaData, spans: Option<(u32, i64, i64)>) -> u64 {
+    let (process, start, end) = spans.unwrap_or_default();
+    let mut meaning = [group.num_rows(), process.into(), start, end].map(i64::to_le_bytes).concat();
+    for column in group.columns() {
+        meaning.extend(column.column_descr().name().as_bytes());
+        meaning.push(column.column_descr().max_def_level() as u8);
+        meaning.extend(column.compressed_size().to_le_bytes());
+    }
+    XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(&meaning), bytes)
 }
 
 pub enum ColumnData {
@@ -126,9 +138,9 @@ impl TableBuilder {
             }
             group.append_column(&bytes, finished_column(metadata.build()?, rows))?;
         }
-        group.close()?;
+        let metadata = group.close()?;
         self.writer.flush()?;
-        let checksum = XxHash3_64::oneshot(&self.writer.inner()[start..]);
+        let checksum = checksum(&self.writer.inner()[start..], &metadata, spans);
         self.notes.push(GroupNote { checksum, spans });
         self.rows += rows;
         Ok(())
@@ -261,7 +273,7 @@ impl TableFile {
         }
         let mut bytes = vec![0; (end - start) as usize];
         file.read_exact_at(&mut bytes, start).map_err(Error::io("read", &self.path))?;
-        if XxHash3_64::oneshot(&bytes) != self.notes[index].checksum {
+        if checksum(&bytes, metadata, self.notes[index].spans) != self.notes[index].checksum {
             return Err(Error::damaged(&self.path, "a checksum does not match"));
         }
         let bytes = Arc::new(FileSlice { start, bytes: bytes.into() });

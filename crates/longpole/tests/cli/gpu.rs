@@ -61,7 +61,7 @@ pub fn check_known(work: &Work, recording: &Path) {
         ("cudaMemcpy", 6),
         ("cudaMemset", 1),
         ("cudaMalloc", 2),
-        ("cudaMallocHost", 1),
+        ("cudaHostAlloc", 1),
         ("cudaFree", 1),
         ("cudaFreeHost", 1),
         ("cudaDeviceSynchronize", 1),

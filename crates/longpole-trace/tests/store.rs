@@ -1,0 +1,229 @@
+//! What is written comes back. The reading side is the `parquet` crate's decoder, not ours.
+
+use std::path::Path;
+
+use longpole_trace::store::{self, PartState, PartWriter};
+use longpole_trace::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn begin(root: &Path) -> (PartWriter, Catalog) {
+    store::create(root, true).unwrap();
+    let mut catalog = Catalog::default();
+    let process = catalog.processes.push(Process::default());
+    let agent = catalog.agents.push(Agent {
+        host: "h".into(),
+        kind: AgentKind::Gpu,
+        index: 0,
+        name: None,
+        uuid: None,
+    });
+    catalog.lanes.push(Lane::thread(process, 1));
+    catalog.lanes.push(Lane::stream(process, agent, u64::MAX));
+    catalog.names.push(Name::plain(Domain::Marker, b"\xff"));
+    (PartWriter::create(root, "part", PartState::default()).unwrap(), catalog)
+}
+
+type Described = (i64, i64, i64, u32, u16, u16, Option<Detail>);
+
+fn describe(span: &Span, detail: Option<&Detail>) -> Described {
+    (
+        span.start_ns,
+        -span.end_ns,
+        span.self_ns,
+        span.lane.0,
+        span.depth,
+        span.flags,
+        detail.cloned(),
+    )
+}
+
+fn read(root: &Path) -> Vec<Described> {
+    let mut spans = Vec::new();
+    Batch::visit_in_order(Trace::open(&[root]).unwrap().batches(), |span, detail| {
+        spans.push(describe(span, detail));
+        Ok::<(), Error>(())
+    })
+    .unwrap();
+    spans
+}
+
+fn commit(writer: &mut PartWriter, catalog: &mut Catalog, open: &[(ProcessId, Spans)]) {
+    assert!(writer.write_commit(catalog, open));
+    writer.publish(catalog);
+}
+
+fn span(start_ns: i64, end_ns: i64) -> Span {
+    Span::new(LaneId(0), NameId(0), start_ns, end_ns)
+}
+
+fn detail() -> impl Strategy<Value = Option<Detail>> {
+    let value = prop_oneof![
+        any::<i64>().prop_map(Value::Int),
+        any::<u64>().prop_map(Value::Pointer),
+        prop::num::f64::ANY.prop_map(Value::float),
+        any::<String>().prop_map(Value::Text),
+    ];
+    let arguments = prop::option::of(
+        value.prop_map(|value| vec![Argument { name: "a".into(), declared_type: None, value }]),
+    );
+    let fields = (any::<u64>(), any::<Option<i64>>(), arguments);
+    prop::option::weighted(
+        0.2,
+        fields.prop_map(|(address, result, arguments)| Detail {
+            address: Some(address),
+            result,
+            arguments,
+            ..Detail::default()
+        }),
+    )
+}
+
+/// Values of up to `bits` bits, so that every width of packing gets its turn.
+fn commits() -> impl Strategy<Value = Vec<Vec<(Span, Option<Detail>)>>> {
+    let spans = (0..61u32).prop_flat_map(|bits| {
+        let fields = (0..1i64 << bits, 0..1i64 << bits, 0..2u32, 0..70_000usize, 0..4u16, detail());
+        let row = fields.prop_map(|(start, length, lane, depth, flags, detail)| {
+            (
+                Span::new(LaneId(lane), NameId(0), start, start + length)
+                    .nested(depth, length / 3)
+                    .flagged(flags),
+                detail,
+            )
+        });
+        prop::collection::vec(row, 0..300)
+    });
+    prop::collection::vec(spans, 1..4)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
+
+    #[test]
+    fn spans_come_back_in_order_before_and_after_sealing(commits in commits()) {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut writer, mut catalog) = begin(folder.path());
+        for spans in &commits {
+            spans.iter().for_each(|(span, detail)| writer.spans(ProcessId(0)).push_with(*span, detail.clone()));
+            commit(&mut writer, &mut catalog, &[]);
+        }
+        let unsealed = read(folder.path());
+        writer.seal(&mut catalog).unwrap();
+        let as_set = |spans: &[Described]| {
+            let mut lines: Vec<_> = spans.iter().map(|span| format!("{span:?}")).collect();
+            lines.sort();
+            lines
+        };
+        let written: Vec<_> = commits.concat().iter().map(|(span, detail)| describe(span, detail.as_ref())).collect();
+        for spans in [unsealed, read(folder.path())] {
+            prop_assert!(spans.is_sorted_by_key(|span| (span.0, span.1)));
+            prop_assert_eq!(as_set(&spans), as_set(&written));
+        }
+    }
+}
+
+#[test]
+fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut writer, mut catalog) = begin(folder.path());
+    let stack = catalog.stacks.push(Stack {
+        caller: None,
+        name: Some(NameId(0)),
+        address: Some(u64::MAX),
+        file: None,
+        line: Some(3),
+    });
+    let edge = Edge {
+        kind: EdgeKind::Lock,
+        from_lane: LaneId(0),
+        from_ns: 1,
+        to_lane: LaneId(1),
+        to_ns: 2,
+        inferred: true,
+    };
+    let counter = Counter {
+        name: NameId(0),
+        process: ProcessId(0),
+        agent: Some(AgentId(0)),
+        correlation: None,
+        time_ns: 5,
+        value: 0.1,
+    };
+    let sample = Sample {
+        lane: LaneId(1),
+        time_ns: 9,
+        weight_ns: None,
+        stack: Some(stack),
+        correlation: Some(4),
+        stall: Some("memory".into()),
+    };
+    writer.add_row(&edge);
+    writer.add_row(&counter);
+    writer.add_row(&sample);
+    commit(&mut writer, &mut catalog, &[]);
+
+    let trace = Trace::open(&[folder.path(), folder.path()]).unwrap();
+    assert_eq!(
+        trace.rows::<Edge>().unwrap(),
+        [edge.clone(), Edge { from_lane: LaneId(2), to_lane: LaneId(3), ..edge }]
+    );
+    let moved = Counter {
+        name: NameId(1),
+        process: ProcessId(1),
+        agent: Some(AgentId(1)),
+        ..counter.clone()
+    };
+    assert_eq!(trace.rows::<Counter>().unwrap(), [counter, moved]);
+    assert_eq!(
+        trace.rows::<Sample>().unwrap(),
+        [sample.clone(), Sample { lane: LaneId(3), stack: Some(StackId(1)), ..sample }]
+    );
+    assert_eq!(
+        trace.catalog.stacks[StackId(1)],
+        Stack { name: Some(NameId(1)), ..catalog.stacks[stack].clone() }
+    );
+    assert_eq!(trace.catalog.names.rows()[..1], *catalog.names.rows());
+}
+
+#[test]
+fn readers_see_only_whole_commits_and_the_latest_open_spans() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut writer, mut catalog) = begin(folder.path());
+    let open_until = |end_ns| {
+        let mut open = Spans::default();
+        open.push(span(0, end_ns));
+        [(ProcessId(0), open)]
+    };
+    let ends = || read(folder.path()).iter().map(|span| -span.1).collect::<Vec<_>>();
+    commit(&mut writer, &mut catalog, &open_until(10));
+    let state = writer.state.clone();
+    writer.spans(ProcessId(0)).push(span(11, 12));
+    writer.write_commit(&mut catalog, &open_until(20));
+    assert_eq!(ends(), [10]);
+
+    // A recovery from before that commit must not leave its spans to be counted twice.
+    let (mut writer, mut catalog) = PartWriter::resume(folder.path(), "part", state).unwrap();
+    commit(&mut writer, &mut catalog, &open_until(30));
+    assert_eq!(ends(), [30]);
+}
+
+#[test]
+fn a_long_quiet_run_keeps_few_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut writer, mut catalog) = begin(folder.path());
+    for step in 0..300 {
+        writer.spans(ProcessId(0)).push(span(step, step + 1));
+        writer.add_row(&Mapping { process: ProcessId(0), time_ns: step, base: 0, path: None });
+        catalog.processes.edit(ProcessId(0)).end_ns = Some(step);
+        commit(&mut writer, &mut catalog, &[]);
+    }
+    for table in ["spans", "mappings", "processes"] {
+        assert!(
+            folder.path().join(table).join("part=part").read_dir().unwrap().count() <= 65,
+            "{table}"
+        );
+    }
+    let trace = Trace::open(&[folder.path()]).unwrap();
+    assert_eq!((trace.span_count(), trace.rows::<Mapping>().unwrap().len()), (300, 300));
+    assert_eq!(trace.catalog.processes.rows(), catalog.processes.rows());
+}
