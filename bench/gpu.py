@@ -37,7 +37,9 @@ def main(longpole: str, nsys: str, rounds: str = "10") -> None:
     medians = {name: statistics.median(runs) for name, runs in times.items()}
     added = {name: median - medians["untraced"] for name, median in medians.items()}
     for name, runs in times.items():
-        print(f"{name:15} {medians[name]:6.2f} ms a step ({min(runs):.2f} to {max(runs):.2f}), adds {added[name]:5.2f} ms")
+        print(
+            f"{name:15} {medians[name]:6.2f} ms a step ({min(runs):.2f} to {max(runs):.2f}), adds {added[name]:5.2f} ms"
+        )
     print(f"longpole adds {added['longpole'] / added['Nsight Systems']:.2f} times what Nsight Systems adds")
 
 
