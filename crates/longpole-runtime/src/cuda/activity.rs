@@ -26,6 +26,10 @@ pub fn wanted_kinds() -> impl Iterator<Item = u32> {
 pub struct Translator {
     pub stream: Stream,
     kernel_names: HashMap<Box<[u8]>, u32>,
+    /// Each thread has its own buffer, and they come back in any order. Work waits here until the
+    /// buffer that describes the devices has been read.
+    waiting: Vec<Message<'static>>,
+    knows_devices: bool,
 }
 
 /// The record has no usable times, or none yet.
@@ -66,7 +70,19 @@ impl Transfer {
 
 impl Translator {
     pub fn new() -> Self {
-        Self { stream: Stream::shared(), kernel_names: HashMap::new() }
+        Self {
+            stream: Stream::shared(),
+            kernel_names: HashMap::new(),
+            waiting: Vec::new(),
+            knows_devices: false,
+        }
+    }
+
+    /// To be called when every buffer that CUPTI had has been read.
+    pub fn end_round(&mut self) {
+        for message in std::mem::take(&mut self.waiting) {
+            self.stream.write(&message);
+        }
     }
 
     /// # Safety
@@ -92,17 +108,23 @@ impl Translator {
                 records::KIND_MEMORY => allocation(&read().cast::<Memory>().read_volatile())?,
                 records::KIND_DEVICE => {
                     let device = &*read().cast::<Device>();
-                    Some(Message::Gpu {
+                    self.stream.write(&Message::Gpu {
                         device: device.id,
                         uuid: &device.uuid,
                         name: sys::c_bytes(device.name),
-                    })
+                    });
+                    self.knows_devices = true;
+                    None
                 }
                 _ => None,
             }
         };
         if let Some(message) = message {
-            self.stream.write(&message);
+            if self.knows_devices {
+                self.stream.write(&message);
+            } else {
+                self.waiting.push(message);
+            }
         }
         Ok(())
     }

@@ -130,3 +130,8 @@ pub fn read_held(cupti: &Cupti, loans: u64) {
         }
     }
 }
+
+/// To be called after a flush, when every finished record has been read.
+pub fn end_round() {
+    lock(&READER).translator.end_round();
+}

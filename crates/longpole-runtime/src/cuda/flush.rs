@@ -62,6 +62,7 @@ fn flush(cupti: &Cupti) -> bool {
     let loans = buffers::loans();
     (cupti.flush_all)(0);
     buffers::read_held(cupti, loans);
+    buffers::end_round();
     buffers::held(loans).is_empty()
 }
 
@@ -111,6 +112,7 @@ extern "C" fn on_exit() {
         sys::wait_timed_out(&FINISHING, 1, DEADLINE / EXIT_STEPS);
     }
     (cupti.flush_all)(FORCED);
+    buffers::end_round();
 }
 
 fn handler_of(signal: c_int) -> usize {

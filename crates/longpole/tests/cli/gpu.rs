@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use longpole_trace::{Domain, LaneKind};
+use longpole_trace::{AgentKind, Domain, LaneKind};
 use rustix::process::Signal;
 
 use crate::support::{RECORDING, Report, Work, has_command, send, skip, text};
@@ -83,6 +83,9 @@ pub fn check_known(work: &Work, recording: &Path) {
 
     let (trace, spans) = work.spans(recording);
     let catalog = &trace.catalog;
+    let gpus: Vec<_> =
+        catalog.agents.rows().iter().filter(|agent| agent.kind == AgentKind::Gpu).collect();
+    assert!(matches!(gpus[..], [gpu] if gpu.index == 0 && gpu.name.is_some()), "{gpus:?}");
     let named = |name: &'static str| {
         spans.iter().filter(move |(span, _)| catalog.names[span.name].name == name)
     };

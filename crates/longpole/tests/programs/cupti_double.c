@@ -56,8 +56,6 @@ void play(void) {
     if (!request) return;
     size_t size, most;
     request(&buffer, &size, &most);
-    ADD(DEVICE, .kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 0, .uuid = {{1}}, .name = "First GPU");
-    ADD(DEVICE, .kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 1, .uuid = {{2}}, .name = "Second GPU");
 
     uint64_t too_early = now();
     call(CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_API_ENTER, "cudaLaunchKernel", 7);
@@ -75,4 +73,8 @@ void play(void) {
     ADD(MEMSET, .kind = CUPTI_ACTIVITY_KIND_MEMSET, .bytes = 3000, .start = start, .end = end, .correlationId = 10);
     ADD(MEMORY, .kind = CUPTI_ACTIVITY_KIND_MEMORY2, .memoryOperationType = CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION,
         .memoryKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, .address = 0x1000, .bytes = 4000, .timestamp = start, .deviceId = 1);
+
+    /* Last, as when another thread's buffer comes back first. */
+    ADD(DEVICE, .kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 0, .uuid = {{1}}, .name = "First GPU");
+    ADD(DEVICE, .kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 1, .uuid = {{2}}, .name = "Second GPU");
 }
