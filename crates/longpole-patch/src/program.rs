@@ -27,7 +27,12 @@ pub fn program_kind(file: File) -> ProgramKind {
     if let Some(line) = head.strip_prefix(b"#!") {
         let line = String::from_utf8_lossy(line);
         return ProgramKind::Script {
-            interpreter: line.lines().next().unwrap_or_default().trim().into(),
+            interpreter: line
+                .split('\n')
+                .next()
+                .unwrap_or_default()
+                .trim_matches([' ', '\t'])
+                .into(),
         };
     }
     if !head.starts_with(b"\x7fELF") {

@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
 
 use longpole_patch::{Function, Wish};
 use longpole_spool::layout::Spool;
@@ -24,11 +25,10 @@ use twox_hash::XxHash3_64;
 use crate::modules::{self, Modules, PlannedModule};
 use crate::{Cache, Selection, cache, spool_file};
 
-/// A `catch` calls this first, which tells us when and how far an exception unwound the stack.
-const CATCH_SYMBOL: &[u8] = b"__cxa_begin_catch";
 const CPP_RUNTIMES: [&str; 2] = ["libstdc++.so", "libc++abi.so"];
 /// Older replies have long been read.
 const REPLIES_KEPT: usize = 1024;
+const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 
 pub struct Request {
     pub image: u32,
@@ -75,7 +75,10 @@ pub struct Planner<'a> {
     /// Each file's module number, or `None` if there is nothing to patch.
     known: HashMap<(PathBuf, Version, bool), Option<u32>>,
     library_pattern_used: Vec<bool>,
+    /// How many files had no plan in the cache.
+    analysed: usize,
     chose_a_function: bool,
+    unmatched_includes: Vec<&'a Regex>,
     warnings: Vec<String>,
 }
 
@@ -88,7 +91,9 @@ impl<'a> Planner<'a> {
             modules,
             known: HashMap::new(),
             library_pattern_used,
+            analysed: 0,
             chose_a_function: false,
+            unmatched_includes: selection.include.iter().collect(),
             warnings: Vec::new(),
         }
     }
@@ -101,7 +106,9 @@ impl<'a> Planner<'a> {
         spool_folder: &Path,
     ) -> Vec<String> {
         let mut replies = VecDeque::new();
+        let mut in_dlopen = Duration::ZERO;
         for request in requests {
+            let (began, analysed_before) = (Instant::now(), self.analysed);
             let path = spool_folder.join(reply_file(request.image, request.number));
             // An empty file takes no space, and at least lets the program go on.
             if let Err(cause) = cache::write_atomically(&path, &self.answer(&request.files)) {
@@ -112,6 +119,11 @@ impl<'a> Planner<'a> {
                 let _ = File::create(&path);
             }
             spool_file::signal(&spool.header().replies);
+            if self.analysed > analysed_before
+                && !request.files.iter().any(|file| file.is_executable)
+            {
+                in_dlopen += began.elapsed();
+            }
             replies.push_back(path);
             let crowded = replies.len() > REPLIES_KEPT;
             let _ = replies.pop_front_if(|_| crowded).map(fs::remove_file);
@@ -128,7 +140,17 @@ impl<'a> Planner<'a> {
             ));
         }
         if !self.chose_a_function && self.warnings.is_empty() && !self.known.is_empty() {
-            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude".into());
+            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".into());
+        } else if self.chose_a_function {
+            self.warnings.extend(self.unmatched_includes.iter().map(|pattern| {
+                format!("--function-include '{pattern}' chose no function of the traced files")
+            }));
+        }
+        if in_dlopen >= NOTICEABLE_WAIT {
+            self.warnings.push(format!(
+                "the program waited {} ms in dlopen while libraries were analysed, which counts in the calls that were open. The next run finds them in the cache",
+                in_dlopen.as_millis()
+            ));
         }
         self.warnings
     }
@@ -168,8 +190,7 @@ impl<'a> Planner<'a> {
             }
             self.known.insert(key.clone(), None);
             let module = self.plan(&file.path, path.clone(), version, is_traced)?;
-            self.chose_a_function |=
-                module.functions.iter().any(|function| function.wish == Wish::Trace);
+            self.note_matches(&module);
             let number = Some(self.modules.add(module)?);
             self.known.insert(key, number);
             Ok::<_, Box<dyn Error>>(number)
@@ -182,7 +203,7 @@ impl<'a> Planner<'a> {
     }
 
     fn plan(
-        &self,
+        &mut self,
         file: &Path,
         path: String,
         version: Version,
@@ -205,6 +226,7 @@ impl<'a> Planner<'a> {
         let functions = match cached {
             Some(functions) => functions,
             None => {
+                self.analysed += 1;
                 let debug_file = debug_file.and_then(|path| fs::read(path).ok());
                 let wish = |address, symbol: &[u8]| {
                     self.wish(is_traced, &modules::symbol_or_address(&path, address, symbol))
@@ -236,20 +258,48 @@ impl<'a> Planner<'a> {
     fn wish(&self, is_traced: bool, symbol: &[u8]) -> Wish {
         let Selection { include, exclude, .. } = self.selection;
         let is_chosen = || {
-            let spellings = [text::demangle(symbol), text::from_bytes(symbol)];
+            let spellings = spellings(symbol);
             let matches = |patterns: &[Regex]| {
                 patterns.iter().any(|pattern| spellings.iter().any(|name| pattern.is_match(name)))
             };
             (include.is_empty() || matches(include)) && !matches(exclude)
         };
-        match symbol {
-            _ if is_traced && ((include.is_empty() && exclude.is_empty()) || is_chosen()) => {
-                Wish::Trace
-            }
-            CATCH_SYMBOL => Wish::Watch,
-            _ => Wish::Ignore,
+        if is_traced && ((include.is_empty() && exclude.is_empty()) || is_chosen()) {
+            Wish::Trace
+        } else if begins_a_catch(symbol) {
+            Wish::Watch
+        } else {
+            Wish::Ignore
         }
     }
+
+    fn note_matches(&mut self, module: &PlannedModule) {
+        for function in module.functions.iter().filter(|function| function.wish == Wish::Trace) {
+            self.chose_a_function = true;
+            if self.unmatched_includes.is_empty() {
+                break;
+            }
+            let spellings = spellings(&module.symbol_of(function));
+            self.unmatched_includes
+                .retain(|pattern| !spellings.iter().any(|name| pattern.is_match(name)));
+        }
+    }
+}
+
+fn spellings(symbol: &[u8]) -> [String; 2] {
+    [text::demangle(symbol), text::from_bytes(symbol)]
+}
+
+/// A catch calls one of these first, which tells us when and how far the stack was unwound.
+fn begins_a_catch(symbol: &[u8]) -> bool {
+    let is_rusts = || {
+        let name = text::demangle(symbol);
+        let path = name.split("::<").next().unwrap_or_default();
+        path.starts_with("std::panicking::")
+            && (path.ends_with("::do_catch") || path.ends_with("::cleanup"))
+    };
+    symbol == b"__cxa_begin_catch"
+        || (symbol.windows(10).any(|part| part == b"9panicking") && is_rusts())
 }
 
 /// A pattern is about the file's name, unless it has a slash.

@@ -40,7 +40,8 @@ pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), E
             .spool()
             .ok_or_else(|| Error::system("map the spool")(io::ErrorKind::InvalidData.into()))?;
         let chunks = Chunks::new(&file, &spool, !options.selection.is_empty());
-        let (destination, writer) = create_part(&options, &file)?;
+        let created = store::create(&options.recording, options.replace)?;
+        let (destination, writer) = create_part(&options, &file).inspect_err(|_| created.undo())?;
         let _watchdog = options
             .watchdog
             .take()
@@ -61,10 +62,9 @@ pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), E
         recorder.commit();
 
         let started_ns = clock::now_ns();
-        let child = launch::start(&options, &cache, &file.folder, &signals).inspect_err(|_| {
-            let _ = fs::remove_dir_all(&options.recording);
-        })?;
-        let run = Run { options: &options, cache: &cache, file: &file, spool, started_ns };
+        let child = launch::start(&options, &cache, &file.folder, &signals)
+            .inspect_err(|_| created.undo())?;
+        let run = Run { options: &options, cache: &cache, file: &file, spool, created, started_ns };
         let (status, recorder) =
             run.follow(child, recorder, &signals).map_err(Error::system("wait for the program"))?;
         Ok((status, recorder.finish()))
@@ -88,7 +88,6 @@ fn settings(options: &Options) -> Settings {
 }
 
 fn create_part(options: &Options, file: &SpoolFile) -> Result<(Destination, PartWriter), Error> {
-    store::create(&options.recording, options.replace)?;
     let recording = std::path::absolute(&options.recording)
         .map_err(Error::system("find the working folder"))?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -96,9 +95,7 @@ fn create_part(options: &Options, file: &SpoolFile) -> Result<(Destination, Part
         host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let part = format!("{plain_host}-{}", std::process::id());
     let state = PartState { host, spool: Some(file.folder.clone()), ..PartState::default() };
-    let writer = PartWriter::create(&recording, &part, state).inspect_err(|_| {
-        let _ = fs::remove_dir_all(&recording);
-    })?;
+    let writer = PartWriter::create(&recording, &part, state)?;
     Ok((Destination { recording, part }, writer))
 }
 
@@ -107,6 +104,7 @@ struct Run<'a> {
     cache: &'a Cache,
     file: &'a SpoolFile,
     spool: Spool<'a>,
+    created: store::Created,
     started_ns: i64,
 }
 
@@ -127,6 +125,7 @@ impl Run<'_> {
             // Owned here, so that a panic hangs up on the planner instead of waiting for it.
             let mut recorder = recorder;
             recorder.out.planner = Some(requests);
+            scope.spawn(|| self.created.keep());
             let planner = scope.spawn(|| planner.serve(received, &self.spool, &self.file.folder));
             scope.spawn(|| {
                 ended.get_or_init(|| (signals.forward_until_exit(&mut child), clock::now_ns()));

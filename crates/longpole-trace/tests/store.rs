@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn begin(root: &Path) -> (PartWriter, Catalog) {
-    store::create(root, true).unwrap();
+    store::create(root, true).unwrap().keep();
     let mut catalog = Catalog::default();
     let process = catalog.processes.push(Process::default());
     let agent = catalog.agents.push(Agent {

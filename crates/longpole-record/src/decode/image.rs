@@ -98,7 +98,7 @@ impl Image {
             if self.forked { 0 } else { self.unmatched_ends + self.free_ranges.unmatched_stops() };
         if unmatched > 0 {
             health.invalid += unmatched;
-            health.warn(format!("process {pid} ended {unmatched} ranges that it had not begun"));
+            health.warn(format!("process {pid} ended ranges that it had not begun: {unmatched}"));
         }
         if let (count @ 1.., most_ns) = self.gpus.moved {
             health.warn(format!(

@@ -104,6 +104,9 @@ impl Program {
 
     pub(crate) fn failed_to_start(&self, cause: &io::Error) -> Error {
         let problem = match (cause.kind(), self.interpreter()) {
+            (io::ErrorKind::NotFound, Some(interpreter)) if interpreter.ends_with('\r') => {
+                "its first line ends with a carriage return. Convert it with dos2unix".into()
+            }
             (io::ErrorKind::NotFound, Some(interpreter)) => {
                 format!("its interpreter {interpreter} does not exist. Correct its first line")
             }

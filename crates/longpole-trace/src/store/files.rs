@@ -14,6 +14,7 @@ pub const FORMAT_VERSION: u64 = 1;
 const FORMAT_NAME: &str = "longpole-recording";
 const MANIFEST: &str = "manifest.json";
 const PARTS: &str = "parts";
+const REPLACED: &str = ".replaced";
 
 /// The series of a table that is not split by process.
 pub const ONLY_SERIES: &str = "all";
@@ -41,8 +42,13 @@ pub struct PartState {
     pub health: Health,
 }
 
-/// Makes an empty recording. `replace` removes a recording that is there, and never anything else.
-pub fn create(root: &Path, replace: bool) -> Result<(), Error> {
+/// A recording that has just been made. One that it replaces is kept until [`Self::keep`].
+pub struct Created {
+    root: PathBuf,
+}
+
+/// Makes an empty recording. `replace` replaces a recording that is there, and never anything else.
+pub fn create(root: &Path, replace: bool) -> Result<Created, Error> {
     let is_vacant = match fs::read_dir(root) {
         Ok(mut entries) => entries.next().is_none(),
         Err(_) => root.symlink_metadata().is_err(),
@@ -51,37 +57,63 @@ pub fn create(root: &Path, replace: bool) -> Result<(), Error> {
         (true, _) => {}
         (false, false) => return Err(Error::Exists { path: root.into() }),
         (false, true) if is_recording(root) => {
-            empty_folder(root).map_err(Error::io("replace", root))?
+            set_aside(root).map_err(Error::io("replace", root))?
         }
         (false, true) => return Err(Error::InTheWay { path: root.into() }),
     }
     fs::create_dir_all(root).map_err(Error::io("create", root))?;
-    // Of two launches that race for one name, only one gets past this.
-    fs::create_dir(root.join(PARTS)).map_err(|cause| match cause.kind() {
-        ErrorKind::AlreadyExists => Error::Exists { path: root.into() },
-        _ => Error::io("create", root)(cause),
-    })?;
+    let created = Created { root: root.into() };
     let written_by = concat!("longpole ", env!("CARGO_PKG_VERSION")).into();
-    let written = write_json(
-        &root.join(MANIFEST),
-        &Manifest { format: FORMAT_NAME.into(), version: FORMAT_VERSION, written_by },
-    );
-    if written.is_err() {
-        let _ = fs::remove_dir_all(root);
-    }
-    written
+    let manifest = Manifest { format: FORMAT_NAME.into(), version: FORMAT_VERSION, written_by };
+    // Of two launches that race for one name, only one gets past this.
+    let written = match fs::create_dir(root.join(PARTS)) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {
+            return Err(Error::Exists { path: root.into() });
+        }
+        Err(cause) => Err(Error::io("create", root)(cause)),
+        Ok(()) => write_json(&root.join(MANIFEST), &manifest),
+    };
+    written.inspect_err(|_| created.undo())?;
+    Ok(created)
 }
 
-fn empty_folder(folder: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            fs::remove_dir_all(entry.path())
-        } else {
-            fs::remove_file(entry.path())
-        }?;
+impl Created {
+    /// Removes the recording that this one replaces.
+    pub fn keep(&self) {
+        let _ = fs::remove_dir_all(self.root.join(REPLACED));
     }
-    Ok(())
+
+    /// Removes this recording, and brings back the one that it replaced.
+    pub fn undo(&self) {
+        let replaced = self.root.join(REPLACED);
+        let restore = || {
+            for path in entries_but_replaced(&self.root)? {
+                fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path))?;
+            }
+            move_entries(&replaced, &self.root)?;
+            fs::remove_dir(&replaced)
+        };
+        let _ = if replaced.exists() { restore() } else { fs::remove_dir_all(&self.root) };
+    }
+}
+
+/// The folder itself stays, since it may be a link or a mount point.
+fn set_aside(root: &Path) -> io::Result<()> {
+    let replaced = root.join(REPLACED);
+    let _ = fs::remove_dir_all(&replaced);
+    fs::create_dir(&replaced)?;
+    move_entries(root, &replaced)
+}
+
+fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
+    entries_but_replaced(from)?
+        .iter()
+        .try_for_each(|path| fs::rename(path, to.join(path.file_name().unwrap_or_default())))
+}
+
+fn entries_but_replaced(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    paths.filter(|path| !path.as_ref().is_ok_and(|path| path.ends_with(REPLACED))).collect()
 }
 
 pub fn is_recording(root: &Path) -> bool {

@@ -214,11 +214,13 @@ pub fn problems(trace: &Trace) -> Vec<String> {
     let cut_short: Vec<_> =
         trace.catalog.processes.rows().iter().filter(|process| process.cut_short).collect();
     if let [first, others @ ..] = &cut_short[..] {
-        let how = first.signal.map(|signal| format!(" by signal {signal}")).unwrap_or_default();
+        let how = first.signal.map_or(" (killed, or still running at the end)".into(), |signal| {
+            format!(" by signal {signal}")
+        });
         let others = if others.is_empty() {
             String::new()
         } else {
-            format!(", as were {} more", count(others.len() as u64))
+            format!(", like {}", counted(others.len() as u64, "other"))
         };
         problems.push(format!(
             "process {} was cut short{how}{others}; calls that were open count up to that moment",

@@ -17,6 +17,7 @@ crate::tests![
     cpp_exceptions_with_a_stripped_static_runtime,
     cpp_exceptions_with_llvms_unwinder,
     rust_panics,
+    a_panic_ends_at_its_catch_when_std_is_not_traced,
     longjmp_and_circles_of_tail_calls,
     fibers,
     signals_at_10_khz,
@@ -148,6 +149,22 @@ fn rust_panics(work: &Work) {
     work.build("rustc", "-O --edition 2024 $SOURCES/panics.rs");
     let report = work.trace_counted(ALL, "./app");
     assert_eq!(report.list("processes")[0]["exit_code"], 101);
+}
+
+fn a_panic_ends_at_its_catch_when_std_is_not_traced(work: &Work) {
+    let source = "#[inline(never)] fn boom() { panic!() }
+        fn main() {
+            let _ = std::panic::catch_unwind(|| boom());
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        }";
+    std::fs::write(work.path("nap.rs"), source).unwrap();
+    for flags in ["", "-O"] {
+        work.build("rustc", &format!("{flags} nap.rs"));
+        let filters = "--function-include '^nap::(main|boom)$' --function-include mistyped";
+        let (_, report) = work.trace(filters, "./app");
+        assert!(report.figure("FUNCTION", "nap::main", "self_ns") >= 300 * MILLISECOND);
+        assert!(report.warnings().contains("'mistyped' chose no function"));
+    }
 }
 
 fn longjmp_and_circles_of_tail_calls(work: &Work) {

@@ -7,6 +7,7 @@ crate::tests![
     a_static_launcher_still_runs,
     a_script_is_traced_through_its_interpreter,
     an_earlier_recording_is_safe,
+    a_program_that_cannot_start_replaces_nothing,
     default_names_never_collide,
     bad_inputs,
     bad_usage_exits_with_2,
@@ -70,6 +71,16 @@ fn a_script_is_traced_through_its_interpreter(work: &Work) {
     assert!(
         messages(&output).contains("job is a script")
             && report.function_calls("fibonacci") == 21891
+    );
+}
+
+fn a_program_that_cannot_start_replaces_nothing(work: &Work) {
+    work.check("$LONGPOLE trace -o run -- true; cp -r run.longpole before");
+    work.check("printf '#!/bin/sh\\r\\n' > job; chmod +x job");
+    check_refused(work, "trace --force -o run -- ./job", &["./job", "carriage return"]);
+    work.check("diff -r before run.longpole");
+    work.check(
+        "$LONGPOLE trace --force -o run -- true; test -z \"$(find run.longpole -name '.*')\"",
     );
 }
 
