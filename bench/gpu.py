@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-STEP = [sys.executable, str(Path(__file__).with_name("training_step.py"))]
+STEP = [sys.executable, str(Path(__file__).with_name("training_step.py")), "--steps", "100"]
 
 
 def milliseconds(prefix: list[str]) -> float:
