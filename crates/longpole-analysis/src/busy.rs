@@ -17,15 +17,7 @@ impl Union {
 
     /// Promises that no later interval starts before `time_ns`, which frees those that end by then.
     pub fn settle(&mut self, time_ns: i64) -> u64 {
-        // The stable sort is quick on the sorted runs that batches are.
-        self.pending.sort_by_key(|&(start_ns, _)| start_ns);
-        self.pending.dedup_by(|later, earlier| {
-            let overlaps = later.0 <= earlier.1;
-            if overlaps {
-                earlier.1 = earlier.1.max(later.1);
-            }
-            overlaps
-        });
+        longpole_trace::join_overlapping(&mut self.pending);
         let over = self.pending.partition_point(|&(_, end_ns)| end_ns <= time_ns);
         self.settled_ns += self
             .pending

@@ -2,9 +2,7 @@
 
 mod busy;
 mod memory;
-mod statistics;
 mod summary;
 
 pub use memory::{Memory, MemoryUse};
-pub use statistics::Statistics;
-pub use summary::{DomainSummary, Summary, summarise};
+pub use summary::{Summary, summarise};

@@ -4,12 +4,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
-use longpole_trace::{Batch, Catalog, Columns, Domain, Error, Id, Spans, Trace};
+use longpole_trace::{
+    Batch, Catalog, Columns, Domain, DomainSummary, Error, Id, Spans, Statistics, Trace,
+};
 use rayon::prelude::*;
 
+use crate::Memory;
 use crate::busy::Union;
 use crate::memory::Change;
-use crate::{Memory, Statistics};
 
 /// Between waves of this many batches, the busy times are settled and their memory is freed.
 const WAVE: usize = 256;
@@ -18,15 +20,6 @@ pub struct Summary<'trace> {
     /// Those that have spans, in the order of [`Domain::ALL`].
     pub domains: Vec<DomainSummary<'trace>>,
     pub memory: Memory,
-}
-
-pub struct DomainSummary<'trace> {
-    pub domain: Domain,
-    pub all: Statistics,
-    /// The time in which at least one of its spans was under way, on any lane.
-    pub busy_ns: u64,
-    /// By total time, largest first. Equal names from different scopes are one row.
-    pub rows: Vec<(&'trace str, Statistics)>,
 }
 
 struct Worker {
@@ -107,7 +100,7 @@ pub fn summarise<'trace>(
         };
     Ok(Summary {
         domains: Domain::ALL.iter().zip(rows).zip(busy).filter_map(of_domain).collect(),
-        memory: Memory::replay(
+        memory: Memory::new(
             catalog,
             workers.into_iter().flat_map(|worker| worker.memory_changes).collect(),
         ),

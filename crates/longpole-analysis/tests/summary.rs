@@ -1,4 +1,4 @@
-use longpole_analysis::{MemoryUse, summarise};
+use longpole_analysis::summarise;
 use longpole_trace::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -40,13 +40,7 @@ proptest! {
 fn frees_pair_with_the_live_allocation_of_their_own_process() {
     let mut trace = Trace::default();
     let catalog = &mut trace.catalog;
-    let agent = catalog.agents.push(Agent {
-        host: "h".into(),
-        kind: AgentKind::Gpu,
-        index: 0,
-        name: None,
-        uuid: None,
-    });
+    let agent = catalog.agents.push(Agent::new("h", AgentKind::Gpu, 0));
     let [allocate, free] = [ALLOCATE, FREE]
         .map(|name| catalog.names.push(Name::plain(Domain::MemoryAllocation, name.as_bytes())));
     // The first process ends at 50 with 30 bytes that it never freed.
@@ -79,6 +73,7 @@ fn frees_pair_with_the_live_allocation_of_their_own_process() {
         trace.add_spans(process, spans);
     }
     let memory = summarise(&trace, |_| {}).unwrap().memory;
-    let expected = MemoryUse { peak_bytes: 30 + 80, live_bytes: 30 + 105 };
-    assert_eq!((memory.by_agent[&agent], memory.by_host["h"]), (expected, expected));
+    for usage in [memory.by_agent[&agent], memory.by_host["h"]] {
+        assert_eq!((usage.peak_bytes, usage.live_bytes), (30 + 80, 30 + 105));
+    }
 }

@@ -1,11 +1,27 @@
-//! Other tools' trace formats, one module each.
+//! Other tools' trace formats, one module each with its reader beside its writer.
 
-pub mod perfetto;
+mod chrome;
+mod csv;
+mod discovery;
+mod duplicates;
+mod error;
+mod export;
+mod format;
+mod input;
+mod json;
+mod json_reader;
+mod layout;
+mod otf2;
+mod output;
+mod perfetto;
+pub mod rocprofv3;
+pub mod spreadsheet;
+mod sqlite;
+mod v1_csv;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Read(#[from] longpole_trace::Error),
-    #[error(transparent)]
-    Write(#[from] std::io::Error),
-}
+pub use discovery::{Found, Source, find};
+pub use duplicates::without_duplicates;
+pub use error::Error;
+pub use export::Export;
+pub use format::{Format, OutputFormat};
+pub use output::Output;

@@ -21,6 +21,8 @@ pub enum Error {
         "{path} exists and is not a recording, so --force will not replace it. Choose another name"
     )]
     InTheWay { path: PathBuf },
+    #[error("a recording is damaged: a span is on another process's lane. Restore it from a copy")]
+    StraySpan,
 }
 
 fn remedy(path: &Path) -> &'static str {

@@ -1,16 +1,28 @@
 //! The model of a trace, and the folder of Parquet tables that stores it.
 //!
 //! A kernel, an API call, a marker and a host function are all [`Span`]s. What describes them, the
-//! [`Catalog`], is held in memory. The spans are not: they come in batches, each loaded on demand.
-//! All times are nanoseconds of the host's `CLOCK_BOOTTIME`.
+//! [`Catalog`], is held in memory. The spans come in batches, each loaded on demand. Times are
+//! nanoseconds: of the host's `CLOCK_BOOTTIME` in a recording, and of the file's clock in an import.
 
+mod batch;
+mod builder;
 mod error;
+mod merge;
 mod model;
 mod order;
+mod pack;
+mod results;
+mod statistics;
 pub mod store;
 pub mod text;
 mod trace;
+mod window;
 
+pub use batch::{Batch, Columns};
+pub use builder::Builder;
 pub use error::Error;
 pub use model::*;
-pub use trace::{Batch, Columns, Trace};
+pub use results::{DomainSummary, MemoryCurve};
+pub use statistics::Statistics;
+pub use trace::Trace;
+pub use window::{Window, join_overlapping};

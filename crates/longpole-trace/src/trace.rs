@@ -1,38 +1,30 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::store::{self, Part, Row, TableFile};
-use crate::{Catalog, Error, Health, ProcessId, Spans};
+use crate::merge::IdMap;
+use crate::pack::{Pack, Packed};
+use crate::store::{self, Part, Row};
+use crate::{
+    Batch, Catalog, Columns, Detail, Error, Event, Health, ProcessId, Span, Spans, Window,
+};
 
-/// One or more recordings as one trace.
+/// What one or more runs did, whether longpole recorded them or another tool.
 #[derive(Default)]
 pub struct Trace {
     pub catalog: Catalog,
     pub health: Health,
+    /// Hides the events that lie outside it.
+    pub event_window: Option<Window>,
     pub(crate) batches: Vec<Batch>,
-    pub(crate) parts: Vec<Arc<Part>>,
+    /// Each with the maps from its ids to the trace's.
+    pub(crate) tables: Vec<(Tables, Vec<Arc<IdMap>>)>,
 }
 
-/// Spans that are loaded together.
-pub struct Batch {
-    pub process: ProcessId,
-    /// The earliest start and the latest end.
-    pub start_ns: i64,
-    pub end_ns: i64,
-    pub rows: usize,
-    pub(crate) source: Source,
-}
-
-pub(crate) enum Source {
-    Memory(Spans),
-    Stored { part: Arc<Part>, file: Arc<TableFile>, group: usize },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Columns {
-    /// Details may be left out.
-    Common,
-    WithDetails,
+#[derive(Clone)]
+pub(crate) enum Tables {
+    Stored(Arc<Part>),
+    /// One table, by name.
+    Memory(&'static str, Arc<Packed>),
 }
 
 impl Trace {
@@ -45,14 +37,7 @@ impl Trace {
     /// Adds spans that are held in memory. Their ids must be in the catalog.
     pub fn add_spans(&mut self, process: ProcessId, spans: Spans) {
         if !spans.spans.is_empty() {
-            let (start_ns, end_ns) = spans.bounds();
-            self.batches.push(Batch {
-                process,
-                start_ns,
-                end_ns,
-                rows: spans.spans.len(),
-                source: Source::Memory(spans),
-            });
+            self.batches.push(Batch::of(process, &spans));
         }
     }
 
@@ -64,46 +49,88 @@ impl Trace {
         self.batches.iter().fold(0, |count, batch| count.saturating_add(batch.rows as u64))
     }
 
-    /// Reads a table other than the spans and the catalog.
+    /// Reads the whole of a table other than the spans and the catalog.
     pub fn rows<T: Row>(&self) -> Result<Vec<T>, Error> {
         let mut rows = Vec::new();
-        self.parts.iter().try_for_each(|part| part.rows(&mut rows))?;
+        self.visit_rows(|row| {
+            rows.push(row);
+            Ok::<(), Error>(())
+        })?;
         Ok(rows)
     }
 
-    /// From the first process's start to the last end of a process or a span.
-    pub fn elapsed_ns(&self) -> i64 {
-        let processes = self
-            .catalog
-            .processes
-            .rows()
-            .iter()
-            .map(|process| (process.start_ns, process.end_ns.unwrap_or(process.start_ns)));
-        let all = processes.chain(self.batches.iter().map(|batch| (batch.start_ns, batch.end_ns)));
-        all.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-            .map_or(0, |(start, end)| end.saturating_sub(start))
+    /// Streams a table of events, in the order in which they were stored.
+    pub fn visit_events<T: Event, E: From<Error>>(
+        &self,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.visit_rows(|event: T| match (&self.event_window, event.times()) {
+            (Some(window), Some((start_ns, end_ns))) if !window.meets(start_ns, end_ns) => Ok(()),
+            _ => visit(event),
+        })
     }
-}
 
-impl Batch {
-    /// Replaces the contents of `spans`.
-    pub fn load(&self, columns: Columns, spans: &mut Spans) -> Result<(), Error> {
-        match &self.source {
-            Source::Memory(held) => spans.clone_from(held),
-            Source::Stored { part, file, group } => {
-                store::read_spans(&file.group(*group)?, &part.ids, columns, spans)?
+    fn visit_rows<T: Row, E: From<Error>>(
+        &self,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for (tables, maps) in &self.tables {
+            let mut visit = |mut row: T| match maps.iter().try_for_each(|map| row.map_ids(map)) {
+                Some(()) => visit(row),
+                None => Ok(()),
+            };
+            match tables {
+                Tables::Stored(part) => part.visit_rows(visit)?,
+                Tables::Memory(table, packed) if *table == T::TABLE => {
+                    let mut from = packed.from(0);
+                    while let Some(row) =
+                        (!from.is_empty()).then(|| Pack::unpack(&mut from)).flatten()
+                    {
+                        visit(row)?;
+                    }
+                }
+                Tables::Memory(..) => {}
             }
         }
         Ok(())
     }
 
-    /// Completes spans that were loaded from this batch with [`Columns::Common`].
-    pub fn load_details(&self, spans: &mut Spans) -> Result<(), Error> {
-        match &self.source {
-            Source::Memory(_) => Ok(()),
-            Source::Stored { part, file, group } => {
-                store::read_details(&file.group(*group)?, &part.ids, spans)
+    /// Lets `edit` rename each span, or drop it by returning false. Batches that change move into
+    /// memory. Those for which `may_keep` is false are dropped unread.
+    pub fn edit_spans(
+        &mut self,
+        may_keep: impl Fn(&Batch) -> bool,
+        mut edit: impl FnMut(ProcessId, &mut Span, Option<&Detail>) -> bool,
+    ) -> Result<(), Error> {
+        let (mut old, mut new) = (Spans::default(), Spans::default());
+        for batch in std::mem::take(&mut self.batches).into_iter().filter(may_keep) {
+            batch.load(Columns::WithDetails, &mut old)?;
+            new.spans.clone_from(&old.spans);
+            new.spans.retain_mut(|span| {
+                let detail = old.detail(span);
+                edit(batch.process, span, detail)
+            });
+            if new.spans == old.spans {
+                self.batches.push(batch);
+            } else if !new.spans.is_empty() {
+                std::mem::swap(&mut new.details, &mut old.details);
+                self.batches.push(Batch::of(batch.process, &new));
             }
         }
+        Ok(())
+    }
+
+    /// The first process's start, and the last end of a process or a span.
+    pub fn bounds(&self) -> Option<(i64, i64)> {
+        let processes = self.catalog.processes.rows().iter().map(|process| {
+            (process.start_ns, process.end_ns.or(process.last_event_ns).unwrap_or(process.start_ns))
+        });
+        let all = processes.chain(self.batches.iter().map(|batch| (batch.start_ns, batch.end_ns)));
+        // An imported process with no times at all has none of its own.
+        all.filter(|&times| times != (0, 0)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    pub fn elapsed_ns(&self) -> i64 {
+        self.bounds().map_or(0, |(start_ns, end_ns)| end_ns.saturating_sub(start_ns))
     }
 }

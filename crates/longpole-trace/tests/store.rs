@@ -11,13 +11,7 @@ fn begin(root: &Path) -> (PartWriter, Catalog) {
     store::create(root, true).unwrap().keep();
     let mut catalog = Catalog::default();
     let process = catalog.processes.push(Process::default());
-    let agent = catalog.agents.push(Agent {
-        host: "h".into(),
-        kind: AgentKind::Gpu,
-        index: 0,
-        name: None,
-        uuid: None,
-    });
+    let agent = catalog.agents.push(Agent::new("h", AgentKind::Gpu, 0));
     catalog.lanes.push(Lane::thread(process, 1));
     catalog.lanes.push(Lane::stream(process, agent, u64::MAX));
     catalog.names.push(Name::plain(Domain::Marker, b"\xff"));
@@ -145,7 +139,6 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         name: NameId(0),
         process: ProcessId(0),
         agent: Some(AgentId(0)),
-        correlation: None,
         time_ns: 5,
         value: 0.1,
     };
@@ -154,7 +147,6 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         time_ns: 9,
         weight_ns: None,
         stack: Some(stack),
-        correlation: Some(4),
         stall: Some("memory".into()),
     };
     writer.add_row(&edge);

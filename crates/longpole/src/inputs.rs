@@ -1,50 +1,68 @@
 //! Turns the INPUT arguments into one trace.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use longpole_formats::Source;
 use longpole_trace::{Trace, store};
+use rayon::prelude::*;
+use serde::Serialize;
 
 use crate::print;
 
-pub fn open(inputs: &[PathBuf]) -> Result<Trace> {
-    let mut recordings = Vec::new();
-    for input in inputs {
-        let before = recordings.len();
-        find_recordings(input, 0, &mut recordings);
-        // Opening it will say what is wrong with it.
-        if recordings.len() == before {
-            recordings.push(input.clone());
-        }
-    }
-    let mut seen = HashSet::new();
-    recordings.retain(|recording| {
-        seen.insert(recording.canonicalize().unwrap_or_else(|_| recording.clone()))
-    });
-    for recording in recordings.iter().filter(|recording| store::is_recording(recording)) {
-        if let Err(error) = longpole_record::recover_recording(recording) {
-            // An error in the recording itself comes up again below.
-            if store::part_states(recording).is_ok() {
-                print::warn(&format!(
-                    "the end of {} could not be recovered from its spool: {error}",
-                    recording.display()
-                ));
-            }
-        }
-    }
-    Ok(Trace::open(&recordings)?)
+pub const HELP: &str =
+    "Recordings, other tools' traces, or folders of them. Several make one trace";
+
+pub struct Inputs {
+    pub trace: Trace,
+    pub sources: Vec<SourceNote>,
 }
 
-fn find_recordings(path: &Path, depth: usize, found: &mut Vec<PathBuf>) {
-    const DEEPEST: usize = 3;
-    if store::is_recording(path) {
-        return found.push(path.into());
+/// Part of the JSON report.
+#[derive(Serialize)]
+pub struct SourceNote {
+    pub format: &'static str,
+    #[serde(serialize_with = "as_texts")]
+    pub paths: Vec<PathBuf>,
+    /// It was left out, since the source that this file belongs to holds the same run.
+    pub repeats: Option<String>,
+}
+
+fn as_texts<S: serde::Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(paths.iter().map(|path| path.display().to_string()))
+}
+
+pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
+    let found = longpole_formats::find(inputs)?;
+    found.iter().filter_map(|found| found.recording()).for_each(recover);
+    let sources: Vec<_> = print::with_spinner("reading", || match &found[..] {
+        [only] => vec![only.read()],
+        all => all.par_iter().map(|found| found.read()).collect(),
+    });
+    let sources = sources.into_iter().collect::<Result<_, _>>()?;
+    let (kept, left_out) = longpole_formats::without_duplicates(sources)?;
+
+    let note = |source: &Source, original: Option<&PathBuf>| SourceNote {
+        format: source.format.name(),
+        paths: source.paths.clone(),
+        repeats: original.map(|path| path.display().to_string()),
+    };
+    let mut sources: Vec<_> = kept.iter().map(|source| note(source, None)).collect();
+    sources.extend(left_out.iter().map(|(source, original)| note(source, Some(original))));
+    Ok(Inputs {
+        trace: Trace::merge(kept.into_iter().map(|source| source.trace).collect()),
+        sources,
+    })
+}
+
+fn recover(recording: &Path) {
+    // An error in the recording itself comes up again when it is opened.
+    if let Err(error) = longpole_record::recover_recording(recording)
+        && store::part_states(recording).is_ok()
+    {
+        print::warn(&format!(
+            "the end of {} could not be recovered from its spool: {error}",
+            recording.display()
+        ));
     }
-    let entries =
-        (depth < DEEPEST).then(|| path.read_dir().ok()).flatten().into_iter().flatten().flatten();
-    let mut folders: Vec<_> =
-        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
-    folders.sort();
-    folders.iter().for_each(|folder| find_recordings(folder, depth + 1, found));
 }

@@ -3,19 +3,20 @@ use std::io::Write;
 
 use foldhash::{HashMap, HashSet};
 use longpole_trace::{
-    Batch, Catalog, Detail, Domain, Id, Lane, LaneId, LaneKind, ProcessId, Span, Trace, Value,
+    Batch, Catalog, Detail, Domain, Id, Lane, LaneId, LaneKind, ProcessId, Span, Value,
 };
 
-use super::layout::{Layout, Nesting};
 use super::proto::{Encoder, annotation, event, interned, packet, trace, track};
-use crate::Error;
+use crate::layout::{Layout, Nesting};
+use crate::{Error, Export, Output};
 
 const FLUSH_BYTES: usize = 1 << 20;
 /// Above every real pid.
 const FIRST_SPARE_PID: u32 = 1 << 23;
 
-/// `progress` is told of the spans that have been written since it last was.
-pub fn write(trace: &Trace, mut file: impl Write, progress: impl Fn(u64)) -> Result<(), Error> {
+pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
+    let (trace, progress, mut file) =
+        (export.trace, export.progress, output.create("_results.pftrace")?);
     let mut batches = BTreeMap::<ProcessId, Vec<&Batch>>::new();
     trace.batches().iter().for_each(|batch| batches.entry(batch.process).or_default().push(batch));
     let mut writer = Writer::new(&trace.catalog);
@@ -115,7 +116,7 @@ impl<'a> Writer<'a> {
                 &mut writer.out,
                 interned::CATEGORIES,
                 domain as u64 + 1,
-                &super::category(domain),
+                &crate::rocprofv3::category(domain),
             );
         }
         let pids = writer.describe_processes();
@@ -158,7 +159,7 @@ impl<'a> Writer<'a> {
     }
 
     fn describe_lane(&mut self, lane: &Lane, pid: u32) -> u64 {
-        if lane.kind == LaneKind::Stream {
+        if lane.kind.on_gpu() {
             return self.add_stream_track(lane);
         }
         let is_main = lane.number == u64::from(self.catalog.processes[lane.process].pid);
@@ -187,7 +188,7 @@ impl<'a> Writer<'a> {
     fn slice(&mut self, layout: &mut Layout, span: &Span, detail: Option<&Detail>) {
         let (lane, name) = (&self.catalog.lanes[span.lane], &self.catalog.names[span.name]);
         let nesting = match lane.kind {
-            LaneKind::Stream => Nesting::Alone,
+            LaneKind::Stream | LaneKind::Queue | LaneKind::Device => Nesting::Alone,
             LaneKind::Thread if span.flags & Span::UNNESTED != 0 => Nesting::Aside,
             LaneKind::Thread => Nesting::Nested,
         };
@@ -198,7 +199,9 @@ impl<'a> Writer<'a> {
         if place == tracks.len() {
             // Perfetto draws sibling tracks of one name as rows of one track.
             let uuid = match lane.kind {
-                LaneKind::Stream => self.add_stream_track(lane),
+                LaneKind::Stream | LaneKind::Queue | LaneKind::Device => {
+                    self.add_stream_track(lane)
+                }
                 LaneKind::Thread => self.add_named_track(tracks[0], "overlapping"),
             };
             self.tracks[span.lane.index()].push(uuid);

@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use longpole_spool::message::{GpuWork, Message, Place};
 use longpole_trace::{
-    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, NameId, ProcessId, Span, text,
+    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, MEMORY_SET, NameId, ProcessId, Span,
+    copy_name, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -59,8 +60,9 @@ impl Gpus {
                 self.add_work(work, name, detail, process, out);
             }
             Message::Copy { work, bytes, source, destination } => {
-                let side = |place| if place == Place::Host { "HOST" } else { "DEVICE" };
-                let name = format!("MEMORY_COPY_{}_TO_{}", side(source), side(destination));
+                let side =
+                    |place| if place == Place::Host { AgentKind::Cpu } else { AgentKind::Gpu };
+                let name = copy_name(side(source), side(destination));
                 let name = out.index.name(Domain::MemoryCopy, b"", name.as_bytes());
                 let (source_agent, agent) =
                     (Some(self.agent(source, out)), Some(self.agent(destination, out)));
@@ -73,7 +75,7 @@ impl Gpus {
                 );
             }
             Message::Memset { work, bytes } => {
-                let name = out.index.name(Domain::MemorySet, b"", b"MEMORY_SET");
+                let name = out.index.name(Domain::MemorySet, b"", MEMORY_SET.as_bytes());
                 self.add_work(
                     work,
                     name,

@@ -127,7 +127,7 @@ impl Index {
             .find(|&free| of_kind().all(|(_, agent)| agent.index != free))
             .unwrap_or(index);
         known.unwrap_or_else(|| {
-            agents.push(Agent { host: self.host.clone(), kind, index, name, uuid })
+            agents.push(Agent { name, uuid, ..Agent::new(&self.host, kind, index) })
         })
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Argument, Value};
 use crate::store::schema::{ids, named_enum, table};
 use crate::text;
 
@@ -22,7 +23,11 @@ named_enum! {
     pub enum Domain {
         Function = "FUNCTION",
         Marker = "MARKER_API",
+        /// A framework's operator, such as PyTorch's `aten::mm`.
         Operator = "OPERATOR",
+        Python = "PYTHON",
+        /// A call into the operating system.
+        OsRuntime = "OS_RUNTIME",
         CudaApi = "CUDA_API",
         HipApi = "HIP_API",
         HsaApi = "HSA_API",
@@ -36,6 +41,13 @@ named_enum! {
         MemorySet = "MEMORY_SET",
         MemoryAllocation = "MEMORY_ALLOCATION",
         ScratchMemory = "SCRATCH_MEMORY",
+        /// What a stream or a context waited for, as the GPU's runtime tells it.
+        Synchronization = "SYNCHRONIZATION",
+        /// A marker laid over the GPU work that was launched inside it. It is no work itself.
+        GpuMarker = "GPU_MARKER",
+        /// A span of another tool's that fits no other domain. Its name's scope is its category.
+        Other = "OTHER",
+        /// Names gauges and hardware counters, and no spans.
         Counter = "COUNTER",
     }
 }
@@ -51,18 +63,43 @@ named_enum! {
     pub enum LaneKind {
         Thread = "thread",
         Stream = "stream",
+        /// A hardware queue, for work whose stream is not known.
+        Queue = "queue",
+        /// A whole GPU, for work whose queue is not known either. Its number is 0.
+        Device = "device",
+    }
+}
+
+impl LaneKind {
+    pub fn on_gpu(self) -> bool {
+        self != Self::Thread
     }
 }
 
 /// Names in [`Domain::MemoryAllocation`].
 pub const ALLOCATE: &str = "MEMORY_ALLOCATION_ALLOCATE";
 pub const FREE: &str = "MEMORY_ALLOCATION_FREE";
+pub const VIRTUAL_ALLOCATE: &str = "MEMORY_ALLOCATION_VMEM_ALLOCATE";
+pub const VIRTUAL_FREE: &str = "MEMORY_ALLOCATION_VMEM_FREE";
+/// The name in [`Domain::MemorySet`].
+pub const MEMORY_SET: &str = "MEMORY_SET";
+
+/// The name in [`Domain::MemoryCopy`].
+pub fn copy_name(source: AgentKind, destination: AgentKind) -> &'static str {
+    match (source, destination) {
+        (AgentKind::Cpu, AgentKind::Cpu) => "MEMORY_COPY_HOST_TO_HOST",
+        (AgentKind::Cpu, AgentKind::Gpu) => "MEMORY_COPY_HOST_TO_DEVICE",
+        (AgentKind::Gpu, AgentKind::Cpu) => "MEMORY_COPY_DEVICE_TO_HOST",
+        (AgentKind::Gpu, AgentKind::Gpu) => "MEMORY_COPY_DEVICE_TO_DEVICE",
+    }
+}
 
 table! {
     "processes":
     /// One process of the operating system, through all of its `exec` calls.
     #[derive(Default)]
     pub struct Process {
+        /// These are empty and 0 if an imported file does not say.
         pub host: String,
         pub pid: u32,
         pub parent_pid: Option<u32>,
@@ -76,6 +113,8 @@ table! {
         pub signal: Option<u32>,
         /// It was killed, or was still running when the recording ended.
         pub cut_short: bool,
+        /// Of an imported process, whose end is often not known.
+        pub last_event_ns: Option<i64>,
     }
 }
 
@@ -89,10 +128,36 @@ table! {
         pub index: u32,
         pub name: Option<String>,
         pub uuid: Option<String>,
+        /// rocprofv3's `Node_Id` and `Logical_Node_Id`, which count CPUs and GPUs together.
+        pub node: Option<u32>,
+        pub logical_node: Option<u32>,
+        /// Such as `gfx942`.
+        pub architecture: Option<String>,
+        /// What else is known, under rocprofv3's column names in lower case, such as `cu_count`.
+        pub properties: Option<Vec<Argument>>,
     }
 }
 
 impl Agent {
+    pub fn new(host: &str, kind: AgentKind, index: u32) -> Self {
+        Self {
+            host: host.into(),
+            kind,
+            index,
+            name: None,
+            uuid: None,
+            node: None,
+            logical_node: None,
+            architecture: None,
+            properties: None,
+        }
+    }
+
+    pub fn property(&self, name: &str) -> Option<&Value> {
+        let mut properties = self.properties.iter().flatten();
+        properties.find(|property| *property.name == *name).map(|property| &property.value)
+    }
+
     /// Such as `GPU 0`.
     pub fn label(&self) -> String {
         format!("{} {}", self.kind.as_str(), self.index)
@@ -101,11 +166,11 @@ impl Agent {
 
 table! {
     "lanes":
-    /// A thread or a GPU stream.
+    /// A thread, or where work runs on a GPU.
     pub struct Lane {
         pub process: ProcessId,
         pub kind: LaneKind,
-        /// The thread's or the stream's id.
+        /// The id of the thread, stream or queue. A thread's is 0 if it is not known.
         pub number: u64,
         pub agent: Option<AgentId>,
         pub name: Option<String>,
@@ -151,7 +216,13 @@ impl Name {
     }
 
     pub fn symbol(domain: Domain, symbol: &[u8]) -> Self {
-        Self::made_from(domain, text::demangle(symbol), symbol)
+        // AMD's kernel descriptors have this ending.
+        let bare = symbol.strip_suffix(b".kd").filter(|_| domain == Domain::Kernel);
+        Self::made_from(domain, text::demangle(bare.unwrap_or(symbol)), symbol)
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.domain == Domain::MemoryAllocation && [FREE, VIRTUAL_FREE].contains(&&*self.name)
     }
 
     fn made_from(domain: Domain, name: String, raw: &[u8]) -> Self {

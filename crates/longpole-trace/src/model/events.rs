@@ -1,9 +1,40 @@
-//! The tables beside the spans. Each is read only when asked for, with [`crate::Trace::rows`].
+//! The tables beside the spans. Each is read only when asked for, with [`crate::Trace::rows`]
+//! or [`crate::Trace::visit_events`].
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{AgentId, LaneId, NameId, ProcessId, StackId};
-use crate::store::schema::{named_enum, table};
+use crate::store::schema::{Row, named_enum, table};
+
+/// A row that tells of a moment or a stretch in one process.
+pub trait Event: Row {
+    fn process(&self) -> ProcessId;
+    /// Its start and end, if they are known.
+    fn times(&self) -> Option<(i64, i64)>;
+}
+
+macro_rules! events {
+    ($($type:ty: |$event:ident| $times:expr;)*) => {$(
+        impl Event for $type {
+            fn process(&self) -> ProcessId {
+                self.process
+            }
+
+            fn times(&self) -> Option<(i64, i64)> {
+                let $event = self;
+                $times
+            }
+        }
+    )*};
+}
+
+events! {
+    Counter: |reading| Some((reading.time_ns, reading.time_ns));
+    DispatchCounter: |counter| counter.start_ns.zip(counter.end_ns);
+    PcSample: |sample| Some((sample.time_ns, sample.time_ns));
+}
 
 named_enum! {
     pub enum EdgeKind {
@@ -36,28 +67,85 @@ table! {
 
 table! {
     "counters":
-    /// A reading of a gauge, or with `correlation` a hardware counter's value for one dispatch.
+    /// A reading of a gauge, such as a GPU's power.
     pub struct Counter {
         pub name: NameId,
         pub process: ProcessId,
         pub agent: Option<AgentId>,
-        pub correlation: Option<u64>,
         pub time_ns: i64,
         pub value: f64,
     }
 }
 
 table! {
+    "dispatch_counters":
+    /// A hardware counter's value for one kernel launch, summed over the hardware's instances. It
+    /// describes the launch too, since counters are often collected with no kernel trace.
+    #[derive(Default)]
+    pub struct DispatchCounter {
+        pub name: NameId,
+        pub value: f64,
+        pub kernel: NameId,
+        pub process: ProcessId,
+        pub agent: Option<AgentId>,
+        pub start_ns: Option<i64>,
+        pub end_ns: Option<i64>,
+        /// In work-items, over all three dimensions.
+        pub grid_size: Option<u64>,
+        pub workgroup_size: Option<u64>,
+        /// The rest are as in [`crate::Detail`].
+        pub correlation: Option<u64>,
+        pub dispatch: Option<u64>,
+        pub kernel_id: Option<u64>,
+        pub queue: Option<u64>,
+        pub thread: Option<u64>,
+        pub shared_bytes: Option<u32>,
+        pub scratch_bytes: Option<u32>,
+        pub registers: Option<u32>,
+        pub accum_registers: Option<u32>,
+        pub scalar_registers: Option<u32>,
+    }
+}
+
+named_enum! {
+    pub enum SamplingMethod {
+        HostTrap = "host_trap",
+        Stochastic = "stochastic",
+    }
+}
+
+table! {
+    "pc_samples":
+    /// The instruction that a wave of a kernel was at.
+    pub struct PcSample {
+        pub process: ProcessId,
+        pub method: SamplingMethod,
+        pub time_ns: i64,
+        pub dispatch: Option<u64>,
+        pub correlation: Option<u64>,
+        pub exec_mask: Option<u64>,
+        pub instruction: Option<Arc<str>>,
+        /// `FILE:LINE`.
+        pub source: Option<Arc<str>>,
+        /// The rest come with stochastic sampling only. Texts are spelled as in rocprofv3's CSV.
+        pub issued: Option<bool>,
+        pub instruction_type: Option<Arc<str>>,
+        /// Means nothing if the instruction was issued.
+        pub stall_reason: Option<Arc<str>>,
+        pub wave_count: Option<u32>,
+    }
+}
+
+table! {
     "samples":
-    /// Where a thread or a kernel was at one moment.
+    /// Where a thread was at one moment.
     pub struct Sample {
         pub lane: LaneId,
         pub time_ns: i64,
         /// The time that the sample stands for.
         pub weight_ns: Option<i64>,
         pub stack: Option<StackId>,
-        pub correlation: Option<u64>,
-        /// Why it was not running: a stall reason, or a scheduler state.
+        /// Why it was not running.
         pub stall: Option<String>,
     }
 }

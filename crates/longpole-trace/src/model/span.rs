@@ -1,3 +1,6 @@
+use std::fmt;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{AgentId, LaneId, NameId};
@@ -82,6 +85,24 @@ table! {
         /// What a call returned.
         pub result: Option<i64>,
         pub arguments: Option<Vec<Argument>>,
+        /// The correlation of the call within which this call was made.
+        pub parent_correlation: Option<u64>,
+        /// The thread that launched GPU work.
+        pub thread: Option<u64>,
+        /// Where the lane does not say: the hardware queue, and a call's stream.
+        pub queue: Option<u64>,
+        pub stream: Option<u64>,
+        /// Counts a process's kernel launches.
+        pub dispatch: Option<u64>,
+        /// The recording tool's id for a kernel's code.
+        pub kernel_id: Option<u64>,
+        /// AMD's accumulation and scalar registers. `registers` are the vector ones.
+        pub accum_registers: Option<u32>,
+        pub scalar_registers: Option<u32>,
+        /// Of a scratch allocation.
+        pub scratch_flags: Option<u32>,
+        /// Where a copy comes from. `address` is where it goes.
+        pub source_address: Option<u64>,
     }
 }
 
@@ -98,10 +119,10 @@ impl Detail {
 /// An argument of a call, or the payload of a marker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Argument {
-    pub name: String,
+    pub name: Arc<str>,
     /// As the API's header spells it.
     #[serde(rename = "type")]
-    pub declared_type: Option<String>,
+    pub declared_type: Option<Arc<str>>,
     pub value: Value,
 }
 
@@ -121,6 +142,42 @@ impl Value {
     /// JSON has no infinity and no NaN, so those become text.
     pub fn float(number: f64) -> Self {
         if number.is_finite() { Self::Float(number) } else { Self::Text(number.to_string()) }
+    }
+
+    /// Recovers the type of a value that was stored as text. [`fmt::Display`] gives the text back.
+    pub fn from_text(text: &str) -> Self {
+        let is_number = text.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        let typed = match text.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok().map(Self::Pointer),
+            None if is_number => (text.parse().map(Self::Int).ok())
+                .or_else(|| text.parse().map(Self::Uint).ok())
+                .or_else(|| text.parse().map(Self::float).ok()),
+            None => text.parse().map(Self::Bool).ok(),
+        };
+        let is_canonical = |typed: &Self| match typed {
+            Self::Int(_) | Self::Uint(_) => {
+                text == "0" || !text.trim_start_matches('-').starts_with('0')
+            }
+            Self::Pointer(_) => {
+                text == "0x0"
+                    || !(text[2..].starts_with(['0', '+']) || text.contains(char::is_uppercase))
+            }
+            _ => typed.to_string() == text,
+        };
+        typed.filter(is_canonical).unwrap_or_else(|| Self::Text(text.into()))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Int(number) => write!(out, "{number}"),
+            Self::Uint(number) => write!(out, "{number}"),
+            Self::Float(number) => write!(out, "{number:?}"),
+            Self::Bool(truth) => write!(out, "{truth}"),
+            Self::Pointer(address) => write!(out, "{address:#x}"),
+            Self::Text(text) => out.write_str(text),
+        }
     }
 }
 
@@ -162,11 +219,11 @@ impl Spans {
     pub(crate) fn append(&mut self, other: &Self) {
         other.spans.iter().for_each(|span| self.push_with(*span, other.detail(span).cloned()));
     }
+}
 
-    /// The earliest start and the latest end.
-    pub(crate) fn bounds(&self) -> (i64, i64) {
-        self.spans.iter().fold((i64::MAX, i64::MIN), |(start, end), span| {
-            (start.min(span.start_ns), end.max(span.end_ns))
-        })
-    }
+/// The earliest start and the latest end.
+pub(crate) fn bounds(spans: &[Span]) -> (i64, i64) {
+    spans.iter().fold((i64::MAX, i64::MIN), |(start, end), span| {
+        (start.min(span.start_ns), end.max(span.end_ns))
+    })
 }

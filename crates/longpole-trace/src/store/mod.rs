@@ -13,6 +13,7 @@ pub(crate) mod schema;
 mod spans;
 mod writer;
 
+pub(crate) use delta::put_varint;
 pub use files::{Created, FORMAT_VERSION, PartState, create, is_recording, part_states};
 pub(crate) use parquet_io::TableFile;
 pub(crate) use reader::{Part, open};

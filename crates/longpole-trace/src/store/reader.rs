@@ -9,7 +9,8 @@ use super::files::{self, OPEN_SERIES, PartState};
 use super::parquet_io::TableFile;
 use super::schema::{IdRanges, Row, place_id};
 use super::{keyed, spans};
-use crate::trace::Source;
+use crate::batch::Source;
+use crate::trace::Tables;
 use crate::{Batch, Catalog, Columns, Detail, Error, ProcessId, Spans, Trace};
 
 pub struct Part {
@@ -47,7 +48,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
             let processes = &mut trace.catalog.processes.rows[part.ids.processes.start as usize..];
             processes.iter_mut().for_each(|process| process.cut_short |= process.end_ns.is_none());
         }
-        trace.parts.push(part);
+        trace.tables.push((Tables::Stored(part), Vec::new()));
     }
     Ok(())
 }
@@ -89,14 +90,15 @@ impl Part {
         }
     }
 
-    pub fn rows<T: Row>(&self, rows: &mut Vec<T>) -> Result<(), Error> {
+    pub fn visit_rows<T: Row, E: From<Error>>(
+        &self,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
         for group in self.files(T::TABLE)?.iter().flat_map(TableFile::groups) {
             let group = group?;
             let mut columns = group.read(T::COLUMNS)?;
             for _ in 0..group.rows {
-                rows.push(
-                    T::take(&mut columns, &self.ids).map_err(|column| group.bad_value(column))?,
-                );
+                visit(T::take(&mut columns, &self.ids).map_err(|column| group.bad_value(column))?)?;
             }
         }
         Ok(())
@@ -117,9 +119,9 @@ impl Part {
                 let (process, start_ns, end_ns) = known.ok_or_else(|| {
                     Error::damaged(&file.path, "it belongs to a process that the recording lacks")
                 })?;
-                let rows = file.rows_in(group);
+                let (process, rows) = (ProcessId(process), file.rows_in(group));
                 // A living recorder is about to replace the file of open spans.
-                let source = if is_open {
+                batches.push(if is_open {
                     let mut batch = Spans::default();
                     spans::read_group(
                         &file.group(group)?,
@@ -127,12 +129,12 @@ impl Part {
                         Columns::WithDetails,
                         &mut batch,
                     )?;
-                    Source::Memory(batch)
+                    Batch::of(process, &batch)
                 } else {
                     stored = stored.saturating_add(rows as u64);
-                    Source::Stored { part: self.clone(), file: file.clone(), group }
-                };
-                batches.push(Batch { process: ProcessId(process), start_ns, end_ns, rows, source });
+                    let source = Source::Stored { part: self.clone(), file: file.clone(), group };
+                    Batch { process, start_ns, end_ns, rows, source, maps: Vec::new() }
+                });
             }
         }
         Ok(stored)

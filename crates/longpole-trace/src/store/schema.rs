@@ -1,10 +1,13 @@
 //! How rows become columns. A struct declared with [`table!`] is its own schema.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use parquet::data_type::ByteArray;
 
 use crate::Argument;
+use crate::merge::IdMap;
+use crate::pack::Pack;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -88,6 +91,12 @@ pub trait Field: Sized {
     fn put(&self, column: &mut Column);
     /// `None` if the next value is missing or out of range.
     fn take(column: &mut Column, ids: &IdRanges) -> Option<Self>;
+
+    /// `None` if it refers to a row that the map leaves out.
+    #[inline]
+    fn map_ids(&mut self, _: &IdMap) -> Option<()> {
+        Some(())
+    }
 }
 
 macro_rules! fields {
@@ -115,6 +124,7 @@ fields! {
     f64: Float, |value| floats <- *value, |column| { let index = column.advance(); column.floats.get(index).copied() };
     Vec<u8>: Bytes, |value| bytes <- value.clone().into(), |column| column.next_bytes().map(<[u8]>::to_vec);
     String: Text, |value| bytes <- value.as_str().into(), |column| String::from_utf8(column.next_bytes()?.to_vec()).ok();
+    Arc<str>: Text, |value| bytes <- (**value).into(), |column| str::from_utf8(column.next_bytes()?).ok().map(Arc::from);
     Vec<Argument>: Text,
         |value| bytes <- serde_json::to_vec(value).unwrap_or_default().into(),
         |column| serde_json::from_slice(column.next_bytes()?).ok();
@@ -136,16 +146,23 @@ impl<T: Field> Field for Option<T> {
             _ => Some(None),
         }
     }
+
+    #[inline]
+    fn map_ids(&mut self, map: &IdMap) -> Option<()> {
+        self.iter_mut().try_for_each(|value| value.map_ids(map))
+    }
 }
 
 /// A row of one of the recording's tables.
-pub trait Row: Sized {
+pub trait Row: Pack {
     const TABLE: &'static str;
     const COLUMNS: &'static [ColumnType];
 
     fn put(&self, columns: &mut [Column]);
     /// Fails with the name of the column whose next value is bad.
     fn take(columns: &mut [Column], ids: &IdRanges) -> Result<Self, &'static str>;
+    /// `None` if it refers to a row that the map leaves out.
+    fn map_ids(&mut self, map: &IdMap) -> Option<()>;
 }
 
 /// Declares a row type. Its fields' names are the columns' names, so they can never change; a new
@@ -161,7 +178,27 @@ macro_rules! table {
         }
 
         const _: () = {
+            use $crate::pack::{Pack, Packer, Unpacker};
             use $crate::store::schema::{Column, ColumnType, Field, IdRanges, Row};
+
+            impl Pack for $name {
+                #[inline]
+                fn pack(&self, out: &mut Packer) {
+                    let are_set = [$(self.$field.is_set()),*].into_iter().rev();
+                    are_set.fold(0, |bits, is_set| bits << 1 | u64::from(is_set)).pack(out);
+                    $(self.$field.pack(out);)*
+                }
+
+                #[inline]
+                fn unpack(from: &mut Unpacker) -> Option<Self> {
+                    let mut bits = u64::unpack(from)?;
+                    let mut is_set = || {
+                        bits = bits.rotate_right(1);
+                        bits >> 63 != 0
+                    };
+                    Some(Self { $($field: Pack::unpack_if(is_set(), from)?,)* })
+                }
+            }
 
             impl Row for $name {
                 const TABLE: &'static str = $table;
@@ -180,6 +217,12 @@ macro_rules! table {
                     let [$($field),*] = columns else { return Err($table) };
                     Ok(Self { $($field: Field::take($field, ids).ok_or(stringify!($field))?,)* })
                 }
+
+                #[inline]
+                fn map_ids(&mut self, map: &$crate::merge::IdMap) -> Option<()> {
+                    $(Field::map_ids(&mut self.$field, map)?;)*
+                    Some(())
+                }
             }
         };
     };
@@ -192,7 +235,18 @@ macro_rules! ids {
         pub struct $name(pub u32);
 
         const _: () = {
+            use $crate::pack::{Pack, Packer, Unpacker};
             use $crate::store::schema::{Column, Field, IdRanges, Kind, place_id};
+
+            impl Pack for $name {
+                fn pack(&self, out: &mut Packer) {
+                    self.0.pack(out);
+                }
+
+                fn unpack(from: &mut Unpacker) -> Option<Self> {
+                    u32::unpack(from).map(Self)
+                }
+            }
 
             impl $crate::Id for $name {
                 fn from_index(index: usize) -> Self {
@@ -214,6 +268,11 @@ macro_rules! ids {
                 fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
                     place_id(i64::take(column, ids)?, &ids.$range).map(Self)
                 }
+
+                fn map_ids(&mut self, map: &$crate::merge::IdMap) -> Option<()> {
+                    *self = (*map.$range.get(self.0 as usize)?)?;
+                    Some(())
+                }
             }
         };
     )*};
@@ -221,11 +280,11 @@ macro_rules! ids {
 
 /// Declares an enum that is stored as text.
 macro_rules! named_enum {
-    ($(#[$meta:meta])* pub enum $name:ident { $($variant:ident = $text:literal,)* }) => {
+    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum $name {
-            $(#[serde(rename = $text)] $variant,)*
+            $($(#[$variant_meta])* #[serde(rename = $text)] $variant,)*
         }
 
         impl $name {
@@ -239,7 +298,18 @@ macro_rules! named_enum {
         }
 
         const _: () = {
+            use $crate::pack::{Pack, Packer, Unpacker};
             use $crate::store::schema::{Column, Field, IdRanges, Kind};
+
+            impl Pack for $name {
+                fn pack(&self, out: &mut Packer) {
+                    (*self as usize).pack(out);
+                }
+
+                fn unpack(from: &mut Unpacker) -> Option<Self> {
+                    Self::ALL.get(usize::unpack(from)?).copied()
+                }
+            }
 
             impl Field for $name {
                 const KIND: Kind = Kind::Text;

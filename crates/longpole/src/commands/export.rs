@@ -1,9 +1,8 @@
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
-use longpole_formats::{Error, perfetto};
+use longpole_formats::{Error, Export, Output};
 use longpole_trace::Trace;
 
 use crate::{inputs, print};
@@ -31,10 +30,15 @@ pub struct Arguments {
 pub enum OutputFormat {
     /// Perfetto, for ui.perfetto.dev
     Pftrace,
+    Csv,
+    Json,
+    Otf2,
+    Rocpd,
+    Chrome,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let trace = inputs::open(&arguments.inputs)?;
+    let trace = inputs::open(&arguments.inputs)?.trace;
     print::warn_of(&trace);
     let name = arguments.output_file.clone().unwrap_or_else(|| name_of(&arguments.inputs[0]));
     write_all(&trace, &arguments.output_format, &arguments.output_directory, &name, false)
@@ -57,39 +61,29 @@ pub fn write_all(
     name: &Path,
     quiet: bool,
 ) -> Result<()> {
-    for format in OutputFormat::value_variants().iter().filter(|format| formats.contains(format)) {
-        let mut path = folder.join(name).into_os_string();
-        path.push(match format {
-            OutputFormat::Pftrace => "_results.pftrace",
-        });
-        let path = PathBuf::from(path);
-        write_file(&path, |file| {
-            print::with_progress(trace, "exporting", |progress| {
-                perfetto::write(trace, file, progress)
-            })
-        })?;
-        if !quiet {
-            print::note(&format!("wrote {}", path.display()));
+    use longpole_formats::OutputFormat as To;
+    let summary = longpole_analysis::summarise(trace, |_| {})?;
+    let curves = summary.memory.curves(&trace.catalog);
+    let write = || {
+        let output = Output::new(&folder.join(name))?;
+        let mut export = Export::new(trace);
+        (export.memory, export.statistics) = (&curves, &summary.domains);
+        for format in formats {
+            [To::Perfetto, To::Csv, To::Json, To::Otf2, To::Rocpd, To::Chrome][*format as usize]
+                .write(&export, &output)?;
         }
-    }
-    Ok(())
-}
-
-/// An earlier export is replaced only by a whole one.
-fn write_file(path: &Path, write: impl FnOnce(File) -> Result<(), Error>) -> Result<()> {
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let written = || {
-        path.parent().map(fs::create_dir_all).transpose()?;
-        write(File::create(&partial)?)?;
-        Ok(fs::rename(&partial, path)?)
+        output.finish(&[])
     };
-    written().map_err(|error| {
-        let _ = fs::remove_file(&partial);
-        match error {
-            Error::Write(cause) => {
-                anyhow!("cannot write {}: {cause}. Choose another folder with -d", path.display())
-            }
-            Error::Read(cause) => cause.into(),
-        }
-    })
+    let written = write().map_err(|error| match error {
+        Error::Write(cause) => anyhow!(
+            "cannot write {}: {cause}. Choose another folder with -d",
+            folder.join(name).display()
+        ),
+        other => other.into(),
+    })?;
+    written
+        .iter()
+        .filter(|_| !quiet)
+        .for_each(|path| print::note(&format!("wrote {}", path.display())));
+    Ok(())
 }

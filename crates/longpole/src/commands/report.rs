@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use longpole_analysis::{Statistics, Summary};
-use longpole_trace::{Domain, Module, SkippedFunction, Trace};
+use longpole_analysis::Summary;
+use longpole_trace::{Domain, Module, SkippedFunction, Statistics, Trace};
 use serde::Serialize;
 
 use crate::inputs;
@@ -67,7 +67,7 @@ impl Order {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let trace = inputs::open(&arguments.inputs)?;
+    let trace = inputs::open(&arguments.inputs)?.trace;
     if arguments.skipped_functions {
         return list_skipped(&trace, arguments.format);
     }
@@ -125,7 +125,10 @@ fn list_skipped(trace: &Trace, format: Format) -> Result<()> {
         Format::Json => print::json(&listing),
         Format::Csv => {
             let rows = listing.skipped_functions.iter().map(|function| {
-                (print::inert(&function.module), cells(function).map(|cell| print::inert(&cell)))
+                (
+                    print::inert(&function.module),
+                    cells(function).map(|cell| print::inert(&cell).into_owned()),
+                )
             });
             print::csv(&["module", "name", "address", "reason"], rows)
         }

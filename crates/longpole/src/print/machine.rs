@@ -13,10 +13,3 @@ pub fn csv(header: &[&str], rows: impl IntoIterator<Item = impl Serialize>) -> R
     rows.into_iter().try_for_each(|row| writer.serialize(row))?;
     super::to_stdout(String::from_utf8(writer.into_inner()?)?)
 }
-
-/// A CSV cell that a spreadsheet will not run as a formula.
-pub fn inert(text: &str) -> String {
-    let looks_like_formula =
-        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    if looks_like_formula { format!("'{text}") } else { text.into() }
-}

@@ -5,7 +5,8 @@ mod report;
 mod screen;
 mod units;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,10 +14,13 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use longpole_trace::Trace;
 
-pub use machine::{csv, inert, json};
+pub use longpole_formats::spreadsheet::inert;
+pub use machine::{csv, json};
 pub use report::{coverage, full_report, short_summary};
 pub use screen::{Screen, Table};
 pub use units::bytes;
+
+const NOTICEABLE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -52,7 +56,6 @@ pub fn with_progress<T>(
     activity: &'static str,
     pass: impl FnOnce(&(dyn Fn(u64) + Sync)) -> T,
 ) -> T {
-    const NOTICEABLE: Duration = Duration::from_millis(500);
     let style = ProgressStyle::with_template("longpole: {msg} [{wide_bar}] {percent}%")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::hidden().with_message(activity).with_style(style.progress_chars("=> "));
@@ -66,4 +69,25 @@ pub fn with_progress<T>(
     });
     bar.finish_and_clear();
     result
+}
+
+/// For work whose length is not known beforehand.
+pub fn with_spinner<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
+    if !io::stderr().is_terminal() {
+        return work();
+    }
+    let (working, done) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let style = ProgressStyle::with_template("longpole: {msg}, {elapsed}")
+                .unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let spinner = ProgressBar::new_spinner().with_style(style);
+            while done.recv_timeout(NOTICEABLE) == Err(RecvTimeoutError::Timeout) {
+                spinner.set_message(activity);
+            }
+            spinner.finish_and_clear();
+        });
+        let _working = working;
+        work()
+    })
 }

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use longpole_analysis::{DomainSummary, Statistics, Summary};
-use longpole_trace::{Domain, Module, Process, Trace};
+use longpole_analysis::Summary;
+use longpole_trace::{Domain, DomainSummary, Module, Process, Statistics, Trace};
 
 use super::units::{bytes, count, counted, duration};
 use super::{Screen, Table};

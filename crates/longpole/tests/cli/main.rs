@@ -6,6 +6,12 @@
 mod cuda;
 mod endings;
 mod export;
+mod format_chrome;
+mod format_csv;
+mod format_json;
+mod format_otf2;
+mod format_perfetto;
+mod format_sqlite;
 mod functions;
 mod gpu;
 mod markers;
@@ -57,6 +63,12 @@ fn main() {
         cuda::TESTS,
         endings::TESTS,
         export::TESTS,
+        format_chrome::TESTS,
+        format_csv::TESTS,
+        format_json::TESTS,
+        format_otf2::TESTS,
+        format_perfetto::TESTS,
+        format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
         markers::TESTS,

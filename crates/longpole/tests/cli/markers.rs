@@ -85,7 +85,7 @@ fn nvtx_from_c(work: &Work) {
         .arguments
         .iter()
         .flatten()
-        .map(|argument| (argument.name.as_str(), &argument.value))
+        .map(|argument| (&*argument.name, &argument.value))
         .collect();
     assert_eq!(arguments, [("category", &Value::Uint(3)), ("payload", &Value::Int(-42))]);
     assert_eq!(

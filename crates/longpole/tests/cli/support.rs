@@ -48,6 +48,16 @@ pub fn tool(path: &str) -> String {
     folder.join(path).display().to_string()
 }
 
+/// A path among other tools' real traces, which are not in the repository.
+pub fn real_trace(path: &str) -> String {
+    let Some(folder) = env::var_os("LONGPOLE_TEST_DATA") else {
+        skip("needs LONGPOLE_TEST_DATA to name a folder with `traces` in it")
+    };
+    let path = Path::new(&folder).join("traces").join(path);
+    assert!(path.exists(), "{} is missing", path.display());
+    path.display().to_string()
+}
+
 pub fn longpole() -> String {
     env::var("LONGPOLE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_longpole").into())
 }

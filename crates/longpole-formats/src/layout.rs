@@ -1,4 +1,4 @@
-//! Spreads a lane's spans over tracks. Perfetto needs the slices of a track to nest, and would
+//! Spreads a lane's spans over tracks. Viewers need the slices of a track to nest, and would
 //! otherwise cut or swap those that overlap.
 
 use std::cmp::Reverse;

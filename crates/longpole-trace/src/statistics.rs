@@ -6,7 +6,7 @@ pub struct Statistics {
     pub self_ns: u64,
     pub min_ns: u64,
     pub max_ns: u64,
-    squares: u128,
+    pub squares: u128,
 }
 
 impl Default for Statistics {
@@ -17,7 +17,7 @@ impl Default for Statistics {
 
 impl Statistics {
     #[inline]
-    pub(crate) fn add(&mut self, duration_ns: u64, self_ns: u64) {
+    pub fn add(&mut self, duration_ns: u64, self_ns: u64) {
         let squares = u128::from(duration_ns) * u128::from(duration_ns);
         self.absorb(&Self {
             calls: 1,
@@ -30,7 +30,7 @@ impl Statistics {
     }
 
     #[inline]
-    pub(crate) fn absorb(&mut self, other: &Self) {
+    pub fn absorb(&mut self, other: &Self) {
         self.calls += other.calls;
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.self_ns = self.self_ns.saturating_add(other.self_ns);

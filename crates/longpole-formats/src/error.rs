@@ -1,0 +1,36 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Trace(#[from] longpole_trace::Error),
+    #[error("cannot read {path}: {cause}. {remedy}")]
+    Input { path: PathBuf, cause: String, remedy: String },
+    /// The caller knows where it was writing.
+    #[error(transparent)]
+    Write(#[from] io::Error),
+    #[error(
+        "{path} {obstacle}, and would be replaced. Choose another name with -o, or another folder with -d"
+    )]
+    InTheWay { path: PathBuf, obstacle: &'static str },
+}
+
+impl Error {
+    /// `cause` is a clause and `remedy` a sentence, both with no full stop.
+    pub(crate) fn input(path: &Path, cause: impl ToString, remedy: impl ToString) -> Self {
+        Self::Input { path: path.into(), cause: cause.to_string(), remedy: remedy.to_string() }
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
+        Self::input(path, cause, "Restore it from a copy, or record it again")
+    }
+
+    /// For a failure to read an input. A bare `?` on an I/O error would call it one to write.
+    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |cause| match cause.kind() {
+            io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Self::damaged(path, cause),
+            _ => Self::input(path, cause, "Check its path and its permissions"),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What every writer starts from: the trace, and the ids that rocprofv3's formats insist on.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashSet;
+use longpole_trace::{
+    AgentId, Batch, Detail, Domain, DomainSummary, Id, Lane, LaneKind, MemoryCurve, Name,
+    ProcessId, Span, Trace,
+};
+
+use crate::Error;
+
+/// Above every real pid.
+pub const FIRST_SPARE_PID: u32 = 1 << 23;
+/// Above CUPTI's ids, and above any count of calls that rocprofv3 reaches.
+const FIRST_SPARE_CORRELATION: u64 = 1 << 32;
+/// How many of the latest calls are remembered, to tell which thread launched a kernel.
+const RECENT_CALLS: usize = 1 << 16;
+
+pub struct Export<'a> {
+    pub trace: &'a Trace,
+    /// Empty unless statistics were asked for.
+    pub statistics: &'a [DomainSummary<'a>],
+    pub memory: &'a [MemoryCurve],
+    /// Is told of the spans that have been written since it last was.
+    pub progress: &'a (dyn Fn(u64) + Sync),
+    pids: Vec<u32>,
+    agent_numbers: Vec<u32>,
+}
+
+/// A span with all of its ids. Those that the trace lacks are made up, the same on every visit.
+pub struct Record<'a> {
+    pub span: &'a Span,
+    /// Empty if the span has none.
+    pub detail: &'a Detail,
+    pub name: &'a Name,
+    pub lane: &'a Lane,
+    /// Of the lane, or of the launch. The pid if neither is known.
+    pub thread: u64,
+    pub correlation: u64,
+    /// 0 if it is not known.
+    pub stream: u64,
+    pub queue: u64,
+    /// These two are 0 unless it is a kernel.
+    pub dispatch: u64,
+    pub kernel_id: u64,
+}
+
+impl<'a> Export<'a> {
+    pub fn new(trace: &'a Trace) -> Self {
+        let mut used = HashSet::default();
+        let pids = trace.catalog.processes.iter().map(|(id, process)| {
+            if used.insert(process.pid) { process.pid } else { FIRST_SPARE_PID + id.0 }
+        });
+        let (pids, agent_numbers) = (pids.collect(), number_agents(trace));
+        Self { trace, statistics: &[], memory: &[], progress: &|_| {}, pids, agent_numbers }
+    }
+
+    /// Its own, unless an earlier process has the same.
+    pub(crate) fn pid(&self, process: ProcessId) -> u32 {
+        self.pids[process.index()]
+    }
+
+    /// The N in `Agent N`. No two agents have the same, even on different hosts.
+    pub(crate) fn agent_number(&self, agent: AgentId) -> u32 {
+        self.agent_numbers[agent.index()]
+    }
+
+    /// Every process, with its spans. Writing one at a time keeps memory from growing with ranks.
+    pub(crate) fn batches_by_process(&self) -> BTreeMap<ProcessId, Vec<&'a Batch>> {
+        let mut batches: BTreeMap<_, Vec<_>> =
+            self.trace.catalog.processes.iter().map(|(id, _)| (id, Vec::new())).collect();
+        self.trace
+            .batches()
+            .iter()
+            .for_each(|batch| batches.entry(batch.process).or_default().push(batch));
+        batches
+    }
+
+    /// Visits one process's spans by start, enclosing ones first, and reports progress.
+    pub(crate) fn visit(
+        &self,
+        batches: &[&Batch],
+        mut visit: impl FnMut(&Record) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        const REPORTED_EVERY: u64 = 1 << 14;
+        let (catalog, no_detail) = (&self.trace.catalog, Detail::default());
+        let mut callers = vec![(0, 0); RECENT_CALLS];
+        let (mut spans, mut kernels) = (0, 0);
+        Batch::visit_in_order(batches.iter().copied(), |span, detail| {
+            let (name, lane) = (&catalog.names[span.name], &catalog.lanes[span.lane]);
+            let (detail, is_kernel) = (detail.unwrap_or(&no_detail), name.domain == Domain::Kernel);
+            (spans, kernels) = (spans + 1, kernels + u64::from(is_kernel));
+            if spans % REPORTED_EVERY == 0 {
+                (self.progress)(REPORTED_EVERY);
+            }
+            let correlation = detail.correlation.unwrap_or(FIRST_SPARE_CORRELATION + spans);
+            let caller = &mut callers[correlation as usize % RECENT_CALLS];
+            if lane.kind == LaneKind::Thread && detail.correlation.is_some() {
+                *caller = (correlation, lane.number);
+            }
+            let number_if = |kind| (lane.kind == kind).then_some(lane.number);
+            let thread = (number_if(LaneKind::Thread).or(detail.thread))
+                .or((caller.0 == correlation).then_some(caller.1))
+                .filter(|&thread| thread != 0);
+            let stream = number_if(LaneKind::Stream).or(detail.stream).unwrap_or(0);
+            visit(&Record {
+                span,
+                detail,
+                name,
+                lane,
+                thread: thread.unwrap_or(self.pid(lane.process).into()),
+                correlation,
+                stream,
+                // Each stream is a queue of its own, as far as anyone can tell.
+                queue: detail.queue.or(number_if(LaneKind::Queue)).unwrap_or(stream),
+                dispatch: if is_kernel { detail.dispatch.unwrap_or(kernels) } else { 0 },
+                kernel_id: if is_kernel {
+                    detail.kernel_id.unwrap_or(u64::from(span.name.0) + 1)
+                } else {
+                    0
+                },
+            })
+        })
+    }
+}
+
+/// rocprofv3's own numbers if they tell the agents apart. Else each host's CPUs, then its GPUs.
+fn number_agents(trace: &Trace) -> Vec<u32> {
+    let agents = trace.catalog.agents.rows();
+    let given: Vec<_> = agents.iter().filter_map(|agent| agent.logical_node).collect();
+    if given.iter().collect::<HashSet<_>>().len() == agents.len() {
+        return given;
+    }
+    let mut order: Vec<_> = (0..agents.len()).collect();
+    order.sort_by_key(|&id| (&agents[id].host, agents[id].kind, agents[id].index));
+    let mut numbers = vec![0; agents.len()];
+    order.into_iter().zip(0..).for_each(|(id, number)| numbers[id] = number);
+    numbers
+}

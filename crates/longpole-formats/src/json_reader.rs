@@ -1,0 +1,363 @@
+//! Pulls values out of a JSON file of any size, holding one token at a time.
+//!
+//! It is ours because the tools write JSON that `serde_json` refuses (invalid UTF-8, raw control
+//! characters, stray backslashes, `nan`, trailing commas), and because a file that was cut off
+//! must still give its whole records.
+
+use std::io::{self, Read};
+
+use longpole_trace::{Health, text};
+use serde_json::Value;
+
+use crate::Error;
+use crate::input::Input;
+
+const BUFFER_BYTES: usize = 1 << 18;
+const DEEPEST: usize = 128;
+
+#[derive(Debug)]
+pub enum Fault {
+    Truncated,
+    Syntax { offset: u64, expected: &'static str },
+    Io(io::Error),
+}
+
+/// Truncation is a warning, and any other fault an error.
+pub fn settle(outcome: Result<(), Fault>, input: &Input, health: &mut Health) -> Result<(), Error> {
+    match outcome {
+        Ok(()) => {}
+        Err(Fault::Truncated) => input.warn_of_truncation(health),
+        Err(Fault::Io(cause)) => return Err(Error::reading(&input.path)(cause)),
+        Err(Fault::Syntax { offset, expected }) => {
+            let cause = format!("it is not valid JSON: byte {offset} should be {expected}");
+            return Err(Error::damaged(&input.path, cause));
+        }
+    }
+    Ok(())
+}
+
+pub struct JsonReader<'a> {
+    source: Box<dyn Read + 'a>,
+    buffer: Vec<u8>,
+    /// `buffer[at..end]` is unread.
+    at: usize,
+    end: usize,
+    dropped_bytes: u64,
+    unescaped: Vec<u8>,
+    /// One for each depth, reused.
+    keys: Vec<Vec<u8>>,
+    depth: usize,
+}
+
+impl<'a> JsonReader<'a> {
+    pub fn new(source: Box<dyn Read + 'a>) -> Self {
+        let buffer = vec![0; BUFFER_BYTES];
+        Self {
+            source,
+            buffer,
+            at: 0,
+            end: 0,
+            dropped_bytes: 0,
+            unescaped: Vec::new(),
+            keys: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    /// Adds to the unread bytes, which it may move.
+    #[cold]
+    fn refill(&mut self) -> Result<(), Fault> {
+        self.buffer.copy_within(self.at..self.end, 0);
+        self.dropped_bytes += self.at as u64;
+        (self.at, self.end) = (0, self.end - self.at);
+        if self.end == self.buffer.len() {
+            self.buffer.resize(self.end * 2, 0);
+        }
+        match self.source.read(&mut self.buffer[self.end..]).map_err(Fault::Io)? {
+            0 => return Err(Fault::Truncated),
+            count => self.end += count,
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn expected(&self, expected: &'static str) -> Fault {
+        Fault::Syntax { offset: self.dropped_bytes + self.at as u64, expected }
+    }
+
+    /// The first byte of the next token. At the end of the file it fails as [`Fault::Truncated`].
+    #[inline]
+    pub fn peek(&mut self) -> Result<u8, Fault> {
+        loop {
+            match self.buffer[..self.end].get(self.at) {
+                Some(&byte) if byte > b' ' => return Ok(byte),
+                Some(_) => self.at += 1,
+                None => self.refill()?,
+            }
+        }
+    }
+
+    #[inline]
+    fn take_if(&mut self, byte: u8) -> Result<bool, Fault> {
+        let is_next = self.peek()? == byte;
+        self.at += usize::from(is_next);
+        Ok(is_next)
+    }
+
+    /// Calls `item` at each item between the brackets. Any other value is skipped.
+    #[inline]
+    fn items(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut item: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if !self.take_if(open)? {
+            return self.skip();
+        }
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            return Err(self.expected("less deeply nested"));
+        }
+        while !self.take_if(close)? {
+            item(self)?;
+            if !self.take_if(b',')? && self.peek()? != close {
+                return Err(self.expected("a comma or a closing bracket"));
+            }
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    /// `element` must read or skip one value. A value that is no array counts as an empty one.
+    #[inline]
+    pub fn array(
+        &mut self,
+        element: impl FnMut(&mut Self) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        self.items(*b"[]", element)
+    }
+
+    /// `member` gets each key, and must read or skip its value. A value that is no object counts as
+    /// an empty one.
+    #[inline]
+    pub fn object(
+        &mut self,
+        mut member: impl FnMut(&mut Self, &[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut key = self.keys.pop().unwrap_or_default();
+        self.items(*b"{}", |json| {
+            if json.peek()? != b'"' {
+                return Err(json.expected("a key in quotes"));
+            }
+            key.clear();
+            key.extend_from_slice(json.string()?);
+            if !json.take_if(b':')? {
+                return Err(json.expected("a colon"));
+            }
+            member(json, &key)
+        })?;
+        self.keys.push(key);
+        Ok(())
+    }
+
+    /// A string's contents, or another scalar as it is spelled. An array or object is skipped, and
+    /// gives nothing.
+    #[inline]
+    pub fn scalar(&mut self) -> Result<&[u8], Fault> {
+        match self.peek()? {
+            b'"' => self.string(),
+            b'[' | b'{' => self.skip().map(|()| &[][..]),
+            _ => self.literal(),
+        }
+    }
+
+    /// `None` unless it is a whole number that fits, bare or in quotes.
+    #[inline]
+    pub fn u64(&mut self) -> Result<Option<u64>, Fault> {
+        self.scalar().map(parse_u64)
+    }
+
+    pub fn text(&mut self) -> Result<String, Fault> {
+        self.scalar().map(text::from_bytes)
+    }
+
+    pub fn skip(&mut self) -> Result<(), Fault> {
+        match self.peek()? {
+            b'[' => self.array(Self::skip),
+            b'{' => self.object(|json, _| json.skip()),
+            b'"' => self.string().map(drop),
+            _ => self.literal().map(drop),
+        }
+    }
+
+    /// The whole value. It is slow and large, so keep it for the small parts of a file.
+    pub fn value(&mut self) -> Result<Value, Fault> {
+        match self.peek()? {
+            b'[' => {
+                let mut list = Vec::new();
+                self.array(|json| json.value().map(|value| list.push(value)))?;
+                Ok(list.into())
+            }
+            b'{' => {
+                let mut map = serde_json::Map::new();
+                self.object(|json, key| {
+                    json.value().map(|value| drop(map.insert(text::from_bytes(key), value)))
+                })?;
+                Ok(map.into())
+            }
+            b'"' => self.text().map(Value::String),
+            _ => self.literal().map(|word| {
+                serde_json::from_slice(word).unwrap_or_else(|_| text::from_bytes(word).into())
+            }),
+        }
+    }
+
+    #[inline]
+    fn literal(&mut self) -> Result<&[u8], Fault> {
+        let ends_it =
+            |byte: &u8| !(byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+'));
+        loop {
+            match self.buffer[self.at..self.end].iter().position(ends_it) {
+                Some(0) => return Err(self.expected("a value")),
+                Some(length) => {
+                    self.at += length;
+                    return Ok(&self.buffer[self.at - length..self.at]);
+                }
+                None => self.refill()?,
+            }
+        }
+    }
+
+    /// The next byte must be the opening quote.
+    #[inline]
+    fn string(&mut self) -> Result<&[u8], Fault> {
+        let (mut length, mut has_escapes) = (1, false);
+        loop {
+            let rest = self.buffer.get(self.at + length..self.end).unwrap_or_default();
+            match find_quote_or_backslash(rest) {
+                Some(found) if rest[found] == b'"' => break length += found,
+                Some(found) => (length, has_escapes) = (length + found + 2, true),
+                None => {
+                    length += rest.len();
+                    self.refill()?;
+                }
+            }
+        }
+        let contents = &self.buffer[self.at + 1..self.at + length];
+        self.at += length + 1;
+        if !has_escapes {
+            return Ok(contents);
+        }
+        unescape(contents, &mut self.unescaped);
+        Ok(&self.unescaped)
+    }
+}
+
+/// Eight bytes at a time, since most strings are too short to pay for a call to `memchr`.
+#[inline]
+fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let equal = |word: u64, byte: u8| {
+        let difference = word ^ (ONES * u64::from(byte));
+        difference.wrapping_sub(ONES) & !difference & (ONES << 7)
+    };
+    let (words, _) = bytes[..bytes.len().min(32)].as_chunks();
+    for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let found = equal(word, b'"') | equal(word, b'\\');
+        if found != 0 {
+            return Some(index * 8 + found.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr::memchr2(b'"', b'\\', &bytes[words.len() * 8..]).map(|found| words.len() * 8 + found)
+}
+
+fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
+    let unit = |text: &[u8]| {
+        let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    out.clear();
+    while let [first, rest @ ..] = text {
+        if let Some(high) = unit(text) {
+            let decoded =
+                char::decode_utf16([Some(high), unit(&text[6..])].into_iter().flatten()).next();
+            let character = decoded.and_then(Result::ok).unwrap_or(char::REPLACEMENT_CHARACTER);
+            out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
+            text = &text[6 * character.len_utf16()..];
+            continue;
+        }
+        let escaped = rest.first().filter(|_| *first == b'\\').and_then(|letter| {
+            b"\"\\/bfnrt"
+                .iter()
+                .position(|known| known == letter)
+                .map(|at| b"\"\\/\x08\x0c\n\r\t"[at])
+        });
+        out.push(escaped.unwrap_or(*first));
+        text = &rest[usize::from(escaped.is_some())..];
+    }
+}
+
+#[inline]
+pub fn parse_u64(digits: &[u8]) -> Option<u64> {
+    let digit = |byte: &u8| Some(u64::from(byte.wrapping_sub(b'0'))).filter(|&digit| digit < 10);
+    match digits.len() {
+        1..=19 => digits.iter().try_fold(0, |number, byte| Some(number * 10 + digit(byte)?)),
+        _ => str::from_utf8(digits).ok()?.parse().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Gives three bytes at a time, so that every token straddles a refill.
+    struct Trickle<'a>(&'a [u8]);
+
+    impl Read for Trickle<'_> {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            self.0.read(&mut buffer[..3])
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Value, Fault> {
+        JsonReader::new(Box::new(Trickle(bytes))).value()
+    }
+
+    fn values() -> impl Strategy<Value = Value> {
+        let text = || "(?s).{0,40}";
+        let leaf = prop_oneof![
+            any::<u64>().prop_map(Value::from),
+            any::<f64>().prop_map(Value::from),
+            text().prop_map(Value::from)
+        ];
+        leaf.prop_recursive(3, 20, 4, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((text(), inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    #[test]
+    fn what_the_tools_write() {
+        let parsed = parse(b"[\"a\xff\n\\q\", \"\\ud83d\\ude00\\ud83d!\", nan, ]").unwrap();
+        assert_eq!(parsed, serde_json::json!(["a\\xff\n\\q", "\u{1f600}\u{fffd}!", "nan"]));
+        assert!(matches!(parse(&[b'['; 1000]), Err(Fault::Syntax { .. })));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
+
+        #[test]
+        fn agrees_with_serde_json_and_notices_every_cut(value in values(), cut in any::<prop::sample::Index>()) {
+            let value = Value::from(vec![value]);
+            let bytes = serde_json::to_vec_pretty(&value).unwrap();
+            prop_assert_eq!(&parse(&bytes).unwrap(), &value);
+            prop_assert_eq!(&JsonReader::new(Box::new(&bytes[..])).value().unwrap(), &value);
+            prop_assert!(matches!(parse(&bytes[..cut.index(bytes.len())]), Err(Fault::Truncated)));
+        }
+    }
+}

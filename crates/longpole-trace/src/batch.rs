@@ -1,0 +1,136 @@
+//! Spans that are loaded together, from a recording's file or from memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::merge::IdMap;
+use crate::pack::{Pack, Packed, Packer};
+use crate::store::{self, Part, Row, TableFile};
+use crate::{Detail, Error, Id, ProcessId, Span, Spans};
+
+#[derive(Clone)]
+pub struct Batch {
+    pub process: ProcessId,
+    /// The earliest start and the latest end.
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub rows: usize,
+    pub(crate) source: Source,
+    /// From the source's ids to the trace's, in order.
+    pub(crate) maps: Vec<Arc<IdMap>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// Each span's `detail` is what [`pack_detail`] returned.
+    Memory {
+        spans: Arc<Vec<Span>>,
+        range: Range<usize>,
+        details: Arc<Packed>,
+    },
+    Stored {
+        part: Arc<Part>,
+        file: Arc<TableFile>,
+        group: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Columns {
+    /// Details are left out.
+    Common,
+    WithDetails,
+}
+
+/// Lets 32 bits address 16 GB of packed details.
+const ALIGNMENT: usize = 4;
+
+/// Returns the detail's place, which is never zero. `None` if there is no room.
+#[inline]
+pub(crate) fn pack_detail(detail: &Detail, out: &mut Packer) -> Option<u32> {
+    let offset = out.packed.bytes.len().next_multiple_of(ALIGNMENT);
+    let place = u32::try_from(offset / ALIGNMENT + 1).ok()?;
+    out.packed.bytes.resize(offset, 0);
+    detail.pack(out);
+    Some(place)
+}
+
+impl Batch {
+    pub(crate) fn in_memory(
+        process: ProcessId,
+        spans: Arc<Vec<Span>>,
+        range: Range<usize>,
+        details: Arc<Packed>,
+    ) -> Self {
+        let (start_ns, end_ns) = crate::model::bounds(&spans[range.clone()]);
+        let (rows, source) = (range.len(), Source::Memory { spans, range, details });
+        Self { process, start_ns, end_ns, rows, source, maps: Vec::new() }
+    }
+
+    pub(crate) fn of(process: ProcessId, batch: &Spans) -> Self {
+        let mut details = Packer::default();
+        let pack = |span: &Span| {
+            let place = batch.detail(span).and_then(|detail| pack_detail(detail, &mut details));
+            Span { detail: place.unwrap_or(0), ..*span }
+        };
+        let spans = Arc::new(batch.spans.iter().map(pack).collect());
+        Self::in_memory(process, spans, 0..batch.spans.len(), Arc::new(details.packed))
+    }
+
+    /// Replaces the contents of `spans`.
+    pub fn load(&self, columns: Columns, spans: &mut Spans) -> Result<(), Error> {
+        match &self.source {
+            Source::Memory { spans: held, range, .. } => {
+                spans.clear();
+                let held = held[range.clone()].iter();
+                spans.spans.extend(held.map(|span| Span { detail: 0, ..*span }));
+                if columns == Columns::WithDetails {
+                    self.load_details(spans)?;
+                }
+            }
+            Source::Stored { part, file, group } => {
+                store::read_spans(&file.group(*group)?, &part.ids, columns, spans)?;
+                self.map_details(spans);
+            }
+        }
+        for map in &self.maps {
+            for span in &mut spans.spans {
+                // Only a damaged recording has spans on another process's lanes.
+                span.lane = map.lanes[span.lane.index()].ok_or(Error::StraySpan)?;
+                span.name = map.names[span.name.index()].ok_or(Error::StraySpan)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Completes spans that were loaded from this batch with [`Columns::Common`].
+    pub fn load_details(&self, spans: &mut Spans) -> Result<(), Error> {
+        match &self.source {
+            Source::Memory { spans: held, range, details } => {
+                for (span, held) in spans.spans.iter_mut().zip(&held[range.clone()]) {
+                    let offset = (held.detail as usize).checked_sub(1).map(|at| at * ALIGNMENT);
+                    if let Some(detail) = offset.and_then(|at| Pack::unpack(&mut details.from(at)))
+                    {
+                        spans.details.push(detail);
+                        span.detail = spans.details.len() as u32;
+                    }
+                }
+            }
+            Source::Stored { part, file, group } => {
+                store::read_details(&file.group(*group)?, &part.ids, spans)?
+            }
+        }
+        self.map_details(spans);
+        Ok(())
+    }
+
+    fn map_details(&self, spans: &mut Spans) {
+        for map in &self.maps {
+            for detail in &mut spans.details {
+                if detail.map_ids(map).is_none() {
+                    (detail.agent, detail.source_agent) = (None, None);
+                }
+            }
+        }
+    }
+}
