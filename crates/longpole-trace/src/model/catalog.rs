@@ -81,6 +81,8 @@ pub const ALLOCATE: &str = "MEMORY_ALLOCATION_ALLOCATE";
 pub const FREE: &str = "MEMORY_ALLOCATION_FREE";
 pub const VIRTUAL_ALLOCATE: &str = "MEMORY_ALLOCATION_VMEM_ALLOCATE";
 pub const VIRTUAL_FREE: &str = "MEMORY_ALLOCATION_VMEM_FREE";
+/// In [`Domain::Counter`], the gauge of an agent's memory, from a file that has no allocations.
+pub const BYTES_HELD: &str = "bytes held";
 /// The name in [`Domain::MemorySet`].
 pub const MEMORY_SET: &str = "MEMORY_SET";
 
