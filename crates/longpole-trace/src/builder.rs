@@ -186,6 +186,20 @@ impl Builder {
         are_times
     }
 
+    /// Moves the spans so far later, for a file that says last where its relative clock began.
+    pub fn shift_spans(&mut self, origin_ns: i64) {
+        self.drop_false_zeroes();
+        for spans in &mut self.spans {
+            spans.retain_mut(|span| {
+                span.start_ns = span.start_ns.saturating_add(origin_ns);
+                span.end_ns = span.end_ns.saturating_add(origin_ns);
+                let are_times = 0 <= span.start_ns && span.end_ns <= LATEST_NS;
+                self.bad_times += u64::from(!are_times);
+                are_times
+            });
+        }
+    }
+
     /// `source` names what was read, for warnings.
     pub fn finish(mut self, source: &str) -> Trace {
         self.drop_false_zeroes();
