@@ -1,16 +1,15 @@
-use longpole_trace::Builder;
+//! Chrome's trace event format, which PyTorch, rocprof v1 and many other tools write.
 
-use crate::input::Input;
-use crate::{Error, Export, Format, Output};
+mod document;
+mod event;
+mod kineto;
+mod native;
+mod pairs;
+mod reader;
+mod sink;
+mod text;
+mod v1;
+mod writer;
 
-pub fn recognise(_: &Input) -> bool {
-    false
-}
-
-pub fn read(input: &Input, _: &mut Builder) -> Result<Format, Error> {
-    Err(Error::input(&input.path, "its format cannot be read yet", "Convert it"))
-}
-
-pub fn write(_: &Export, _: &Output) -> Result<(), Error> {
-    Err(std::io::Error::other("this format cannot be written yet").into())
-}
+pub use document::{read, recognise};
+pub use writer::write;

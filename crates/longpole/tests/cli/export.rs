@@ -107,8 +107,5 @@ fn file_names(work: &Work) {
     work.check("$LONGPOLE export $FIXTURES/v1-cuda.longpole/ -f pftrace && test -s v1-cuda_results.pftrace");
     work.check("$LONGPOLE trace -d a/b -o c.d --output-format pftrace -- true && test -d a/b/c.d.longpole -a -s a/b/c.d_results.pftrace");
     let output = work.run("touch file; $LONGPOLE export a -f pftrace -d file");
-    assert!(
-        output.status.code() == Some(1)
-            && messages(&output).contains("cannot write file/a")
-    );
+    assert!(output.status.code() == Some(1) && messages(&output).contains("cannot write file/a"));
 }

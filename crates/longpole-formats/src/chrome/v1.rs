@@ -1,0 +1,132 @@
+//! The dialect of rocprof v1. An event's `pid` is the section of the viewer that it is drawn in, and
+//! its times are cut to microseconds. The true ones are among its `args`.
+
+use longpole_trace::{Detail, Domain, MEMORY_SET, ProcessId, Value};
+
+use super::event::{Event, Key};
+use super::sink::{Sink, Slice};
+
+const MARKERS: u64 = 0;
+const COPIES: u64 = 1;
+const HIP: u64 = 2;
+const HSA: u64 = 3;
+const FIRST_GPU: u64 = 6;
+const FIRST_GPU_OF_BARRIERS: u64 = FIRST_GPU + 512;
+
+pub fn claims(event: &Event, is_seen: bool) -> bool {
+    event.category.is_empty() && (is_seen || exact_times(event).is_some())
+}
+
+fn exact_times(event: &Event) -> Option<(i64, i64)> {
+    event.args.number("BeginNs").zip(event.args.number("EndNs"))
+}
+
+pub fn slice(sink: &mut Sink, mut slice: Slice) {
+    let event = slice.event;
+    if let Some(times) = exact_times(event) {
+        // This clock starts with the machine, so a zero was not measured.
+        sink.builder.clock_is_relative = false;
+        slice.times = times;
+    }
+    let section = sink.labels.number(event.pid).unwrap_or(MARKERS);
+    // Early versions have the section here too.
+    let process = match event.args.number::<u32>("pid").filter(|&pid| u64::from(pid) != section) {
+        Some(pid) => sink.process(Key::Number(pid.into())),
+        None => sink.current_process(),
+    };
+    match section {
+        COPIES | FIRST_GPU.. => on_gpu(sink, slice, process, section),
+        MARKERS => on_thread(sink, slice, process, Domain::Marker),
+        HIP => on_thread(sink, slice, process, Domain::HipApi),
+        HSA => on_thread(sink, slice, process, Domain::HsaApi),
+        _ => on_thread(sink, slice, process, Domain::Other),
+    }
+}
+
+fn on_thread(sink: &mut Sink, mut slice: Slice, process: ProcessId, domain: Domain) {
+    let (event, mut detail) = (slice.event, Detail::default());
+    // A mark is drawn one nanosecond long.
+    if domain == Domain::Marker && slice.times.1.checked_sub(slice.times.0) == Some(1) {
+        slice.times.1 = slice.times.0;
+    }
+    let call = event.args.text("args").unwrap_or_default();
+    match domain {
+        Domain::HipApi => keep_named_arguments(sink, &call),
+        _ => detail.result = keep_listed_arguments(sink, &call),
+    }
+    let lane = sink.thread(process, event.args.number("tid").map_or(event.tid, Key::Number));
+    let name = sink.name(domain, &event.name, b"");
+    sink.add(lane, name, slice, &mut detail);
+}
+
+fn on_gpu(sink: &mut Sink, slice: Slice, process: ProcessId, section: u64) {
+    let (event, mut detail) = (slice.event, Detail::default());
+    let first = if section < FIRST_GPU_OF_BARRIERS { FIRST_GPU } else { FIRST_GPU_OF_BARRIERS };
+    let mut gpu = section.saturating_sub(first).try_into().unwrap_or(0);
+    let mut stream = None;
+    for arg in event.args.iter() {
+        match arg.key {
+            b"gpu-id" | b"dev-id" => gpu = arg.number().unwrap_or(gpu),
+            b"stream-id" => stream = arg.number(),
+            b"queue-id" => detail.queue = arg.number(),
+            b"tid" => detail.thread = arg.number().filter(|&tid| tid != 0),
+            // Only the products of the three sizes are known.
+            b"grd" => {
+                (detail.grid_x, detail.grid_y, detail.grid_z) = (arg.number(), Some(1), Some(1))
+            }
+            b"wgr" => {
+                (detail.workgroup_x, detail.workgroup_y, detail.workgroup_z) =
+                    (arg.number(), Some(1), Some(1))
+            }
+            b"lds" => detail.shared_bytes = arg.number(),
+            b"scr" => detail.scratch_bytes = arg.number(),
+            b"vgpr" | b"arch_vgpr" => detail.registers = arg.number(),
+            b"accum_vgpr" => detail.accum_registers = arg.number(),
+            b"sgpr" => detail.scalar_registers = arg.number(),
+            b"Name" | b"KernelName" | b"pid" | b"BeginNs" | b"EndNs" | b"DurationNs" => {}
+            _ if arg.text.is_empty() => {}
+            _ => sink.keep(arg.unquoted()),
+        }
+    }
+    let name = match section {
+        COPIES if event.name.starts_with(b"Fill") => {
+            sink.name(Domain::MemorySet, MEMORY_SET.as_bytes(), b"")
+        }
+        COPIES => sink.copy_name(process, &event.name, [gpu; 2], &mut detail),
+        _ if event.name.ends_with(b"<barrier packet>") || section >= FIRST_GPU_OF_BARRIERS => {
+            sink.name(Domain::Synchronization, &event.name, b"")
+        }
+        _ => sink.name(Domain::Kernel, &event.name, b""),
+    };
+    let lane = sink.gpu_lane(process, gpu, stream, detail.queue);
+    sink.add(lane, name, slice, &mut detail);
+}
+
+/// Of `( ptr(0x14b5c6f00000) size(532480))`. A kernel's name has brackets of its own.
+fn keep_named_arguments(sink: &mut Sink, call: &str) {
+    let mut rest = call.strip_prefix('(').unwrap_or(call);
+    while let Some((name, after)) = rest.split_once('(') {
+        let mut depth = 1;
+        let length = after.bytes().position(|byte| {
+            depth += i64::from(byte == b'(') - i64::from(byte == b')');
+            depth == 0
+        });
+        let Some(length) = length else { return };
+        sink.keep_value(name.trim().as_bytes(), Value::from_text(&after[..length]));
+        rest = &after[length + 1..];
+    }
+}
+
+/// Of `({handle=3197520}, 17) = 0`, which names none of them. Returns the result.
+fn keep_listed_arguments(sink: &mut Sink, call: &str) -> Option<i64> {
+    let (list, result) = call.strip_prefix('(')?.rsplit_once(") = ")?;
+    let mut depth = 0;
+    let values = list.split(|character| {
+        depth += i64::from(character == '{') - i64::from(character == '}');
+        character == ',' && depth == 0
+    });
+    for (index, value) in values.map(str::trim).filter(|value| !value.is_empty()).enumerate() {
+        sink.keep_value(format!("arg{index}").as_bytes(), Value::from_text(value));
+    }
+    result.trim().parse().ok()
+}

@@ -1,0 +1,270 @@
+use std::fs::File;
+use std::io::{self, Write};
+
+use foldhash::{HashMap, HashSet};
+use longpole_trace::{
+    Batch, Catalog, Counter, Domain, Id, Lane, LaneId, LaneKind, MemoryCurve, Span, Value,
+};
+
+use super::native::{self, ArgsWriter};
+use super::text::{put_microseconds, put_number, put_string};
+use crate::export::{FIRST_SPARE_PID, Record};
+use crate::layout::{Layout, Nesting};
+use crate::{Error, Export, Output, rocprofv3};
+
+const FLUSH_BYTES: usize = 1 << 20;
+/// Up to here, a double that counts microseconds tells every nanosecond apart with room to spare.
+const EXACT_NS: i64 = 1_000_000_000_000_000;
+const SECOND_NS: i64 = 1_000_000_000;
+/// Above every pid, real or spare, since viewers take a thread with a pid's number for its main one.
+const FIRST_SPARE_TID: u32 = FIRST_SPARE_PID * 2;
+/// How many of the latest calls are remembered, to draw arrows from.
+const RECENT_CALLS: usize = 1 << 16;
+
+pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
+    let mut writer = Writer::new(export, output.create("_chrome.json")?);
+    writer.describe_catalog();
+    for batches in export.batches_by_process().into_values() {
+        writer.spans(&batches)?;
+    }
+    export.memory.iter().try_for_each(|curve| writer.memory(curve))?;
+    export.trace.visit_events(|reading| writer.gauge(&reading).map_err(Error::from))?;
+    writer.out.extend(b"\n]}\n");
+    Ok(writer.file.write_all(&writer.out)?)
+}
+
+/// What a viewer takes for a thread.
+#[derive(Clone, Copy, Default)]
+struct Row {
+    pid: u32,
+    tid: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Call {
+    correlation: u64,
+    row: Row,
+    start_ns: i64,
+}
+
+struct Writer<'a> {
+    export: &'a Export<'a>,
+    catalog: &'a Catalog,
+    file: File,
+    out: Vec<u8>,
+    has_events: bool,
+    origin_ns: i64,
+    /// For each lane, its own and then those for the spans that would not nest.
+    rows: Vec<Vec<Row>>,
+    used_tids: HashSet<u32>,
+    next_spare_tid: u32,
+    categories: Vec<String>,
+    arrows: u64,
+}
+
+impl<'a> Writer<'a> {
+    fn new(export: &'a Export<'a>, file: File) -> Self {
+        // Before the first event, since readers suspect a time of zero.
+        let origin_ns = match export.trace.bounds() {
+            Some((start_ns, end_ns)) if end_ns > EXACT_NS => {
+                (start_ns.max(1) - 1) / SECOND_NS * SECOND_NS
+            }
+            _ => 0,
+        };
+        let header = format!(
+            r#"{{"displayTimeUnit":"ns","baseTimeNanoseconds":{origin_ns},"traceEvents":["#
+        );
+        let catalog = &export.trace.catalog;
+        Self {
+            export,
+            catalog,
+            file,
+            out: header.into(),
+            has_events: false,
+            origin_ns,
+            rows: vec![Vec::new(); catalog.lanes.rows().len()],
+            used_tids: HashSet::default(),
+            next_spare_tid: FIRST_SPARE_TID,
+            categories: Domain::ALL.iter().map(|&domain| rocprofv3::category(domain)).collect(),
+            arrows: 0,
+        }
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
+        if self.out.len() >= FLUSH_BYTES {
+            self.file.write_all(&self.out)?;
+            self.out.clear();
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, phase: u8, name: &str, row: Row) {
+        let out = &mut self.out;
+        out.extend(std::mem::replace(&mut self.has_events, true).then_some(b','));
+        out.extend(b"\n{\"ph\":\"");
+        out.push(phase);
+        out.extend(b"\",\"name\":");
+        put_string(out, name.as_bytes());
+        out.extend(b",\"pid\":");
+        put_number(out, row.pid);
+        out.extend(b",\"tid\":");
+        put_number(out, row.tid);
+    }
+
+    fn begin_at(&mut self, phase: u8, name: &str, row: Row, time_ns: i64) {
+        self.begin(phase, name, row);
+        self.out.extend(b",\"ts\":");
+        put_microseconds(&mut self.out, time_ns.saturating_sub(self.origin_ns));
+    }
+
+    fn end(&mut self, fill: impl FnOnce(&mut ArgsWriter)) {
+        let mut args = ArgsWriter::new(&mut self.out);
+        fill(&mut args);
+        args.finish();
+        self.out.push(b'}');
+    }
+
+    fn metadata(&mut self, name: &str, row: Row, fill: impl FnOnce(&mut ArgsWriter)) {
+        self.begin(b'M', name, row);
+        self.end(fill);
+    }
+
+    fn describe_catalog(&mut self) {
+        let catalog = self.catalog;
+        let row_of = |process| Row { pid: self.export.pid(process), tid: self.export.pid(process) };
+        let rows: Vec<_> = catalog.processes.iter().map(|(id, _)| row_of(id)).collect();
+        for (process, &row) in catalog.processes.rows().iter().zip(&rows) {
+            let rank = process.rank.map(|rank| format!("rank {rank}"));
+            let command = Some(process.command.clone()).filter(|command| !command.is_empty());
+            if let Some(name) = rank.into_iter().chain(command).reduce(|a, b| a + ": " + &b) {
+                self.metadata("process_name", row, |args| args.text("name", Some(name)));
+            }
+            self.metadata(native::PROCESS, row, |args| args.process(process));
+        }
+        for agent in catalog.agents.rows() {
+            let row = rows.first().copied().unwrap_or_default();
+            self.metadata(native::AGENT, row, |args| args.agent(agent));
+        }
+        catalog.lanes.iter().for_each(|(lane, _)| self.add_row(lane));
+    }
+
+    fn add_row(&mut self, id: LaneId) {
+        let (catalog, count) = (self.catalog, self.rows[id.index()].len());
+        let lane = &catalog.lanes[id];
+        let pid = self.export.pid(lane.process);
+        let is_main = lane.number == u64::from(catalog.processes[lane.process].pid);
+        let own_tid =
+            if is_main { Some(pid) } else { lane.number.try_into().ok() }.filter(|&tid| {
+                let is_thread = lane.kind == LaneKind::Thread && count == 0;
+                is_thread && (1..FIRST_SPARE_TID).contains(&tid) && self.used_tids.insert(tid)
+            });
+        let row = Row { pid, tid: own_tid.unwrap_or(self.next_spare_tid) };
+        self.next_spare_tid += u32::from(own_tid.is_none());
+        self.rows[id.index()].push(row);
+        let suffix = if count == 0 { String::new() } else { format!(" ({})", count + 1) };
+        let name = title(catalog, lane) + &suffix;
+        self.metadata("thread_name", row, |args| args.text("name", Some(name)));
+        self.metadata(native::LANE, row, |args| args.lane(catalog, lane));
+    }
+
+    /// Of one process.
+    fn spans(&mut self, batches: &[&Batch]) -> Result<(), Error> {
+        let mut layouts = HashMap::<LaneId, Layout>::default();
+        let mut calls = vec![None; RECENT_CALLS];
+        let export = self.export;
+        export.visit(batches, |record| {
+            let span = record.span;
+            let layout = layouts.entry(span.lane).or_default();
+            let place = layout.place(span.start_ns, span.end_ns, nesting(record), |_, _| {});
+            if place == self.rows[span.lane.index()].len() {
+                self.add_row(span.lane);
+            }
+            let row = self.rows[span.lane.index()][place];
+            self.span(record, row);
+            // An arrow needs a slice with some width at each end.
+            if let Some(correlation) = record.detail.correlation.filter(|_| span.duration_ns() > 0)
+            {
+                let here = Call { correlation, row, start_ns: span.start_ns };
+                self.link(record, here, &mut calls[correlation as usize % RECENT_CALLS]);
+            }
+            Ok(self.flush_if_full()?)
+        })
+    }
+
+    fn span(&mut self, record: &Record, row: Row) {
+        let (Record { span, name, detail, .. }, catalog) = (record, self.catalog);
+        self.begin_at(b'X', &name.name, row, span.start_ns);
+        self.out.extend(b",\"dur\":");
+        put_microseconds(&mut self.out, span.duration_ns());
+        self.out.extend(b",\"cat\":");
+        put_string(&mut self.out, self.categories[name.domain as usize].as_bytes());
+        self.end(|args| args.span(catalog, span, name, detail));
+    }
+
+    /// Remembers a call, or draws an arrow from it to its work.
+    fn link(&mut self, record: &Record, here: Call, slot: &mut Option<Call>) {
+        let call = slot.filter(|call| call.correlation == here.correlation);
+        match (record.name.domain, call) {
+            (Domain::Kernel | Domain::MemoryCopy | Domain::MemorySet, Some(call)) => {
+                self.arrows += 1;
+                for (phase, end) in [(b's', call), (b'f', here)] {
+                    self.begin_at(phase, "launch", end.row, end.start_ns);
+                    self.out.extend(br#","cat":"launch","bp":"e","id":"#);
+                    put_number(&mut self.out, self.arrows);
+                    self.end(|_| {});
+                }
+            }
+            (_, None) if !record.lane.kind.on_gpu() => *slot = Some(here),
+            _ => {}
+        }
+    }
+
+    /// A curve spans processes, and is shown in the first on its host.
+    fn memory(&mut self, curve: &MemoryCurve) -> io::Result<()> {
+        let processes = || self.catalog.processes.iter();
+        let first = processes().find(|(_, process)| process.host == curve.host);
+        let pid = first.or(processes().next()).map_or(0, |(id, _)| self.export.pid(id));
+        let owner = curve.agent.map_or("total".into(), |agent| self.catalog.agents[agent].label());
+        let name = format!("{owner} memory");
+        curve.points.iter().try_for_each(|&(time_ns, bytes)| {
+            self.begin_at(b'C', &name, Row { pid, tid: pid }, time_ns);
+            self.out.extend(b",\"cat\":");
+            put_string(&mut self.out, native::MEMORY_CURVE.as_bytes());
+            self.end(|args| args.number("bytes", Some(bytes)));
+            self.flush_if_full()
+        })
+    }
+
+    fn gauge(&mut self, reading: &Counter) -> io::Result<()> {
+        let (catalog, pid) = (self.catalog, self.export.pid(reading.process));
+        // JSON has no way to write the others.
+        if reading.value.is_finite() {
+            let name = &catalog.names[reading.name].name;
+            self.begin_at(b'C', name, Row { pid, tid: pid }, reading.time_ns);
+            if let Some(agent) = reading.agent {
+                self.out.extend(b",\"id\":");
+                put_string(&mut self.out, catalog.agents[agent].label().as_bytes());
+            }
+            self.end(|args| args.value("value", &Value::Float(reading.value)));
+        }
+        self.flush_if_full()
+    }
+}
+
+fn nesting(record: &Record) -> Nesting {
+    match (record.lane.kind, record.name.domain) {
+        (LaneKind::Thread, _) if record.span.flags & Span::UNNESTED != 0 => Nesting::Aside,
+        (LaneKind::Thread, _) => Nesting::Nested,
+        (_, Domain::GpuMarker | Domain::Synchronization) => Nesting::Aside,
+        _ => Nesting::Alone,
+    }
+}
+
+fn title(catalog: &Catalog, lane: &Lane) -> String {
+    let gpu = || lane.agent.map_or("GPU".into(), |agent| catalog.agents[agent].label());
+    match lane.kind {
+        LaneKind::Thread => lane.name.clone().unwrap_or_else(|| format!("thread {}", lane.number)),
+        LaneKind::Device => gpu(),
+        kind => format!("{} {} {}", gpu(), kind.as_str(), lane.number),
+    }
+}
