@@ -1,8 +1,19 @@
 //! Analyses of a [`longpole_trace::Trace`]. Each streams the spans, and does no I/O of its own.
 
 mod busy;
+mod counters;
+mod gpu;
+pub mod kernel_names;
 mod memory;
+mod origins;
+mod pc_samples;
+mod scan;
 mod summary;
+pub mod window;
 
-pub use memory::{Memory, MemoryUse};
+pub use counters::{CounterStatistics, counter_statistics};
+pub use gpu::{GpuTime, StreamTime};
+pub use memory::{Change, Memory, MemoryUse};
+pub use origins::{Origin, origins};
+pub use pc_samples::{PcProfile, Place, SampleCounts, pc_profiles};
 pub use summary::{Summary, summarise};

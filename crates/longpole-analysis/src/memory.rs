@@ -1,9 +1,13 @@
 //! Pairs each free with the live allocation at its address.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 
 use foldhash::HashMap;
-use longpole_trace::{AgentId, Catalog, Detail, LaneId, MemoryCurve, ProcessId, Span};
+use longpole_trace::{
+    AgentId, BYTES_HELD, Catalog, Counter, Detail, Error, LaneId, MemoryCurve, ProcessId, Span,
+    Trace,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryUse {
@@ -31,19 +35,22 @@ pub struct Memory {
 }
 
 /// An allocation or a free.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Change {
     pub start_ns: i64,
     /// When it took effect.
     pub time_ns: i64,
     pub address: u64,
     pub bytes: u64,
+    pub process: ProcessId,
     pub lane: LaneId,
     /// `None` for a free.
     pub agent: Option<AgentId>,
     was_freed: bool,
-    /// The first change at which it was no longer held.
-    released_step: usize,
+    /// It stands for all that its process held on its agent, and has no address or lane.
+    is_reading: bool,
+    /// The first change at which it was no longer held, which is never the first of all.
+    released_step: Option<NonZero<usize>>,
 }
 
 impl Change {
@@ -54,23 +61,35 @@ impl Change {
             false => (span.end_ns, Some(detail.agent?), detail.bytes?),
         };
         let (Span { start_ns, lane, .. }, address) = (*span, detail.address?);
+        let process = catalog.lanes[lane].process;
+        Some(Self { start_ns, time_ns, address, bytes, process, lane, agent, ..Self::default() })
+    }
+
+    /// For a file that has the bytes held and not the allocations. Each replaces the one before.
+    fn reading(gauge: &Counter) -> Option<Self> {
         Some(Self {
-            start_ns,
-            time_ns,
-            address,
-            bytes,
-            lane,
-            agent,
-            was_freed: false,
-            released_step: usize::MAX,
+            time_ns: gauge.time_ns,
+            address: u64::MAX - u64::from(gauge.agent?.0),
+            bytes: gauge.value as u64,
+            process: gauge.process,
+            agent: gauge.agent,
+            is_reading: true,
+            ..Self::default()
         })
     }
 }
 
 impl Memory {
-    pub(crate) fn new(catalog: &Catalog, mut changes: Vec<Change>) -> Self {
+    pub(crate) fn new(trace: &Trace, mut changes: Vec<Change>) -> Result<Self, Error> {
+        let catalog = &trace.catalog;
+        trace.visit_events(|gauge: Counter| {
+            changes.extend(
+                Change::reading(&gauge).filter(|_| catalog.names[gauge.name].name == BYTES_HELD),
+            );
+            Ok::<(), Error>(())
+        })?;
         changes.sort_by_key(|change| (change.time_ns, change.start_ns));
-        Ledger::new(catalog, false).replay(changes).0
+        Ok(Ledger::new(catalog, false).replay(changes).0)
     }
 
     /// For each agent, and for each host.
@@ -85,7 +104,9 @@ impl Memory {
         is_chosen: impl Fn(AgentId) -> bool,
     ) -> Vec<Change> {
         let is_live = |change: &&Change| {
-            change.released_step > usage.peak_step && change.agent.is_some_and(&is_chosen)
+            change.released_step.is_none_or(|step| step.get() > usage.peak_step)
+                && !change.is_reading
+                && change.agent.is_some_and(&is_chosen)
         };
         self.changes.iter().take(usage.peak_step + 1).filter(is_live).copied().collect()
     }
@@ -93,7 +114,7 @@ impl Memory {
     pub fn never_freed(&self, agent: AgentId) -> Vec<Change> {
         self.changes
             .iter()
-            .filter(|change| change.agent == Some(agent) && !change.was_freed)
+            .filter(|change| change.agent == Some(agent) && !change.was_freed && !change.is_reading)
             .copied()
             .collect()
     }
@@ -142,11 +163,11 @@ impl<'a> Ledger<'a> {
                 changes[step].agent = None;
                 continue;
             }
-            let live = live.entry(self.catalog.lanes[change.lane].process).or_default();
+            let live = live.entry(change.process).or_default();
             if let Some(old) = live.remove(&change.address) {
                 changes[old].was_freed = true;
                 self.release(&mut changes[old], step, now_ns);
-                memory.missing_frees += u64::from(change.agent.is_some());
+                memory.missing_frees += u64::from(change.agent.is_some() && !change.is_reading);
             } else {
                 memory.unknown_frees += u64::from(change.agent.is_none());
             }
@@ -172,7 +193,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn release(&mut self, allocation: &mut Change, step: usize, time_ns: i64) {
-        allocation.released_step = step;
+        allocation.released_step = NonZero::new(step);
         self.book(allocation, step, time_ns, |held| held - u128::from(allocation.bytes));
     }
 

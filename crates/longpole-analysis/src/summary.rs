@@ -9,23 +9,29 @@ use longpole_trace::{
 };
 use rayon::prelude::*;
 
-use crate::Memory;
 use crate::busy::Union;
+use crate::gpu::GpuLedger;
 use crate::memory::Change;
+use crate::{CounterStatistics, GpuTime, Memory, PcProfile, StreamTime};
 
 /// Between waves of this many batches, the busy times are settled and their memory is freed.
-const WAVE: usize = 256;
+const WAVE: usize = 64;
 
 pub struct Summary<'trace> {
     /// Those that have spans, in the order of [`Domain::ALL`].
     pub domains: Vec<DomainSummary<'trace>>,
     pub memory: Memory,
+    pub gpus: Vec<GpuTime>,
+    pub streams: Vec<StreamTime>,
+    pub counters: Vec<CounterStatistics<'trace>>,
+    pub pc_profiles: Vec<PcProfile<'trace>>,
 }
 
 struct Worker {
     spans: Spans,
     by_name: Vec<Statistics>,
     busy: Vec<Union>,
+    gpus: GpuLedger,
     memory_changes: Vec<Change>,
 }
 
@@ -40,10 +46,12 @@ pub fn summarise<'trace>(
     batches.sort_by_key(|batch| batch.start_ns);
 
     let mut busy = vec![Union::default(); Domain::ALL.len()];
+    let mut gpus = GpuLedger::new(catalog);
     let new_worker = |_| Worker {
         spans: Spans::default(),
         by_name: vec![Statistics::default(); domains.len()],
         busy: busy.clone(),
+        gpus: gpus.clone(),
         memory_changes: Vec::new(),
     };
     // A small trace is done before threads would have started.
@@ -69,6 +77,8 @@ pub fn summarise<'trace>(
             workers.iter_mut().for_each(|worker| union.take_from(&mut worker.busy[index]));
             union.settle(next_start_ns);
         }
+        workers.iter_mut().for_each(|worker| gpus.take_from(&mut worker.gpus));
+        gpus.settle(next_start_ns);
     }
 
     let mut rows = vec![HashMap::<&str, Statistics>::default(); Domain::ALL.len()];
@@ -98,12 +108,19 @@ pub fn summarise<'trace>(
                 rows,
             })
         };
+    let (gpus, streams) = gpus.finish(catalog);
+    let changes =
+        workers.into_iter().map(|worker| worker.memory_changes).reduce(|mut all, more| {
+            all.extend(more);
+            all
+        });
     Ok(Summary {
         domains: Domain::ALL.iter().zip(rows).zip(busy).filter_map(of_domain).collect(),
-        memory: Memory::new(
-            catalog,
-            workers.into_iter().flat_map(|worker| worker.memory_changes).collect(),
-        ),
+        memory: Memory::new(trace, changes.unwrap_or_default())?,
+        gpus,
+        streams,
+        counters: crate::counter_statistics(trace)?,
+        pc_profiles: crate::pc_profiles(trace)?,
     })
 }
 
@@ -113,12 +130,13 @@ impl Worker {
         let mut has_allocations = false;
         for span in self.spans.spans() {
             self.by_name[span.name.index()].add(span.duration_ns() as u64, span.self_ns as u64);
+            let domain = domains[span.name.index()];
             // Deeper spans lie inside these.
             if span.depth == 0 {
-                let domain = domains[span.name.index()];
                 self.busy[domain as usize].add(span.start_ns, span.end_ns);
-                has_allocations |= domain == Domain::MemoryAllocation;
+                self.gpus.add(span, domain);
             }
+            has_allocations |= domain == Domain::MemoryAllocation;
         }
         if has_allocations {
             batch.load_details(&mut self.spans)?;

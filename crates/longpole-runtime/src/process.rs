@@ -43,17 +43,6 @@ pub static FORK_LOCAL: ForkLocal = ForkLocal {
 /// be gone by then, so `getppid` would not do.
 static LATEST_PID: AtomicU32 = AtomicU32::new(0);
 
-/// Where launchers put a process's rank, most specific first.
-const RANK_VARIABLES: [&str; 7] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "PMIX_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "PALS_RANKID",
-    "SLURM_PROCID",
-];
-
 unsafe extern "C" {
     safe fn pthread_atfork(
         prepare: Option<extern "C" fn()>,
@@ -91,7 +80,10 @@ pub fn start(arguments: Strings, variables: Strings) {
     thread::write(&Message::ProgramStart {
         time,
         parent_pid: sys::parent_pid(),
-        rank: RANK_VARIABLES.iter().find_map(|name| variables.value(name)).unwrap_or_default(),
+        rank: longpole_spool::RANK_VARIABLES
+            .iter()
+            .find_map(|name| variables.value(name))
+            .unwrap_or_default(),
         arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
     });
     if session::records(feature::FUNCTIONS) {

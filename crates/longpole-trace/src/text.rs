@@ -35,6 +35,26 @@ pub fn demangle(symbol: &[u8]) -> String {
     demangle_rust(&text).or_else(|| demangle_cpp(&text)).unwrap_or(text)
 }
 
+/// A function's name with no return type, scope, template arguments or parameters.
+pub fn bare_name(name: &str) -> &str {
+    let mut rest = name.trim_end();
+    while let Some(start) = last_group(rest) {
+        rest = rest[..start].trim_end();
+    }
+    rest.rsplit([' ', ':']).next().filter(|bare| !bare.is_empty()).unwrap_or(name)
+}
+
+/// Where the brackets open that close at the end of `text`.
+pub fn last_group(text: &str) -> Option<usize> {
+    let last = *text.as_bytes().last()?;
+    let &[open, close] = [b"()", b"<>", b"[]"].into_iter().find(|pair| pair[1] == last)?;
+    let mut depth = 0;
+    text.bytes().rposition(|byte| {
+        depth += i64::from(byte == close) - i64::from(byte == open);
+        depth == 0
+    })
+}
+
 fn demangle_rust(symbol: &str) -> Option<String> {
     let name = rustc_demangle::try_demangle(symbol).ok()?;
     let without_hash = format!("{name:#}");
@@ -71,6 +91,13 @@ mod tests {
             command_line([&b"./a"[..], b"-n=1", b"it's", b"", b"$x y"]),
             r"./a -n=1 'it'\''s' '' '$x y'"
         );
+    }
+
+    #[test]
+    fn bare_names() {
+        assert_eq!(bare_name("void at::add<f<int>, 2>(float*, g(int)) [clone .kd]"), "add");
+        assert_eq!(bare_name("(anonymous namespace)::fill(int)"), "fill");
+        assert_eq!(["Cijk_Ailk", "(x)", "a>"].map(bare_name), ["Cijk_Ailk", "(x)", "a>"]);
     }
 
     #[test]

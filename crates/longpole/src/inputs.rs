@@ -28,6 +28,14 @@ pub struct SourceNote {
     pub repeats: Option<String>,
 }
 
+impl SourceNote {
+    pub fn remark(&self) -> Option<String> {
+        let (path, original) = (self.paths.first()?.display(), self.repeats.as_ref()?);
+        let others = if self.paths.len() > 1 { " and its set" } else { "" };
+        Some(format!("left out {path}{others}: {original} is of the same run"))
+    }
+}
+
 fn as_texts<S: serde::Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S::Error> {
     out.collect_seq(paths.iter().map(|path| path.display().to_string()))
 }

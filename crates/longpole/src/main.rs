@@ -1,8 +1,11 @@
 //! The `longpole` command: arguments and printing.
 
 mod commands;
+mod export;
+mod flags;
 mod inputs;
 mod print;
+mod report;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -26,9 +29,9 @@ struct Arguments {
 enum Command {
     /// Run a program and record its GPU work, markers and functions
     Trace(commands::trace::Arguments),
-    /// Print the statistics of recordings
+    /// Print the statistics of recordings and of other tools' traces
     Report(commands::report::Arguments),
-    /// Write recordings in another tool's format
+    /// Convert recordings and traces to rocprofv3's formats, or Chrome's
     Export(commands::export::Arguments),
     /// Show what can be recorded on this machine, and how to get the rest
     Doctor(commands::doctor::Arguments),
@@ -41,7 +44,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Trace(arguments) => commands::trace::run(arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
-        Command::Export(arguments) => commands::export::run(&arguments),
+        Command::Export(arguments) => commands::export::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
     }

@@ -1,89 +1,112 @@
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{Args, ValueEnum};
-use longpole_formats::{Error, Export, Output};
-use longpole_trace::Trace;
 
+use crate::export::{ExportFlags, Job, OutputFormat, PathKeys, WindowFlags};
 use crate::{inputs, print};
 
+const EXAMPLES: &str = "\
+Examples:
+  longpole export run.longpole -f pftrace -d out -o run        writes out/run_results.pftrace
+  longpole export results.db -f csv --stats -o rank%rank%      rocprofv3's CSV files, for each rank
+  longpole export trace.json.gz -f pftrace --range ProfilerStep:2";
+
 #[derive(Args)]
-#[command(
-    after_help = "Example:\n  longpole export run.longpole --output-format pftrace -d out -o run    writes out/run_results.pftrace"
-)]
+#[command(after_help = EXAMPLES, override_usage = "longpole export INPUT... --output-format FORMAT... [OPTIONS]")]
 pub struct Arguments {
-    /// Recordings, or folders of them. Several make one trace
-    #[arg(required = true, value_name = "INPUT")]
+    #[arg(value_name = "INPUT", help = inputs::HELP)]
     inputs: Vec<PathBuf>,
-    /// What to write
-    #[arg(short = 'f', long, required = true, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', ignore_case = true)]
-    output_format: Vec<OutputFormat>,
-    /// The folder to write to
+    /// Any of csv, json, pftrace, otf2 and rocpd, as rocprofv3 writes them, and chrome
+    #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1..)]
+    output_format: Vec<OsString>,
+    /// The folder to write to. It may hold %keys%
     #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
     output_directory: PathBuf,
-    /// Write DIR/NAME_results.EXT [default: the first input's name]
+    /// How the files' names begin. With %pid%, %rank% or %hostname%, each gets its own [default: the first input's name]
     #[arg(short = 'o', long, value_name = "NAME")]
     output_file: Option<PathBuf>,
+    #[command(flatten)]
+    window: WindowFlags,
+    #[command(flatten)]
+    flags: ExportFlags,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum OutputFormat {
-    /// Perfetto, for ui.perfetto.dev
-    Pftrace,
-    Csv,
-    Json,
-    Otf2,
-    Rocpd,
-    Chrome,
+fn refuse(message: &str) -> ! {
+    clap::Error::raw(
+        ErrorKind::InvalidValue,
+        format!("{message}\n\nFor more information, try '--help'.\n"),
+    )
+    .exit()
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    let trace = inputs::open(&arguments.inputs)?.trace;
-    print::warn_of(&trace);
-    let name = arguments.output_file.clone().unwrap_or_else(|| name_of(&arguments.inputs[0]));
-    write_all(&trace, &arguments.output_format, &arguments.output_directory, &name, false)
-}
-
-pub fn name_of(input: &Path) -> PathBuf {
-    let whole = input
-        .file_name()
-        .is_none()
-        .then(|| input.canonicalize().ok())
-        .flatten()
-        .unwrap_or_else(|| input.into());
-    super::trace::without_extension(whole.file_name().unwrap_or("trace".as_ref()).into())
-}
-
-pub fn write_all(
-    trace: &Trace,
-    formats: &[OutputFormat],
-    folder: &Path,
-    name: &Path,
-    quiet: bool,
+pub fn run(
+    Arguments { mut inputs, output_format, output_directory, output_file, window, flags }: Arguments,
 ) -> Result<()> {
-    use longpole_formats::OutputFormat as To;
-    let summary = longpole_analysis::summarise(trace, |_| {})?;
-    let curves = summary.memory.curves(&trace.catalog);
-    let write = || {
-        let output = Output::new(&folder.join(name))?;
-        let mut export = Export::new(trace);
-        (export.memory, export.statistics) = (&curves, &summary.domains);
-        for format in formats {
-            [To::Perfetto, To::Csv, To::Json, To::Otf2, To::Rocpd, To::Chrome][*format as usize]
-                .write(&export, &output)?;
+    const FORMATS: &str = "csv, json, pftrace, otf2, rocpd and chrome";
+    let keys = PathKeys::now();
+    let mut formats = Vec::new();
+    // The list of formats has no end mark, so it takes in the inputs that follow it.
+    for word in output_format {
+        let text = word.to_string_lossy();
+        match text
+            .split(',')
+            .map(|name| OutputFormat::from_str(name, true))
+            .collect::<Result<Vec<_>, _>>()
+        {
+            Ok(named) => formats.extend(named),
+            Err(_)
+                if !formats.is_empty()
+                    && (Path::new(&word).exists() || text.contains(['.', '/'])) =>
+            {
+                inputs.push(word.into())
+            }
+            Err(_) => refuse(&format!(
+                "'{}' is no output format. They are {FORMATS}",
+                print::printable(&text)
+            )),
         }
-        output.finish(&[])
+    }
+    if inputs.is_empty() {
+        refuse("no INPUT was given. Name a recording, a trace or a folder of them");
+    } else if formats.is_empty() && !flags.wants_statistics() {
+        refuse(&format!(
+            "nothing to write. Give --output-format with any of {FORMATS}, or --stats or --summary"
+        ));
+    }
+
+    let inputs::Inputs { mut trace, sources } = inputs::open(&inputs)?;
+    print::warn_of(&trace);
+    sources.iter().filter_map(inputs::SourceNote::remark).for_each(|remark| print::note(&remark));
+    let selection = window.resolve(&trace)?;
+    flags.name_kernels(&mut trace)?;
+    let default_name = output_file.is_none().then(|| name_of(&inputs[0]));
+    let template = output_directory.join(output_file.unwrap_or_default());
+    let inputs: Vec<_> = sources.into_iter().flat_map(|source| source.paths).collect();
+    Job {
+        formats: &formats,
+        flags: &flags,
+        template: &template,
+        default_name,
+        keys: &keys,
+        selection,
+        inputs: &inputs,
+        owns_stdout: true,
+        quiet: false,
+    }
+    .run(trace)
+}
+
+/// `run` for `run.longpole`, and for `run_results.json.gz`.
+pub fn name_of(input: &Path) -> PathBuf {
+    let whole = input.file_name().is_none().then(|| input.canonicalize().ok()).flatten();
+    let name =
+        PathBuf::from(whole.as_deref().unwrap_or(input).file_name().unwrap_or("trace".as_ref()));
+    let Some(text) = name.to_str().filter(|_| !input.is_dir()) else {
+        return super::trace::without_extension(name);
     };
-    let written = write().map_err(|error| match error {
-        Error::Write(cause) => anyhow!(
-            "cannot write {}: {cause}. Choose another folder with -d",
-            folder.join(name).display()
-        ),
-        other => other.into(),
-    })?;
-    written
-        .iter()
-        .filter(|_| !quiet)
-        .for_each(|path| print::note(&format!("wrote {}", path.display())));
-    Ok(())
+    let stem = Path::new(text.trim_end_matches(".gz")).with_extension("");
+    stem.to_string_lossy().strip_suffix("_results").map_or(stem.clone(), PathBuf::from)
 }

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
-use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use longpole_record::{ClockChoice, Features, Options, Program, Selection};
 use longpole_trace::Trace;
 use regex::Regex;
 
-use super::export::{self, OutputFormat};
+use crate::export::{ExportFlags, Job, OutputFormat, PathKeys};
+use crate::flags::with_switches;
 use crate::print::{self, Screen};
+use crate::report;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -29,7 +30,7 @@ pub struct Arguments {
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
 
-    /// The folder for the recording and for exports
+    /// The folder for the recording and for exports. It and NAME may hold %keys%
     #[arg(short = 'd', long, value_name = "DIR", default_value = ".")]
     output_directory: PathBuf,
     /// Write DIR/NAME.longpole [default: the program's name and a launch id]
@@ -41,7 +42,7 @@ pub struct Arguments {
     /// Replace a recording of the same name
     #[arg(long)]
     force: bool,
-    /// Also export the recording, as DIR/NAME_results.EXT
+    /// Also export the recording, as `export` does
     #[arg(short = 'f', long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', ignore_case = true)]
     output_format: Vec<OutputFormat>,
     /// Print no summary, only warnings
@@ -55,6 +56,8 @@ pub struct Arguments {
     functions: Functions,
     #[command(flatten)]
     domains: Domains,
+    #[command(flatten)]
+    flags: ExportFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -65,26 +68,6 @@ enum Clock {
     Tsc,
     /// CLOCK_BOOTTIME, which is slower to read
     System,
-}
-
-/// Declares arguments whose switches take rocprofv3's optional boolean, as in `--kernel-trace=no`.
-macro_rules! with_switches {
-    (#[command($($command:tt)*)] struct $name:ident {
-        $($(#[$switch_meta:meta])* switch $switch:ident,)*
-        $(;$($rest:tt)*)?
-    }) => {
-        #[derive(Args)]
-        #[command($($command)*)]
-        struct $name {
-            $(
-                $(#[$switch_meta])*
-                #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "yes",
-                    value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-                $switch: Option<bool>,
-            )*
-            $($($rest)*)?
-        }
-    };
 }
 
 with_switches! {
@@ -178,8 +161,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         clock,
         functions,
         domains,
+        flags,
     } = arguments;
-    let (features, selection) = (domains.features(), functions.selection());
+    let (mut features, selection) = (domains.features(), functions.selection());
+    if flags.renames_kernels() {
+        (features.markers, features.key_calls) = (true, true);
+    }
     let program = Program::find(&command[0], &command[1..])?;
     program.check(!selection.is_empty())?;
     if let Some(interpreter) = program.interpreter().filter(|_| selection.executables) {
@@ -189,11 +176,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ));
     }
 
+    let keys = PathKeys::now();
+    let words = command.iter().map(|word| word.as_encoded_bytes());
+    let launch = PathKeys::for_launch(longpole_trace::text::command_line(words));
     let name = output_file.map(without_extension);
-    let recording = recording.unwrap_or_else(|| match &name {
-        Some(name) => output_directory.join(name).with_added_extension(EXTENSION),
-        None => unused_path(&output_directory, &program.name()),
-    });
+    let template =
+        name.as_ref().map_or(output_directory.clone(), |name| output_directory.join(name));
+    let recording =
+        recording.unwrap_or_else(|| match (&name, keys.expand(&template, &launch, None)) {
+            (Some(_), prefix) => prefix.with_added_extension(EXTENSION),
+            (None, folder) => unused_path(&folder, &program.name()),
+        });
     let (status, sealed) = longpole_record::record(Options {
         program,
         recording: recording.clone(),
@@ -216,28 +209,32 @@ pub fn run(arguments: Arguments) -> Result<()> {
     // The program has run, so its exit status stands whatever goes wrong from here on.
     let finish = || -> Result<()> {
         sealed?;
-        let trace = Trace::open(&[&recording])?;
+        let mut trace = Trace::open(&[&recording])?;
+        flags.name_kernels(&mut trace)?;
         if quiet || trace.span_count() > MOST_SPANS_TO_SUMMARISE {
             print::warn_of(&trace);
         } else {
-            let summary = print::with_progress(&trace, "summarising", |progress| {
-                longpole_analysis::summarise(&trace, progress)
-            })?;
+            let summary = print::summarise(&trace)?;
             let _ = io::stderr()
-                .write_all(print::short_summary(&trace, &summary, Screen::of_stderr()).as_bytes());
+                .write_all(report::short_summary(&trace, &summary, Screen::of_stderr()).as_bytes());
         }
         if !quiet {
             let path =
                 longpole_trace::text::command_line([recording.as_os_str().as_encoded_bytes()]);
             print::note(&format!("for all of the recording: longpole report {path}"));
         }
-        export::write_all(
-            &trace,
-            &output_format,
-            &output_directory,
-            &name.unwrap_or_else(|| export::name_of(&recording)),
+        let job = Job {
+            formats: &output_format,
+            flags: &flags,
+            template: &template,
+            default_name: name.is_none().then(|| super::export::name_of(&recording)),
+            keys: &keys,
+            selection: None,
+            inputs: &[],
+            owns_stdout: false,
             quiet,
-        )
+        };
+        job.run(trace)
     };
     if let Err(error) = finish() {
         print::note(&format!("error: {error:#}"));

@@ -1,8 +1,8 @@
 //! Everything that the commands print.
 
 mod machine;
-mod report;
 mod screen;
+mod short_names;
 mod units;
 
 use std::io::{self, IsTerminal, Write};
@@ -12,13 +12,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
+use longpole_analysis::Summary;
 use longpole_trace::Trace;
 
 pub use longpole_formats::spreadsheet::inert;
 pub use machine::{csv, json};
-pub use report::{coverage, full_report, short_summary};
-pub use screen::{Screen, Table};
-pub use units::bytes;
+pub use screen::{Screen, Table, printable};
+pub use short_names::short_names;
+pub use units::{bytes, count, counted, duration};
 
 const NOTICEABLE: Duration = Duration::from_millis(500);
 
@@ -47,7 +48,7 @@ pub fn warn(text: &str) {
 }
 
 pub fn warn_of(trace: &Trace) {
-    report::problems(trace).iter().for_each(|problem| warn(problem));
+    crate::report::problems(trace).iter().for_each(|problem| warn(problem));
 }
 
 /// Runs a pass over a trace's spans, with a bar on a terminal if it takes long.
@@ -69,6 +70,12 @@ pub fn with_progress<T>(
     });
     bar.finish_and_clear();
     result
+}
+
+pub fn summarise(trace: &Trace) -> Result<Summary<'_>> {
+    Ok(with_progress(trace, "summarising", |progress| {
+        longpole_analysis::summarise(trace, progress)
+    })?)
 }
 
 /// For work whose length is not known beforehand.

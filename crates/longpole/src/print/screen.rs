@@ -3,13 +3,16 @@
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
+
+use super::short_names::{short_names, without_middle};
 
 /// For output that goes to a file or a pipe.
 const DEFAULT_WIDTH: usize = 160;
 const GAP: &str = "  ";
 /// Columns of figures are left out, from the right, rather than cut names shorter than this.
 const SHORTEST_NAME: usize = 20;
+const WIDEST_FIGURE: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Screen {
@@ -76,40 +79,33 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// Keeps the start, and the end where template names differ.
-fn shorten(text: &str, width: usize) -> String {
-    const ELLIPSIS: &str = "...";
-    if text.width() <= width {
-        return text.into();
-    }
-    let fitting = |characters: &mut dyn Iterator<Item = char>, mut room: usize| -> Vec<char> {
-        characters
-            .take_while(|c| {
-                room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some()
-            })
-            .collect()
-    };
-    let room = width.saturating_sub(ELLIPSIS.len());
-    let (start, end) =
-        (fitting(&mut text.chars(), room - room / 4), fitting(&mut text.chars().rev(), room / 4));
-    start.into_iter().chain(ELLIPSIS.chars()).chain(end.into_iter().rev()).collect()
-}
-
 /// Columns of figures, aligned right, and then a name that takes the rest of the line.
 pub struct Table {
     /// The first is the header.
     rows: Vec<(Vec<String>, String)>,
+    has_symbols: bool,
 }
 
 impl Table {
     pub fn new(figures: &[&str], name: &str) -> Self {
-        Self { rows: vec![(figures.iter().map(|title| title.to_string()).collect(), name.into())] }
+        Self {
+            rows: vec![(figures.iter().map(|title| title.to_string()).collect(), name.into())],
+            has_symbols: false,
+        }
+    }
+
+    /// Its names stay distinct, however short they must get.
+    pub fn of_symbols(figures: &[&str], name: &str) -> Self {
+        Self { has_symbols: true, ..Self::new(figures, name) }
     }
 
     /// Figures beyond the header's are left out.
     pub fn add(&mut self, figures: impl IntoIterator<Item = String>, name: &str) {
         self.rows.push((
-            figures.into_iter().map(|figure| printable(&figure)).collect(),
+            figures
+                .into_iter()
+                .map(|figure| without_middle(&printable(&figure), WIDEST_FIGURE))
+                .collect(),
             printable(name),
         ));
     }
@@ -131,15 +127,22 @@ impl Table {
             widths.pop();
         }
         let name_width = screen.width.saturating_sub(used(&widths));
-        let line = |(figures, name): &(Vec<String>, String)| {
+        let names: Vec<_> = self.rows.iter().map(|(_, name)| &**name).collect();
+        let names = match self.has_symbols {
+            true => short_names(&names, name_width),
+            false => names.iter().map(|name| without_middle(name, name_width)).collect(),
+        };
+        let line = |((figures, _), name): (&(Vec<String>, String), String)| {
             let figures: String = figures
                 .iter()
                 .zip(&widths)
-                .map(|(figure, width)| format!("{GAP}{figure:>width$}"))
+                .map(|(figure, width)| {
+                    format!("{GAP}{}{figure}", " ".repeat(width - figure.width()))
+                })
                 .collect();
-            format!("{figures}{GAP}{}\n", shorten(name, name_width))
+            format!("{figures}{GAP}{name}\n")
         };
-        self.rows.iter().map(line).collect()
+        self.rows.iter().zip(names).map(line).collect()
     }
 }
 

@@ -16,7 +16,7 @@ crate::tests![
 ];
 
 #[track_caller]
-fn check_refused(work: &Work, arguments: &str, words: &[&str]) {
+pub fn check_refused(work: &Work, arguments: &str, words: &[&str]) {
     let output = work.run(&format!("$LONGPOLE {arguments}"));
     assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{arguments}: {output:?}");
     assert!(
@@ -118,16 +118,19 @@ fn default_names_never_collide(work: &Work) {
 }
 
 fn bad_inputs(work: &Work) {
-    work.check("mkdir empty other; touch file; echo '{\"version\": 1}' > other/manifest.json; cp -r $FIXTURES/v1-cuda.longpole cut; echo '{' > cut/manifest.json");
+    work.check("mkdir empty other; touch file; echo some words | tee words > a.nsys-rep; echo '{\"version\": 1}' > other/manifest.json; cp -r $FIXTURES/v1-cuda.longpole cut; echo '{' > cut/manifest.json");
     for command in ["report", "export -f pftrace -o out"] {
         check_refused(work, &format!("{command} missing"), &["missing", "No such file"]);
         check_refused(
             work,
             &format!("{command} empty"),
-            &["empty is not a longpole recording", "longpole trace"],
+            &["empty: it holds no trace", "rocprofv3"],
         );
-        check_refused(work, &format!("{command} file"), &["file is not a longpole recording"]);
-        check_refused(work, &format!("{command} other"), &["another program's"]);
+        check_refused(work, &format!("{command} file"), &["file: it is empty"]);
+        check_refused(work, &format!("{command} other"), &["other: it holds no trace"]);
+        check_refused(work, &format!("{command} words"), &["words: it is in no format"]);
+        check_refused(work, &format!("{command} a.nsys-rep"), &["nsys export --type sqlite"]);
+        check_refused(work, &format!("{command} $FIXTURES/v1-cuda"), &["v1-cuda.longpole"]);
         check_refused(work, &format!("{command} cut"), &["cut/manifest.json is damaged", "line 2"]);
     }
 }
@@ -142,6 +145,9 @@ fn bad_usage_exits_with_2(work: &Work) {
         "report . --format xml",
         "export .",
         "export . -f pdf",
+        "export -f csv",
+        "export . -f csv --from soon",
+        "export . -f csv --from 1s --range step",
     ] {
         assert_eq!(
             work.run(&format!("$LONGPOLE {arguments}")).status.code(),

@@ -5,20 +5,40 @@ use std::cmp::Reverse;
 use longpole_analysis::Summary;
 use longpole_trace::{Domain, DomainSummary, Module, Process, Statistics, Trace};
 
-use super::units::{bytes, count, counted, duration};
-use super::{Screen, Table};
+use super::Holdings;
+use super::sections::Sections;
+use crate::inputs::SourceNote;
+use crate::print::{self, Screen, Table, count, counted, duration};
 
 const FIGURES: [&str; 7] = ["calls", "total", "self", "mean", "min", "max", "stddev"];
 
-pub fn full_report(trace: &Trace, summary: &Summary, most_rows: usize, screen: Screen) -> String {
-    let mut sections =
-        vec![screen.heading(&headline(trace)) + &processes(trace, most_rows, screen)];
+/// With no `holdings`, it has the domains' tables alone.
+pub fn full_report(
+    trace: &Trace,
+    summary: &Summary,
+    holdings: Option<&Holdings>,
+    sources: &[SourceNote],
+    most_rows: usize,
+    screen: Screen,
+) -> String {
+    let parts = Sections { trace, summary, most_rows, screen };
+    let mut sections = vec![screen.heading(&headline(trace)) + &processes(&parts)];
     sections.extend(summary.domains.iter().map(|domain| {
         let table =
             statistics(domain, domain.rows.iter().take(most_rows), FIGURES.len(), "", screen);
-        table + &left_out(domain.rows.len(), most_rows, screen)
+        table + &parts.left_out(domain.rows.len())
     }));
-    sections.extend([memory(trace, summary, screen), footnotes(trace, summary, screen)]);
+    if let Some(holdings) = holdings {
+        sections.extend([parts.gpus(), parts.streams(), parts.memory()]);
+        sections.extend(parts.holdings(holdings));
+        sections.push(parts.counters());
+        sections.extend(summary.pc_profiles.iter().flat_map(|profile| parts.pc_samples(profile)));
+    }
+    let remarks =
+        sources.iter().filter_map(SourceNote::remark).map(|remark| screen.hanging("", &remark));
+    let is_recording =
+        sources.iter().all(|source| source.format == longpole_formats::Format::Recording.name());
+    sections.push(remarks.collect::<String>() + &footnotes(trace, summary, is_recording, screen));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
@@ -26,22 +46,21 @@ pub fn full_report(trace: &Trace, summary: &Summary, most_rows: usize, screen: S
 /// Sorted by self time, since the top totals would be `main` and its wrappers.
 pub fn short_summary(trace: &Trace, summary: &Summary, screen: Screen) -> String {
     const ROWS: usize = 5;
+    const AGENTS: usize = 20;
     let mut sections = vec![screen.heading(&format!("longpole: {}", headline(trace)))];
-    sections.extend(
-        summary.domains.iter().filter(|domain| domain.domain != Domain::MemoryAllocation).map(
-            |domain| {
-                let mut rows: Vec<_> = domain.rows.iter().collect();
-                rows.sort_by_key(|(_, statistics)| Reverse(statistics.self_ns));
-                let remark = if rows.len() > ROWS {
-                    format!("; top {ROWS} of {} by self time", count(rows.len() as u64))
-                } else {
-                    String::new()
-                };
-                statistics(domain, rows.into_iter().take(ROWS), 4, &remark, screen)
-            },
-        ),
-    );
-    sections.extend([memory(trace, summary, screen), footnotes(trace, summary, screen)]);
+    let timed = summary.domains.iter().filter(|domain| domain.domain != Domain::MemoryAllocation);
+    sections.extend(timed.map(|domain| {
+        let mut rows: Vec<_> = domain.rows.iter().collect();
+        rows.sort_by_key(|(_, statistics)| Reverse(statistics.self_ns));
+        let remark = if rows.len() > ROWS {
+            format!("; top {ROWS} of {} by self time", count(rows.len() as u64))
+        } else {
+            String::new()
+        };
+        statistics(domain, rows.into_iter().take(ROWS), 4, &remark, screen)
+    }));
+    let parts = Sections { trace, summary, most_rows: AGENTS, screen };
+    sections.extend([parts.gpus(), parts.memory(), footnotes(trace, summary, true, screen)]);
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
 }
@@ -56,25 +75,18 @@ fn headline(trace: &Trace) -> String {
     )
 }
 
-fn left_out(rows: usize, most_rows: usize, screen: Screen) -> String {
-    match rows.saturating_sub(most_rows) {
-        0 => String::new(),
-        more => {
-            screen.hanging("  ", &format!("and {} more; --top 0 shows all", count(more as u64)))
-        }
-    }
-}
-
 fn ending(process: &Process) -> String {
     match (process.signal, process.exit_code) {
         (Some(signal), _) => format!("signal {signal}"),
         _ if process.cut_short => "cut short".into(),
         (_, Some(code)) => format!("exit {code}"),
+        _ if process.end_ns.is_none() => String::new(),
         _ => "exit".into(),
     }
 }
 
-fn processes(trace: &Trace, most_rows: usize, screen: Screen) -> String {
+fn processes(parts: &Sections) -> String {
+    let Sections { trace, most_rows, screen, .. } = *parts;
     let all = trace.catalog.processes.rows();
     let has_ranks = all.iter().any(|process| process.rank.is_some());
     let has_hosts = all.iter().any(|process| process.host != all[0].host);
@@ -87,12 +99,13 @@ fn processes(trace: &Trace, most_rows: usize, screen: Screen) -> String {
     let mut table = Table::new(&titles, "command");
     for (process, threads) in all.iter().zip(trace.catalog.thread_counts()).take(most_rows) {
         let cells = [
-            process.pid.to_string(),
+            if process.pid == 0 { "?".into() } else { process.pid.to_string() },
             process.rank.map(|rank| rank.to_string()).unwrap_or_default(),
             process.host.clone(),
             count(threads as u64),
             process
                 .end_ns
+                .or(process.last_event_ns)
                 .map(|end_ns| duration(end_ns as f64 - process.start_ns as f64))
                 .unwrap_or_default(),
             ending(process),
@@ -102,7 +115,7 @@ fn processes(trace: &Trace, most_rows: usize, screen: Screen) -> String {
             &process.command,
         );
     }
-    table.render(screen) + &left_out(all.len(), most_rows, screen)
+    table.render(screen) + &parts.left_out(all.len())
 }
 
 fn statistics<'a>(
@@ -112,7 +125,7 @@ fn statistics<'a>(
     remark: &str,
     screen: Screen,
 ) -> String {
-    let mut table = Table::new(&FIGURES[..figures], "name");
+    let mut table = Table::of_symbols(&FIGURES[..figures], "name");
     for (name, row) in rows {
         let times = [
             row.total_ns as f64,
@@ -129,37 +142,16 @@ fn statistics<'a>(
         + &table.render(screen)
 }
 
-fn memory(trace: &Trace, summary: &Summary, screen: Screen) -> String {
-    if summary.memory.by_agent.is_empty() {
-        return String::new();
-    }
-    let mut table = Table::new(&["peak", "never freed"], "agent");
-    for (&agent, usage) in &summary.memory.by_agent {
-        let agent = &trace.catalog.agents[agent];
-        let host = if summary.memory.by_host.len() > 1 {
-            format!("{}: ", agent.host)
-        } else {
-            String::new()
-        };
-        let model = agent.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-        table.add(
-            [bytes(usage.peak_bytes), bytes(usage.live_bytes)],
-            &format!("{host}{}{model}", agent.label()),
-        );
-    }
-    screen.heading("Memory allocated through the GPU's API") + &table.render(screen)
-}
-
 pub fn coverage(module: &Module) -> String {
     format!(
         "{}: {} of {} patched",
-        super::screen::printable(&module.path),
+        print::printable(&module.path),
         count(module.patched.into()),
         counted(module.functions.into(), "function")
     )
 }
 
-fn footnotes(trace: &Trace, summary: &Summary, screen: Screen) -> String {
+fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Screen) -> String {
     let mut problems = problems(trace);
     let mut text = String::new();
     let modules = trace.rows::<Module>().unwrap_or_else(|error| {
@@ -185,10 +177,10 @@ fn footnotes(trace: &Trace, summary: &Summary, screen: Screen) -> String {
             ),
         );
     }
-    if summary.domains.is_empty() {
+    if summary.domains.is_empty() && summary.counters.is_empty() && summary.pc_profiles.is_empty() {
         let remark = match (trace.span_count(), modules.is_empty()) {
-            (1.., _) => "The recording has nothing in the chosen domains.",
-            _ if !problems.is_empty() => "Nothing was recorded.",
+            (1.., _) => "The trace has nothing in the chosen domains.",
+            _ if !problems.is_empty() || !is_recording => "Nothing was recorded.",
             (_, true) => {
                 "Nothing was recorded: the program did no CUDA work and set no markers, or those domains were off. \
                  Add --function-trace to see its functions."

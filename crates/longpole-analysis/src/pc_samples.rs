@@ -1,0 +1,142 @@
+//! Where kernels' waves were when they were sampled, and why they stalled.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use longpole_trace::{
+    DispatchCounter, Domain, Error, NameId, PcSample, ProcessId, SamplingMethod, Trace,
+};
+
+use crate::scan::scan_domain;
+
+const REASON_PREFIX: &str = "ROCPROFILER_PC_SAMPLING_INSTRUCTION_NOT_ISSUED_REASON_";
+
+/// `None` is "not known", or in a coarser table "any".
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place<'trace> {
+    pub kernel: Option<&'trace str>,
+    pub source: Option<Arc<str>>,
+    pub instruction: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SampleCounts {
+    pub samples: u64,
+    /// These two are known only of stochastic samples.
+    pub issued: u64,
+    pub stalls: BTreeMap<String, u64>,
+}
+
+impl SampleCounts {
+    fn add(&mut self, sample: &PcSample) {
+        self.samples += 1;
+        if sample.issued == Some(true) {
+            self.issued += 1;
+        } else if sample.issued.is_some() || sample.stall_reason.is_some() {
+            let reason = sample
+                .stall_reason
+                .as_deref()
+                .unwrap_or("UNKNOWN")
+                .trim_start_matches(REASON_PREFIX);
+            match self.stalls.get_mut(reason) {
+                Some(count) => *count += 1,
+                None => drop(self.stalls.insert(reason.into(), 1)),
+            }
+        }
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        (self.samples, self.issued) = (self.samples + other.samples, self.issued + other.issued);
+        other
+            .stalls
+            .iter()
+            .for_each(|(reason, count)| *self.stalls.entry(reason.clone()).or_default() += count);
+    }
+
+    pub fn stalled(&self) -> u64 {
+        self.stalls.values().sum()
+    }
+
+    /// The most frequent first.
+    pub fn stall_reasons(&self) -> Vec<(&str, u64)> {
+        let mut reasons: Vec<_> =
+            self.stalls.iter().map(|(reason, &count)| (&**reason, count)).collect();
+        reasons.sort_by_key(|&(_, count)| Reverse(count));
+        reasons
+    }
+}
+
+/// The samples of one method. Each table has the most sampled first.
+pub struct PcProfile<'trace> {
+    pub method: SamplingMethod,
+    pub all: SampleCounts,
+    pub by_kernel: Vec<(Place<'trace>, SampleCounts)>,
+    /// By kernel and source line.
+    pub by_line: Vec<(Place<'trace>, SampleCounts)>,
+    /// By kernel, source line and instruction.
+    pub by_instruction: Vec<(Place<'trace>, SampleCounts)>,
+}
+
+pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
+    let mut kernels = None;
+    let mut counts = BTreeMap::<SamplingMethod, HashMap<Place, SampleCounts>>::new();
+    trace.visit_events(|sample: PcSample| {
+        let kernels = match &kernels {
+            Some(kernels) => kernels,
+            None => kernels.insert(kernels_by_dispatch(trace)?),
+        };
+        let kernel = sample.dispatch.and_then(|dispatch| kernels.get(&(sample.process, dispatch)));
+        let known = |text: &Option<Arc<str>>| text.clone().filter(|text| !text.is_empty());
+        let place = Place {
+            kernel: kernel.map(|&kernel| &*trace.catalog.names[kernel].name),
+            source: known(&sample.source),
+            instruction: known(&sample.instruction),
+        };
+        counts.entry(sample.method).or_default().entry(place).or_default().add(&sample);
+        Ok::<(), Error>(())
+    })?;
+    let profiles = counts.into_iter().map(|(method, counts)| {
+        let mut all = SampleCounts::default();
+        counts.values().for_each(|counts| all.absorb(counts));
+        PcProfile {
+            method,
+            all,
+            by_kernel: table(&counts, |place| Place { kernel: place.kernel, ..Place::default() }),
+            by_line: table(&counts, |place| Place { instruction: None, ..place.clone() }),
+            by_instruction: table(&counts, Place::clone),
+        }
+    });
+    Ok(profiles.collect())
+}
+
+fn table<'a>(
+    counts: &HashMap<Place<'a>, SampleCounts>,
+    coarsen: impl Fn(&Place<'a>) -> Place<'a>,
+) -> Vec<(Place<'a>, SampleCounts)> {
+    let mut rows = BTreeMap::<Place, SampleCounts>::new();
+    counts
+        .iter()
+        .for_each(|(place, counts)| rows.entry(coarsen(place)).or_default().absorb(counts));
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|(_, counts)| Reverse(counts.samples));
+    rows
+}
+
+fn kernels_by_dispatch(trace: &Trace) -> Result<HashMap<(ProcessId, u64), NameId>, Error> {
+    let mut kernels = HashMap::default();
+    trace.visit_events(|row: DispatchCounter| {
+        kernels.extend(row.dispatch.map(|dispatch| ((row.process, dispatch), row.kernel)));
+        Ok::<(), Error>(())
+    })?;
+    scan_domain(trace, Domain::Kernel, |span, detail| {
+        let process = trace.catalog.lanes[span.lane].process;
+        kernels.extend(
+            detail
+                .and_then(|detail| detail.dispatch)
+                .map(|dispatch| ((process, dispatch), span.name)),
+        );
+    })?;
+    Ok(kernels)
+}

@@ -1,0 +1,37 @@
+use longpole_trace::{Batch, Columns, Detail, Error, Span, Spans, Trace};
+
+/// Visits the spans that `is_wanted`, in no order. Only their batches have their details read.
+pub fn scan<'a>(
+    batches: impl IntoIterator<Item = &'a Batch>,
+    is_wanted: impl Fn(&Span) -> bool,
+    mut visit: impl FnMut(&Span, Option<&Detail>),
+) -> Result<(), Error> {
+    let mut spans = Spans::default();
+    for batch in batches {
+        batch.load(Columns::Common, &mut spans)?;
+        if spans.spans().iter().any(&is_wanted) {
+            batch.load_details(&mut spans)?;
+            spans
+                .spans()
+                .iter()
+                .filter(|span| is_wanted(span))
+                .for_each(|span| visit(span, spans.detail(span)));
+        }
+    }
+    Ok(())
+}
+
+/// The same over a whole trace, for the spans of one domain.
+pub fn scan_domain(
+    trace: &Trace,
+    domain: longpole_trace::Domain,
+    visit: impl FnMut(&Span, Option<&Detail>),
+) -> Result<(), Error> {
+    let names = &trace.catalog.names;
+    let is_present = names.rows().iter().any(|name| name.domain == domain);
+    scan(
+        trace.batches().iter().filter(|_| is_present),
+        |span| names[span.name].domain == domain,
+        visit,
+    )
+}

@@ -1,0 +1,138 @@
+//! `--from`, `--to` and `--range`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use longpole_analysis::window;
+use longpole_trace::{Domain, MemoryCurve, Trace, Window};
+
+use crate::print;
+
+#[derive(Args)]
+#[command(next_help_heading = "Window (records that reach into it are kept whole)")]
+pub struct WindowFlags {
+    /// With a unit (1.5s, 20ms, 5us, 0ns), from the start of the trace. Without, a timestamp in nanoseconds
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    from: Option<Time>,
+    /// Likewise
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    to: Option<Time>,
+    /// The marker ranges of that name, or only the Nth from 0, with the GPU work that they launched
+    #[arg(long, value_name = "NAME[:N]", conflicts_with_all = ["from", "to"])]
+    range: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Time {
+    Offset(i64),
+    Timestamp(i64),
+}
+
+fn parse_time(text: &str) -> Result<Time, &'static str> {
+    const HELP: &str = "give a time with its unit, such as 1.5s, 20ms, 5us or 0ns, or a timestamp in whole nanoseconds";
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit_ns: i128 = match unit.trim() {
+        "" => return number.parse().map(Time::Timestamp).map_err(|_| HELP),
+        "ns" | "nsec" => 1,
+        "us" | "µs" | "usec" => 1_000,
+        "ms" | "msec" => 1_000_000,
+        "s" | "sec" => 1_000_000_000,
+        "min" => 60_000_000_000,
+        "h" | "hour" => 3_600_000_000_000,
+        _ => return Err(HELP),
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let exact = || {
+        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+        (digits.checked_mul(unit_ns)? / 10i128.checked_pow(fraction.len() as u32)?).try_into().ok()
+    };
+    exact().map(Time::Offset).ok_or(HELP)
+}
+
+pub struct Selection {
+    window: Window,
+    is_of_ranges: bool,
+}
+
+impl WindowFlags {
+    pub fn resolve(&self, trace: &Trace) -> Result<Option<Selection>> {
+        if let Some(range) = &self.range {
+            return Ok(Some(Selection { window: ranges(trace, range)?, is_of_ranges: true }));
+        }
+        if self.from.is_none() && self.to.is_none() {
+            return Ok(None);
+        }
+        let (start_ns, end_ns) = trace.bounds().unwrap_or_default();
+        let timestamp = |time| match time {
+            Time::Offset(offset_ns) => start_ns.saturating_add(offset_ns),
+            Time::Timestamp(time_ns) => time_ns,
+        };
+        let (from_ns, to_ns) =
+            (self.from.map_or(0, timestamp), self.to.map_or(i64::MAX, timestamp));
+        if from_ns > to_ns {
+            bail!("--from is after --to. Swap them");
+        } else if from_ns > end_ns || to_ns < start_ns {
+            bail!(
+                "the window lies outside the trace, which lasts {} from timestamp {start_ns}. \
+                 For a time from its start, add a unit, as in 20ms",
+                print::duration((end_ns - start_ns) as f64)
+            );
+        }
+        Ok(Some(Selection { window: Window::new(vec![(from_ns, to_ns)]), is_of_ranges: false }))
+    }
+}
+
+fn ranges(trace: &Trace, argument: &str) -> Result<Window> {
+    // A name may itself end in a colon and a number.
+    let all = window::ranges_named(trace, argument)?;
+    if !all.is_empty() {
+        return Ok(Window::new(all.into_values().flatten().collect()));
+    }
+    let numbered = argument
+        .rsplit_once(':')
+        .and_then(|(name, number)| Some((name, number.parse::<usize>().ok()?)));
+    let (name, number) = numbered.unwrap_or((argument, 0));
+    let all = window::ranges_named(trace, name)?;
+    match all.values().map(Vec::len).max() {
+        Some(most) if number < most => {
+            Ok(Window::new(all.values().filter_map(|ranges| ranges.get(number)).copied().collect()))
+        }
+        Some(most) => {
+            bail!("there is no range {number} called '{name}'. They count from 0 to {}", most - 1)
+        }
+        None if trace.catalog.names.rows().iter().any(|name| name.domain == Domain::Marker) => {
+            bail!("no marker is called '{name}'. `longpole report --domain MARKER_API` lists them")
+        }
+        None => bail!("no marker is called '{name}': the trace has none. Use --from and --to"),
+    }
+}
+
+impl Selection {
+    pub fn apply(&self, trace: &mut Trace, curves: &mut Vec<MemoryCurve>) -> Result<()> {
+        let widened = window::cut(trace, &self.window, self.is_of_ranges)?;
+        curves.iter_mut().for_each(|curve| window::cut_curve(curve, &widened));
+        curves.retain(|curve| !curve.points.is_empty());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_exact() {
+        let parsed = ["1.5s", ".25 ms", "0ns", "9007199.254740993s", "1700000000123456789"]
+            .map(|text| parse_time(text).unwrap());
+        let offsets = [1_500_000_000, 250_000, 0, 9_007_199_254_740_993].map(Time::Offset);
+        assert_eq!(
+            parsed[..],
+            [&offsets[..], &[Time::Timestamp(1_700_000_000_123_456_789)]].concat()
+        );
+        assert!(
+            ["", "s", "1.5", "-1s", "1.2.3s", "5 parsecs", "99999999999h"]
+                .iter()
+                .all(|text| parse_time(text).is_err())
+        );
+    }
+}

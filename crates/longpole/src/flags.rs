@@ -1,0 +1,23 @@
+//! What several commands' arguments share.
+
+/// Declares arguments whose switches take rocprofv3's optional boolean, as in `--kernel-trace=no`.
+macro_rules! with_switches {
+    (#[command($($command:tt)*)] struct $name:ident {
+        $($(#[$switch_meta:meta])* switch $switch:ident,)*
+        $(;$($rest:tt)*)?
+    }) => {
+        #[derive(clap::Args)]
+        #[command($($command)*)]
+        pub struct $name {
+            $(
+                $(#[$switch_meta])*
+                #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "yes",
+                    value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
+                $switch: Option<bool>,
+            )*
+            $($($rest)*)?
+        }
+    };
+}
+
+pub(crate) use with_switches;

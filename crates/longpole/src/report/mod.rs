@@ -1,0 +1,10 @@
+//! What `report` prints, and the summary after `trace`.
+
+mod holdings;
+mod json;
+mod sections;
+mod text;
+
+pub use holdings::Holdings;
+pub use json::{CsvTable, Report};
+pub use text::{coverage, full_report, problems, short_summary};
