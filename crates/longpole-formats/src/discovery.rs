@@ -126,7 +126,8 @@ impl Search {
                 format!("For the recording, write {}", recording.display()),
             ));
         }
-        let input = Input::new(path)?;
+        let mut input = Input::new(path)?;
+        input.depth = depth;
         if csv::recognise(&input) {
             self.recognised += 1;
             self.csv_files.push(input);

@@ -18,6 +18,8 @@ pub struct Input {
     pub path: PathBuf,
     /// The first 64 KiB of the contents.
     pub head: Vec<u8>,
+    /// 0 if the user named it, 1 if it is in a folder that the user named, and so on.
+    pub depth: usize,
     /// Of a pipe, which can be read only once.
     copy: Option<TempPath>,
     is_gzip: bool,
@@ -33,6 +35,7 @@ impl Input {
         let mut input = Self {
             path: path.into(),
             head: Vec::new(),
+            depth: 0,
             copy,
             is_gzip: false,
             gzip_is_cut: false.into(),
