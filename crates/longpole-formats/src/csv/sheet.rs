@@ -1,0 +1,80 @@
+//! Writes the cells of one file as rocprofv3 does: texts in quotes, and numbers bare.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use crate::{Output, rocprofv3, spreadsheet};
+
+const BUFFER_BYTES: usize = 1 << 16;
+
+/// A user's text as a cell. Many readers stop at a NUL, so that is spelled out.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", spreadsheet::inert(text).replace('"', "\"\"").replace('\0', "\\x00"))
+}
+
+pub struct Sheet {
+    file: File,
+    /// Each cell is followed by a comma, which the end of its row replaces.
+    buffer: Vec<u8>,
+}
+
+impl Sheet {
+    pub fn create<'a>(
+        output: &Output,
+        kind: &str,
+        titles: impl IntoIterator<Item = &'a str>,
+    ) -> io::Result<Self> {
+        let mut sheet = Self { file: output.create(&format!("_{kind}.csv"))?, buffer: Vec::new() };
+        titles.into_iter().for_each(|title| sheet.word(title));
+        sheet.end_row().map(|()| sheet)
+    }
+
+    #[inline]
+    pub fn verbatim(&mut self, cell: &str) {
+        self.buffer.extend_from_slice(cell.as_bytes());
+        self.buffer.push(b',');
+    }
+
+    /// For our own texts, which need no escaping.
+    #[inline]
+    pub fn word(&mut self, word: &str) {
+        self.buffer.push(b'"');
+        self.buffer.extend_from_slice(word.as_bytes());
+        self.buffer.extend_from_slice(b"\",");
+    }
+
+    pub fn text(&mut self, text: Option<&str>) {
+        self.verbatim(&quoted(text.unwrap_or_default()));
+    }
+
+    #[inline]
+    pub fn number(&mut self, number: impl itoa::Integer) {
+        self.verbatim(itoa::Buffer::new().format(number));
+    }
+
+    #[inline]
+    pub fn if_measured(&mut self, number: Option<impl itoa::Integer>) {
+        match number {
+            Some(number) => self.number(number),
+            None => self.verbatim(""),
+        }
+    }
+
+    pub fn real(&mut self, number: f64) {
+        match number >= 1.0 {
+            true => self.verbatim(&format!("{number:.6}")),
+            false => self.verbatim(&rocprofv3::scientific(number, 8)),
+        }
+    }
+
+    #[inline]
+    pub fn end_row(&mut self) -> io::Result<()> {
+        self.buffer.pop();
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.buffer).map(|()| self.buffer.clear())
+    }
+}
