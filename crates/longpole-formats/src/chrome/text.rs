@@ -29,6 +29,8 @@ fn nanoseconds_of_any_form(microseconds: &[u8]) -> Option<i64> {
         return None;
     }
     let whole_digits = whole.len() as i64 + i64::from(exponent.parse::<i16>().ok()?) + 3;
+    // More zeroes than that overflow, or change nothing.
+    let whole_digits = whole_digits.min(mantissa.len() as i64 + 20);
     let mut next = || digits.next().map_or(0, |digit| i64::from(digit - b'0'));
     let count = (0..whole_digits).try_fold(0i64, |sum, _| sum.checked_mul(10)?.checked_add(next()));
     Some(sign * count?.checked_add((whole_digits >= 0 && next() >= 5).into())?)
@@ -62,7 +64,12 @@ pub fn put_string(out: &mut Vec<u8>, text: &[u8]) {
     while let Some(at) = rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')) {
         out.extend_from_slice(&rest[..at]);
         match rest[at] {
+            b'\n' => out.extend(b"\\n"),
+            b'\r' => out.extend(b"\\r"),
+            b'\t' => out.extend(b"\\t"),
             control @ ..b' ' => out.extend(format!("\\u{control:04x}").bytes()),
+            // Perfetto takes the quote in `\\"` for an escaped one.
+            b'\\' if at + 1 == rest.len() => out.extend(b"\\u005c"),
             other => out.extend([b'\\', other]),
         }
         rest = &rest[at + 1..];
