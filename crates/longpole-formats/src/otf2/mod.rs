@@ -1,16 +1,14 @@
-use longpole_trace::Builder;
+//! OTF2, the format of Score-P and Vampir. An archive is an anchor `NAME.otf2`, the definitions
+//! `NAME.def`, and a folder `NAME` with the events and the local definitions of each location.
 
-use crate::input::Input;
-use crate::{Error, Export, Format, Output};
+mod anchor;
+mod chunks;
+mod codes;
+mod extensions;
+mod fields;
+mod read;
+mod write;
 
-pub fn recognise(_: &Input) -> bool {
-    false
-}
-
-pub fn read(input: &Input, _: &mut Builder) -> Result<Format, Error> {
-    Err(Error::input(&input.path, "its format cannot be read yet", "Convert it"))
-}
-
-pub fn write(_: &Export, _: &Output) -> Result<(), Error> {
-    Err(std::io::Error::other("this format cannot be written yet").into())
-}
+pub use anchor::recognise;
+pub use read::read;
+pub use write::write;

@@ -1,0 +1,136 @@
+//! MPI's messages become arguments of the call in which they were sent or received.
+//!
+//! `message` says what happened. `peer` and `root` are ranks among all processes, whatever the
+//! communicator. A call's second message has `message.2`, `peer.2` and so on.
+
+use longpole_trace::{Argument, Builder, Value};
+
+use super::definitions::Definitions;
+use super::local::Local;
+use super::pairing::Call;
+use crate::otf2::codes::{UNDEFINED, collective_name, event, types};
+use crate::otf2::fields::Fields;
+
+#[derive(Default)]
+pub struct Message {
+    what: &'static str,
+    operation: Option<&'static str>,
+    pub communicator: Option<u32>,
+    /// These two are ranks within the communicator.
+    pub peer: Option<u32>,
+    root: Option<u32>,
+    tag: Option<u32>,
+    pub sent_bytes: Option<u64>,
+    pub received_bytes: Option<u64>,
+    pub request: Option<u64>,
+}
+
+impl Message {
+    pub fn is_one(kind: u8) -> bool {
+        matches!(
+            kind,
+            event::SEND
+                ..=event::IRECV
+                    | event::REQUEST_CANCELLED
+                    | event::COLLECTIVE_END
+                    | event::RMA_PUT
+                    | event::RMA_GET
+                    | event::ICOLLECTIVE_REQUEST
+                    | event::ICOLLECTIVE_COMPLETE
+        )
+    }
+
+    pub fn parse(
+        kind: u8,
+        mut fields: Fields,
+        local: &Local,
+        definitions: &Definitions,
+    ) -> Option<Self> {
+        /// The ranks from here up say that there is no root, or that it is in the caller's group.
+        const NO_ROOT: u32 = UNDEFINED - 2;
+        let what = match kind {
+            event::SEND | event::ISEND => "send",
+            event::RECV | event::IRECV => "receive",
+            event::ISEND_COMPLETE => "send_completed",
+            event::IRECV_REQUEST => "receive_posted",
+            event::REQUEST_CANCELLED => "cancelled",
+            event::ICOLLECTIVE_REQUEST => "collective_posted",
+            event::RMA_PUT => "put",
+            event::RMA_GET => "get",
+            _ => "collective",
+        };
+        let mut message = Self { what, ..Self::default() };
+        match kind {
+            event::SEND | event::ISEND | event::RECV | event::IRECV => {
+                message.peer = Some(fields.id()?);
+                message.communicator = Some(local.global(types::COMMUNICATOR, fields.id()?));
+                message.tag = Some(fields.id()?);
+                message.set_bytes(matches!(kind, event::SEND | event::ISEND), fields.long()?);
+            }
+            event::RMA_PUT | event::RMA_GET => {
+                let window = local.global(types::RMA_WINDOW, fields.id()?);
+                message.communicator = definitions.communicators.of_window(window);
+                message.peer = Some(fields.id()?);
+                message.set_bytes(kind == event::RMA_PUT, fields.long()?);
+            }
+            event::COLLECTIVE_END | event::ICOLLECTIVE_COMPLETE => {
+                message.operation = Some(collective_name(fields.byte()?));
+                message.communicator = Some(local.global(types::COMMUNICATOR, fields.id()?));
+                message.root = Some(fields.id()?).filter(|&root| root < NO_ROOT);
+                message.set_bytes(true, fields.long()?);
+                message.set_bytes(false, fields.long()?);
+            }
+            _ => {}
+        }
+        if !matches!(kind, event::SEND | event::RECV | event::COLLECTIVE_END) {
+            message.request = Some(fields.long()?);
+        }
+        Some(message)
+    }
+
+    fn set_bytes(&mut self, were_sent: bool, bytes: u64) {
+        let field = if were_sent { &mut self.sent_bytes } else { &mut self.received_bytes };
+        *field = (bytes != u64::MAX).then_some(bytes);
+    }
+
+    pub fn add_to(
+        &self,
+        call: &mut Call,
+        own_rank: Option<u32>,
+        definitions: &Definitions,
+        builder: &mut Builder,
+    ) {
+        let communicators = &definitions.communicators;
+        let world_rank =
+            |rank: Option<u32>| communicators.world_rank(self.communicator?, rank?, own_rank);
+        let communicator_name = (self.communicator.and_then(|id| communicators.name(id)))
+            .map(|name| definitions.text(name))
+            .filter(|name| !name.is_empty());
+        let texts = [
+            ("message", Some(self.what.into())),
+            ("operation", self.operation.map(Into::into)),
+            ("communicator_name", communicator_name),
+        ];
+        let numbers = [
+            ("communicator", self.communicator.map(u64::from)),
+            ("peer", world_rank(self.peer)),
+            ("root", world_rank(self.root)),
+            ("tag", self.tag.map(u64::from)),
+            ("sent_bytes", self.sent_bytes),
+            ("received_bytes", self.received_bytes),
+            ("request", self.request),
+        ];
+        call.messages = call.messages.saturating_add(1);
+        let suffix = if call.messages == 1 { String::new() } else { format!(".{}", call.messages) };
+        let values = (texts.into_iter().map(|(name, text)| (name, text.map(Value::Text))))
+            .chain(numbers.map(|(name, number)| (name, number.map(Value::Uint))));
+        let detail = call.detail();
+        detail.arguments.get_or_insert_default().extend(values.filter_map(|(name, value)| {
+            let value = value?;
+            let name = builder.text([name, &suffix].concat().as_bytes());
+            Some(Argument { name, declared_type: None, value })
+        }));
+        let bytes = [detail.bytes, self.sent_bytes, self.received_bytes];
+        detail.bytes = bytes.into_iter().flatten().reduce(u64::saturating_add);
+    }
+}
