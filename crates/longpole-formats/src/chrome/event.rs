@@ -55,7 +55,7 @@ impl Labels {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Event {
     /// `None` if it is missing, or more than a letter.
     pub phase: Option<u8>,
@@ -104,7 +104,7 @@ impl Event {
 }
 
 /// For each: a key, a value, and a byte that tells whether the value was a string.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Args(pub Vec<u8>);
 
 impl Args {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use longpole_trace::{
     ALLOCATE, Agent, AgentKind, Argument, Detail, Domain, FREE, LaneId, MEMORY_SET, ProcessId,
-    Value,
+    Span, Value,
 };
 use serde_json::Value as Json;
 
@@ -33,8 +33,10 @@ pub struct Kineto {
     world_size: Option<u64>,
     devices: Vec<Json>,
     uses_hip: bool,
-    /// The grids of the launches that count work-items, not blocks, by correlation.
+    /// By correlation, the grids of the launches that count work-items, not blocks.
     grids_of_items: HashMap<u64, [u64; 3]>,
+    /// By correlation, since on ROCm it may be only the call that says a copy's size.
+    requested_bytes: HashMap<u64, u64>,
     /// Held back until the GPUs' numbers are settled.
     memory: Vec<MemoryChange>,
 }
@@ -109,11 +111,13 @@ impl Kineto {
         }
     }
 
-    fn on_thread(&mut self, sink: &mut Sink, slice: Slice, domain: Domain) {
+    fn on_thread(&mut self, sink: &mut Sink, mut slice: Slice, domain: Domain) {
         let (event, mut detail) = (slice.event, Detail::default());
         for arg in event.args.iter() {
             match arg.key {
                 b"correlation" => detail.correlation = correlation(arg),
+                b"finished" if arg.text == b"false" => slice.flags |= Span::UNFINISHED,
+                b"finished" => {}
                 _ if domain == Domain::HipApi => sink.keep(arg.unquoted()),
                 _ => sink.keep(arg),
             }
@@ -124,6 +128,8 @@ impl Kineto {
             {
                 let grid = event.args.get("grid").and_then(sizes);
                 self.grids_of_items.extend(detail.correlation.zip(grid));
+            } else if event.name.starts_with(b"hipMemcpy") {
+                self.requested_bytes.extend(detail.correlation.zip(event.args.number("size")));
             }
         }
         let lane = thread(sink, event);
@@ -163,6 +169,8 @@ impl Kineto {
         let name = match domain {
             Domain::MemoryCopy => {
                 keep_memory_kinds(sink, &event.name);
+                let requested = detail.correlation.and_then(|id| self.requested_bytes.remove(&id));
+                detail.bytes = detail.bytes.or(requested);
                 let gpus = peers.map(|peer| peer.unwrap_or(device));
                 sink.copy_name(process, &event.name, gpus, &mut detail)
             }

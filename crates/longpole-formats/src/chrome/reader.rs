@@ -10,7 +10,7 @@ use super::kineto::Kineto;
 use super::native::{self, Native};
 use super::pairs::Pairs;
 use super::sink::{Sink, Slice, thread_number};
-use super::v1;
+use super::v1::V1;
 use crate::json_reader::{Fault, JsonReader};
 use crate::{Format, rocprofv3};
 
@@ -18,7 +18,7 @@ pub struct Reader<'a> {
     sink: Sink<'a>,
     kineto: Kineto,
     native: Native,
-    is_v1: bool,
+    v1: V1,
     pairs: Pairs,
     /// Held back, since the origin of their times may be the last thing in the file.
     readings: Vec<Counter>,
@@ -35,7 +35,7 @@ impl<'a> Reader<'a> {
             sink: Sink::new(builder),
             kineto: Kineto::default(),
             native: Native::default(),
-            is_v1: false,
+            v1: V1::default(),
             pairs: Pairs::default(),
             readings: Vec::new(),
             names: HashMap::default(),
@@ -99,9 +99,8 @@ impl<'a> Reader<'a> {
             self.native.slice(sink, slice);
         } else if self.kineto.claims(slice.event) {
             self.kineto.slice(sink, slice);
-        } else if v1::claims(slice.event, self.is_v1) {
-            self.is_v1 = true;
-            v1::slice(sink, slice);
+        } else if self.v1.claims(slice.event) {
+            self.v1.slice(sink, slice);
         } else {
             plain_slice(sink, slice);
         }
@@ -136,9 +135,10 @@ impl<'a> Reader<'a> {
     pub fn finish(mut self, path: &Path) -> Format {
         let strays = std::mem::take(&mut self.pairs)
             .finish(self.last_ns, |event, times, flags| self.slice(Slice { event, times, flags }));
+        self.v1.finish(&mut self.sink);
         self.kineto.finish(&mut self.sink);
         // Theirs name the rows of a viewer.
-        if !self.is_v1 && !self.native.is_seen {
+        if !self.v1.is_seen && !self.native.is_seen {
             self.apply_names();
         }
         let Sink { builder, invalid, .. } = self.sink;
@@ -158,7 +158,7 @@ impl<'a> Reader<'a> {
                 builder.health.warn(format!("{}: {what} were left out: {count}", path.display()));
             }
         }
-        if self.is_v1 { Format::V1Json } else { Format::Chrome }
+        if self.v1.is_seen { Format::V1Json } else { Format::Chrome }
     }
 
     /// Only to those that had events: PyTorch names 16 GPUs, however many there are.

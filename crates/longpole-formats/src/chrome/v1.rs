@@ -1,7 +1,7 @@
 //! The dialect of rocprof v1. An event's `pid` is the section of the viewer that it is drawn in, and
 //! its times are cut to microseconds. The true ones are among its `args`.
 
-use longpole_trace::{Detail, Domain, MEMORY_SET, ProcessId, Value};
+use longpole_trace::{Detail, Domain, MEMORY_SET, ProcessId, Span, Value};
 
 use super::event::{Event, Key};
 use super::sink::{Sink, Slice};
@@ -13,15 +13,41 @@ const HSA: u64 = 3;
 const FIRST_GPU: u64 = 6;
 const FIRST_GPU_OF_BARRIERS: u64 = FIRST_GPU + 512;
 
-pub fn claims(event: &Event, is_seen: bool) -> bool {
-    event.category.is_empty() && (is_seen || exact_times(event).is_some())
+#[derive(Default)]
+pub struct V1 {
+    pub is_seen: bool,
+    /// A kernel is there twice if both HSA's queues and HIP's operations were traced. rocprof's
+    /// statistics are then of the latter, so the former are held back.
+    queued_kernels: Vec<(Event, (i64, i64))>,
+    has_hip_kernels: bool,
+}
+
+impl V1 {
+    pub fn claims(&mut self, event: &Event) -> bool {
+        self.is_seen = self.is_seen || (event.category.is_empty() && exact_times(event).is_some());
+        self.is_seen && event.category.is_empty()
+    }
+
+    pub fn slice(&mut self, sink: &mut Sink, slice: Slice) {
+        if slice.event.args.get("KernelName").is_some() {
+            self.queued_kernels.push((slice.event.clone(), slice.times));
+        } else {
+            self.has_hip_kernels |= add(sink, slice) == Domain::Kernel;
+        }
+    }
+
+    pub fn finish(&self, sink: &mut Sink) {
+        for (event, times) in self.queued_kernels.iter().filter(|_| !self.has_hip_kernels) {
+            add(sink, Slice { event, times: *times, flags: 0 });
+        }
+    }
 }
 
 fn exact_times(event: &Event) -> Option<(i64, i64)> {
     event.args.number("BeginNs").zip(event.args.number("EndNs"))
 }
 
-pub fn slice(sink: &mut Sink, mut slice: Slice) {
+fn add(sink: &mut Sink, mut slice: Slice) -> Domain {
     let event = slice.event;
     if let Some(times) = exact_times(event) {
         // This clock starts with the machine, so a zero was not measured.
@@ -34,13 +60,15 @@ pub fn slice(sink: &mut Sink, mut slice: Slice) {
         Some(pid) => sink.process(Key::Number(pid.into())),
         None => sink.current_process(),
     };
-    match section {
-        COPIES | FIRST_GPU.. => on_gpu(sink, slice, process, section),
-        MARKERS => on_thread(sink, slice, process, Domain::Marker),
-        HIP => on_thread(sink, slice, process, Domain::HipApi),
-        HSA => on_thread(sink, slice, process, Domain::HsaApi),
-        _ => on_thread(sink, slice, process, Domain::Other),
-    }
+    let domain = match section {
+        COPIES | FIRST_GPU.. => return on_gpu(sink, slice, process, section),
+        MARKERS => Domain::Marker,
+        HIP => Domain::HipApi,
+        HSA => Domain::HsaApi,
+        _ => Domain::Other,
+    };
+    on_thread(sink, slice, process, domain);
+    domain
 }
 
 fn on_thread(sink: &mut Sink, mut slice: Slice, process: ProcessId, domain: Domain) {
@@ -48,6 +76,10 @@ fn on_thread(sink: &mut Sink, mut slice: Slice, process: ProcessId, domain: Doma
     // A mark is drawn one nanosecond long.
     if domain == Domain::Marker && slice.times.1.checked_sub(slice.times.0) == Some(1) {
         slice.times.1 = slice.times.0;
+    }
+    // Start/stop ranges are drawn in row 0.
+    if domain == Domain::Marker && event.tid == Key::Number(0) {
+        slice.flags |= Span::UNNESTED;
     }
     let call = event.args.text("args").unwrap_or_default();
     match domain {
@@ -59,7 +91,7 @@ fn on_thread(sink: &mut Sink, mut slice: Slice, process: ProcessId, domain: Doma
     sink.add(lane, name, slice, &mut detail);
 }
 
-fn on_gpu(sink: &mut Sink, slice: Slice, process: ProcessId, section: u64) {
+fn on_gpu(sink: &mut Sink, slice: Slice, process: ProcessId, section: u64) -> Domain {
     let (event, mut detail) = (slice.event, Detail::default());
     let first = if section < FIRST_GPU_OF_BARRIERS { FIRST_GPU } else { FIRST_GPU_OF_BARRIERS };
     let mut gpu = section.saturating_sub(first).try_into().unwrap_or(0);
@@ -100,6 +132,7 @@ fn on_gpu(sink: &mut Sink, slice: Slice, process: ProcessId, section: u64) {
     };
     let lane = sink.gpu_lane(process, gpu, stream, detail.queue);
     sink.add(lane, name, slice, &mut detail);
+    sink.builder.catalog.names[name].domain
 }
 
 /// Of `( ptr(0x14b5c6f00000) size(532480))`. A kernel's name has brackets of its own.

@@ -12,6 +12,8 @@ use crate::support::{Report, Work, in_tests, messages, need_commands, real_trace
 crate::tests![
     pytorch_traces_agree_with_python,
     gpu_time_agrees_with_tracelens,
+    copies_on_rocm_have_the_sizes_of_their_calls,
+    clang_node_and_viztracer_agree_with_perfetto,
     ranks_of_a_large_job_have_their_own_hosts,
     rocprof_v1_agrees_with_its_statistics,
     exports_of_recordings,
@@ -124,6 +126,31 @@ fn gpu_time_agrees_with_tracelens(work: &Work) {
     let gpus = Vec::from_iter(gpus.map(|gpu| (gpu.index, gpu.name.as_deref())));
     assert_eq!(gpus, [(0, Some("AMD Instinct MI300X VF"))]);
     assert_eq!(work.report(&path).domain("MEMORY_ALLOCATION")["calls"], 236);
+}
+
+fn copies_on_rocm_have_the_sizes_of_their_calls(work: &Work) {
+    let path = real_trace("kineto-rocm-minitoy");
+    work.check(&format!("$LONGPOLE export {path} --output-format chrome -o out"));
+    let sizes = "select extract_arg(arg_set_id, 'args.bytes') from slice \
+        where category = 'memory_copy' order by ts limit 1";
+    assert_eq!(query(work, sizes), "[[2560]]");
+}
+
+fn clang_node_and_viztracer_agree_with_perfetto(work: &Work) {
+    need_commands(&["clang", "node"]);
+    let python = tool("python/bin/python");
+    for line in [
+        "clang -ftime-trace -ftime-trace-granularity=0 -c $SOURCES/plain.c -o out_chrome.o",
+        "node --trace-event-categories node,v8 --trace-event-file-pattern out_chrome.json -e 'setTimeout(() => 0)'",
+        &format!(
+            "echo 'sorted(range(9), key=lambda n: -n)' > a.py; {python} -m viztracer -o out_chrome.json a.py"
+        ),
+    ] {
+        work.check(line);
+        let report = work.report("out_chrome.json");
+        let ours = ["calls", "total_ns"].map(|key| &report.domain("OTHER")[key]);
+        assert_eq!(query(work, "select count(*), sum(dur) from slice"), json!([ours]).to_string());
+    }
 }
 
 fn ranks_of_a_large_job_have_their_own_hosts(work: &Work) {
