@@ -26,7 +26,7 @@ pub fn query(work: &Work, sql: &str) -> Value {
 }
 
 /// Every name must have the count and the times that `report` gives it.
-fn check_export(work: &Work, inputs: &str) {
+pub fn check_export(work: &Work, inputs: &str) {
     work.check(&format!("$LONGPOLE export {inputs} --output-format pftrace -o out"));
     let report = work.report(inputs);
     let mut ours = BTreeMap::new();
@@ -79,7 +79,7 @@ fn gpu_work_with_arrows(work: &Work) {
     check_export(work, "$FIXTURES/v1-cuda.longpole");
     let arrows = "select call.name, work.category, count(*), count(distinct track.name), sum(work.ts <= call.ts) \
         from flow join slice call on call.id = slice_out join slice work on work.id = slice_in \
-        join track on track.id = work.track_id where track.name like 'GPU 0 stream %' group by 1, 2 order by 1";
+        join track on track.id = work.track_id where track.name like 'STREAM [%' group by 1, 2 order by 1";
     let expected = json!([
         ["cudaLaunchKernel", "kernel_dispatch", 150, 2, 0],
         ["cudaMemcpy", "memory_copy", 6, 1, 0],
