@@ -1,16 +1,13 @@
-use longpole_trace::Builder;
+//! rocprofv3's `_results.json`: for each process, tables of names and then arrays of records.
 
-use crate::input::Input;
-use crate::{Error, Export, Format, Output};
+mod agents;
+mod arguments;
+mod read;
+mod write;
 
-pub fn recognise(_: &Input) -> bool {
-    false
-}
+pub use read::{read, recognise};
+pub use write::write;
 
-pub fn read(input: &Input, _: &mut Builder) -> Result<Format, Error> {
-    Err(Error::input(&input.path, "its format cannot be read yet", "Convert it"))
-}
-
-pub fn write(_: &Export, _: &Output) -> Result<(), Error> {
-    Err(std::io::Error::other("this format cannot be written yet").into())
-}
+const ROOT_KEY: &str = "rocprofiler-sdk-tool";
+const HOST_TRAP_KEY: &str = "pc_sample_host_trap";
+const STOCHASTIC_KEY: &str = "pc_sample_stochastic";
