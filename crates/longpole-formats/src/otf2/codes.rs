@@ -36,6 +36,10 @@ pub mod event {
     pub const PROGRAM_END: u8 = 84;
     pub const ICOLLECTIVE_REQUEST: u8 = 85;
     pub const ICOLLECTIVE_COMPLETE: u8 = 86;
+    pub const PROBE: u8 = 89;
+    pub const MRECV: u8 = 90;
+    pub const IMRECV_REQUEST: u8 = 91;
+    pub const IMRECV: u8 = 92;
 
     /// Such a record has no length.
     pub fn is_one_integer(kind: u8) -> bool {

@@ -23,6 +23,8 @@ pub struct Message {
     pub sent_bytes: Option<u64>,
     pub received_bytes: Option<u64>,
     pub request: Option<u64>,
+    /// Ties a probe, which has the peer, to the receive of the message that it found.
+    probed: Option<u64>,
 }
 
 impl Message {
@@ -37,6 +39,7 @@ impl Message {
                     | event::RMA_GET
                     | event::ICOLLECTIVE_REQUEST
                     | event::ICOLLECTIVE_COMPLETE
+                | event::PROBE..=event::IMRECV
         )
     }
 
@@ -50,9 +53,10 @@ impl Message {
         const NO_ROOT: u32 = UNDEFINED - 2;
         let what = match kind {
             event::SEND | event::ISEND => "send",
-            event::RECV | event::IRECV => "receive",
+            event::RECV | event::IRECV | event::MRECV | event::IMRECV => "receive",
+            event::PROBE => "probe",
             event::ISEND_COMPLETE => "send_completed",
-            event::IRECV_REQUEST => "receive_posted",
+            event::IRECV_REQUEST | event::IMRECV_REQUEST => "receive_posted",
             event::REQUEST_CANCELLED => "cancelled",
             event::ICOLLECTIVE_REQUEST => "collective_posted",
             event::RMA_PUT => "put",
@@ -61,12 +65,27 @@ impl Message {
         };
         let mut message = Self { what, ..Self::default() };
         match kind {
-            event::SEND | event::ISEND | event::RECV | event::IRECV => {
+            event::SEND | event::ISEND | event::RECV | event::IRECV | event::PROBE => {
                 message.peer = Some(fields.id()?);
                 message.communicator = Some(local.global(types::COMMUNICATOR, fields.id()?));
                 message.tag = Some(fields.id()?);
-                message.set_bytes(matches!(kind, event::SEND | event::ISEND), fields.long()?);
+                match kind {
+                    event::PROBE => {
+                        message.probed = Some(fields.long()?).filter(|&id| id != u64::MAX)
+                    }
+                    _ => message
+                        .set_bytes(matches!(kind, event::SEND | event::ISEND), fields.long()?),
+                }
             }
+            event::MRECV => {
+                message.probed = Some(fields.long()?);
+                message.set_bytes(false, fields.long()?);
+            }
+            event::IMRECV => {
+                message.request = Some(fields.long()?);
+                message.set_bytes(false, fields.long()?);
+            }
+            event::IMRECV_REQUEST => message.probed = Some(fields.long()?),
             event::RMA_PUT | event::RMA_GET => {
                 let window = local.global(types::RMA_WINDOW, fields.id()?);
                 message.communicator = definitions.communicators.of_window(window);
@@ -82,7 +101,11 @@ impl Message {
             }
             _ => {}
         }
-        if !matches!(kind, event::SEND | event::RECV | event::COLLECTIVE_END) {
+        let is_blocking = matches!(
+            kind,
+            event::SEND | event::RECV | event::COLLECTIVE_END | event::PROBE | event::MRECV
+        );
+        if !is_blocking && message.request.is_none() {
             message.request = Some(fields.long()?);
         }
         Some(message)
@@ -119,6 +142,7 @@ impl Message {
             ("sent_bytes", self.sent_bytes),
             ("received_bytes", self.received_bytes),
             ("request", self.request),
+            ("probed", self.probed),
         ];
         call.messages = call.messages.saturating_add(1);
         let suffix = if call.messages == 1 { String::new() } else { format!(".{}", call.messages) };

@@ -15,6 +15,7 @@ use longpole_trace::{Builder, Health};
 
 use super::anchor::Anchor;
 use super::chunks::{Contents, Ending, read_records};
+use super::fields::Fields;
 use crate::input::Input;
 use crate::{Error, Format};
 use definitions::Definitions;
@@ -107,7 +108,7 @@ fn read_definition_file(
     file: &Input,
     anchor: &Anchor,
     health: &mut Health,
-    mut add: impl FnMut(u8, super::fields::Fields) -> Option<()>,
+    mut add: impl FnMut(u8, Fields) -> Option<()>,
 ) -> Result<Ending, Error> {
     let (mut invalid, chunk_bytes) = (0, anchor.definition_chunk_bytes);
     let ending = read_records(file, Contents::Definitions, chunk_bytes, |kind, fields| {

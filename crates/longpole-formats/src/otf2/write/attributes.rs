@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use longpole_trace::{Argument, Detail, Domain, Value};
 
+use super::EVENT_CHUNK_BYTES;
 use super::definitions::Definitions;
 use crate::export::Record;
 use crate::otf2::codes::{event, types};
@@ -12,8 +13,8 @@ use crate::otf2::extensions::{self, NUMERIC_DETAILS};
 use crate::otf2::fields::{Encoder, Typed};
 use crate::{Export, rocprofv3};
 
-/// The reference library refuses an event with more.
-const MOST_ATTRIBUTES: usize = 1024;
+/// So many fit in a chunk, at 15 bytes for the longest.
+const MOST_ATTRIBUTES: usize = EVENT_CHUNK_BYTES as usize / 16;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Signature {
@@ -23,14 +24,23 @@ struct Signature {
     description: &'static str,
 }
 
+/// An event may have an attribute only once, so arguments of one signature need one each.
+#[derive(Default)]
+struct Namesakes {
+    ids: Vec<u32>,
+    /// The last event that had any, and how many it had.
+    event: u64,
+    used: usize,
+}
+
 pub struct Attributes<'a> {
     export: &'a Export<'a>,
     category: u32,
     /// The string of each domain.
     categories: [Option<u32>; Domain::ALL.len()],
     details: HashMap<&'static str, u32>,
-    /// An event may have an attribute only once, so arguments of the same name need one each.
-    arguments: HashMap<Signature, Vec<u32>>,
+    arguments: HashMap<Signature, Namesakes>,
+    events: u64,
     list: Vec<(u32, Typed)>,
     encoded: Encoder,
 }
@@ -44,6 +54,7 @@ impl<'a> Attributes<'a> {
             categories: [None; _],
             details: HashMap::default(),
             arguments: HashMap::default(),
+            events: 0,
             list: Vec::new(),
             encoded: Encoder::default(),
         }
@@ -55,6 +66,7 @@ impl<'a> Attributes<'a> {
         let domain = record.name.domain;
         let category = *self.categories[domain as usize]
             .get_or_insert_with(|| definitions.string(&rocprofv3::category(domain)));
+        self.events += 1;
         self.list.clear();
         self.list.push((self.category, Typed::string(category)));
         if record.span.flags != 0 {
@@ -109,13 +121,16 @@ impl<'a> Attributes<'a> {
         };
         let (name, declared_type) = (argument.name.clone(), argument.declared_type.clone());
         let signature = Signature { name, declared_type, value_type: value.kind, description };
-        let ids = self.arguments.entry(signature).or_default();
-        let used = self.list.iter().filter(|(id, _)| ids.binary_search(id).is_ok()).count();
-        if used == ids.len() {
+        let Namesakes { ids, event, used } = self.arguments.entry(signature).or_default();
+        if *event != self.events {
+            (*event, *used) = (self.events, 0);
+        }
+        if *used == ids.len() {
             let name = [extensions::ARGUMENT_PREFIX, &argument.name].concat();
             let description = [description, argument.declared_type.as_deref().unwrap_or("")];
             ids.push(definitions.attribute(&name, &description.concat(), value.kind));
         }
-        self.list.push((ids[used], value));
+        self.list.push((ids[*used], value));
+        *used += 1;
     }
 }
