@@ -388,16 +388,14 @@ fn read_by_reference(work: &Work) -> Value {
     serde_json::from_str(&python(work, "read_otf2.py", "out_results.otf2")).unwrap()
 }
 
-/// Every name must have the count and the time that `report` gives it, but for plain marks.
+/// Every name must have the count and the time that `report` gives it, if there is no plain mark.
 fn check_export(work: &Work, inputs: &str) -> Value {
     work.check(&format!("$LONGPOLE export {inputs} --output-format otf2 -o out"));
     let (found, report) = (read_by_reference(work), work.report(inputs));
     let mut expected = BTreeMap::<String, BTreeMap<&str, Value>>::new();
     for domain in report.list("domains").iter().map(|domain| domain["domain"].as_str().unwrap()) {
         let category = if domain == "FUNCTION" { "host".into() } else { domain.to_lowercase() };
-        for row in
-            report.rows(domain).iter().filter(|row| domain != "MARKER_API" || row["max_ns"] != 0)
-        {
+        for row in report.rows(domain) {
             let figures = json!([row["calls"], row["total_ns"]]);
             expected
                 .entry(category.clone())
@@ -408,7 +406,7 @@ fn check_export(work: &Work, inputs: &str) -> Value {
     assert_eq!(found["rows"], json!(expected), "{inputs}");
     let back = work.report("out_results.otf2");
     assert_eq!(back.0["health"]["warnings"], json!([]));
-    for key in ["elapsed_ns", "memory", "memory_by_host"] {
+    for key in ["elapsed_ns", "processes", "domains", "memory", "memory_by_host"] {
         assert_eq!(back.0[key], report.0[key], "{inputs}");
     }
     found
@@ -436,7 +434,15 @@ fn export_of_recordings(work: &Work) {
 }
 
 fn export_of_real_traces(work: &Work) {
-    check_export(work, &real_trace("otf2-scorep-pingpong"));
+    let names = [
+        "otf2-scorep-pingpong",
+        "v3-csv-pftrace-systrace",
+        "v3-csv-markers-alloc",
+        "kineto-cuda-two-ranks",
+    ];
+    for name in names {
+        check_export(work, &real_trace(name));
+    }
 }
 
 fn export(work: &Work, trace: &Trace) {

@@ -47,6 +47,9 @@ pub struct LocationReader<'a, 'b> {
     /// For the next event.
     attributes: Vec<(u32, Typed)>,
     pairing: Pairing,
+    /// The latest calls to end, innermost first, which all have the same start and end.
+    ended: Vec<Call>,
+    ended_times: (i64, i64),
     /// A GPU's copies that are under way, by the id that their ends will have.
     copies: HashMap<u64, Call>,
     gauges: HashMap<u32, NameId>,
@@ -68,6 +71,8 @@ impl<'a, 'b> LocationReader<'a, 'b> {
             time_ns: -1,
             attributes: Vec::new(),
             pairing: Pairing::new(place.order),
+            ended: Vec::new(),
+            ended_times: (0, 0),
             copies: HashMap::default(),
             gauges: HashMap::default(),
         }
@@ -170,11 +175,27 @@ impl<'a, 'b> LocationReader<'a, 'b> {
 
     /// It ends now.
     #[inline]
-    fn add_span(&mut self, Call { name, start_ns, flags, detail, .. }: Call) {
-        let times = (start_ns, self.time_ns);
-        match self.place.lane {
-            Some(lane) => self.builder.flagged_span(lane, name, times, flags, detail.as_deref()),
-            None => self.shared.invalid += 1,
+    fn add_span(&mut self, call: Call) {
+        let times = (call.start_ns, self.time_ns);
+        if times != self.ended_times {
+            self.add_ended();
+            self.ended_times = times;
+        }
+        self.ended.push(call);
+    }
+
+    /// Of spans with the same times, the builder takes the first that has a detail for the outer.
+    #[inline]
+    fn add_ended(&mut self) {
+        let blank = (self.ended.len() > 1).then(Detail::default);
+        while let Some(Call { name, flags, detail, .. }) = self.ended.pop() {
+            let detail = detail.as_deref().or(blank.as_ref());
+            match self.place.lane {
+                Some(lane) => {
+                    self.builder.flagged_span(lane, name, self.ended_times, flags, detail)
+                }
+                None => self.shared.invalid += 1,
+            }
         }
     }
 
@@ -267,5 +288,6 @@ impl<'a, 'b> LocationReader<'a, 'b> {
         for call in unfinished.chain(copies.into_iter().map(|(_, copy)| copy)) {
             self.add_span(Call { flags: call.flags | Span::UNFINISHED, ..call });
         }
+        self.add_ended();
     }
 }

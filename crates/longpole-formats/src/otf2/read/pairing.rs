@@ -1,6 +1,7 @@
 //! Finds the Enter that belongs to a Leave, on one location. It goes by region, since tasks,
 //! kernels and start/stop ranges end in any order.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
@@ -117,7 +118,7 @@ impl Pairing {
         self.regions.get_mut(id)?.open.back_mut().map(|(_, call)| call)
     }
 
-    /// The calls that were never left, outermost first, and the count of records that made no sense.
+    /// The calls that were never left, innermost first, and the count of records that made no sense.
     pub fn finish(self) -> (impl Iterator<Item = Call>, u64) {
         let (mut unfinished, mut invalid) = (Vec::new(), self.invalid);
         for region in self.regions.into_values() {
@@ -125,7 +126,7 @@ impl Pairing {
             let backwards = if self.order == Order::Natural { 0 } else { region.early_leaves };
             unfinished.extend(region.open.into_iter().skip(backwards as usize));
         }
-        unfinished.sort_unstable_by_key(|(number, _)| *number);
+        unfinished.sort_unstable_by_key(|(number, _)| Reverse(*number));
         (unfinished.into_iter().map(|(_, call)| call), invalid)
     }
 }

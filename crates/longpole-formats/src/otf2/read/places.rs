@@ -140,7 +140,10 @@ fn own_places(definitions: &Definitions, builder: &mut Builder) -> Places {
         }
     }
     let (mut lanes, mut locations) = (HashMap::default(), Vec::new());
-    for location in definitions.locations.iter().filter(|location| location.events > 0) {
+    // An archive in which nothing happened has one location that stands for nothing.
+    let is_real =
+        |location: &&Location| definitions.groups[location.group].kind != location_group::UNKNOWN;
+    for location in definitions.locations.iter().filter(is_real) {
         let process = process_of(owner(definitions, location), builder);
         let properties = definitions.properties(definition::LOCATION_PROPERTY, location.id);
         let id = properties.number::<u64>(lane_property::ID).ok_or(location.id);

@@ -63,6 +63,13 @@ struct Track {
     open_regions: Vec<u32>,
 }
 
+impl Track {
+    fn new(system: &mut System) -> Self {
+        let (id, file) = system.new_location();
+        Self { id, file, open_regions: Vec::new() }
+    }
+}
+
 struct Spread {
     layout: Layout,
     tracks: Vec<Option<Track>>,
@@ -149,13 +156,19 @@ impl<'a, 'b> Locations<'a, 'b> {
         if track >= tracks.len() {
             tracks.resize_with(track + 1, || None);
         }
-        let track = tracks[track].get_or_insert_with(|| {
-            let (id, file) = self.system.new_location();
-            Track { id, file, open_regions: Vec::new() }
-        });
+        let track = tracks[track].get_or_insert_with(|| Track::new(self.system));
         self.events.enter(&site, track, start_ns, region, attributes);
         if end_ns <= start_ns {
             self.events.leave(&site, track, start_ns);
+        }
+    }
+
+    /// Gives a thread its location, if it made no call.
+    pub fn add_thread(&mut self, lane: LaneId, thread: u64) {
+        let site = Site { lane, thread, purpose: Purpose::Calls, agent: None };
+        if !self.positions.contains_key(&site) {
+            let tracks = vec![Some(Track::new(self.system))];
+            self.spreads.push((site, Spread { layout: Layout::default(), tracks }));
         }
     }
 

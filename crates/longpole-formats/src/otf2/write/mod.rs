@@ -9,6 +9,7 @@ mod system;
 
 use std::fs;
 
+use foldhash::HashMap;
 use longpole_trace::Domain;
 
 use super::anchor::Anchor;
@@ -32,6 +33,11 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     let mut attributes = Attributes::new(export, &mut definitions);
     let mut system = System::new(export, &folder, &mut definitions);
     let mut gauges = Gauges::new(export, &system, &mut definitions);
+    let mut threads = HashMap::<_, Vec<_>>::default();
+    for (id, lane) in export.trace.catalog.lanes.iter().filter(|(_, lane)| !lane.kind.on_gpu()) {
+        let tid = if lane.number == 0 { export.pid(lane.process).into() } else { lane.number };
+        threads.entry(lane.process).or_default().push((id, tid));
+    }
     for (process, batches) in export.batches_by_process() {
         gauges.choose_host(&export.trace.catalog.processes[process].host);
         let mut locations = Locations::new(&mut system, &mut gauges);
@@ -48,6 +54,9 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
             }
             Ok(())
         })?;
+        for (lane, tid) in threads.remove(&process).unwrap_or_default() {
+            locations.add_thread(lane, tid);
+        }
         let written = locations.finish()?;
         system.define_process(process, &written, &mut definitions)?;
         gauges.define_recorders(&mut definitions);
