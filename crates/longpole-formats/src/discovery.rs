@@ -7,7 +7,7 @@ use longpole_trace::{Builder, Trace, store};
 
 use crate::format::{Read, reader_for};
 use crate::input::Input;
-use crate::{Error, Format, csv};
+use crate::{Error, Format, csv, otf2};
 
 const DEEPEST: usize = 6;
 const WHAT_WE_READ: &str = "Give a longpole recording, or a trace from rocprofv3, rocprof, rocprof-sys, rpd, \
@@ -48,8 +48,16 @@ pub fn find(paths: &[PathBuf]) -> Result<Vec<Found>, Error> {
         search.near_miss = None;
         search.visit(path, 0)?;
         if search.recognised == before {
-            let is_by_product = !path.is_dir() && is_by_product(path);
-            let miss = search.near_miss.take().unwrap_or_else(|| nothing_in(path));
+            let anchor = otf2::anchor_beside(path);
+            let is_by_product = anchor.is_some() || (!path.is_dir() && is_by_product(path));
+            let miss = match anchor {
+                Some(anchor) => Error::input(
+                    path,
+                    "it is only a part of an OTF2 archive",
+                    format!("Give {}", anchor.display()),
+                ),
+                None => search.near_miss.take().unwrap_or_else(|| nothing_in(path)),
+            };
             if is_by_product { &mut first_miss } else { &mut worst_miss }.get_or_insert(miss);
         }
     }

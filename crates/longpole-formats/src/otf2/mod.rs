@@ -10,5 +10,5 @@ mod read;
 mod write;
 
 pub use anchor::recognise;
-pub use read::read;
+pub use read::{anchor_beside, read};
 pub use write::write;

@@ -96,6 +96,9 @@ fn gzipped_truncated_and_missing_files(work: &Work) {
     work.check("cp -r in zipped && gzip -r zipped");
     assert_eq!(lines(&read(work.path("zipped/traces.otf2.gz"))), lines(&read(work.path("in"))));
 
+    assert_eq!(work.report("in/*").counts("MPI_API")["MPI_Send"], 16);
+    assert!(messages(&work.run("$LONGPOLE report in/traces")).contains("Give in/traces.otf2"));
+
     work.check("truncate -s 200 in/traces/1.evt");
     assert!(work.report("in").warnings().contains("1.evt is truncated"));
     let unfinished =

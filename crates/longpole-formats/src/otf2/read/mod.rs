@@ -123,6 +123,14 @@ fn read_definition_file(
     Ok(ending)
 }
 
+/// For an archive's folder or its file of definitions.
+pub fn anchor_beside(part: &Path) -> Option<PathBuf> {
+    let name = part.file_name()?.to_string_lossy();
+    let stem =
+        if part.is_dir() { &name } else { name.trim_end_matches(".gz").strip_suffix(".def")? };
+    existing(part.with_file_name(format!("{stem}.otf2")))
+}
+
 fn existing(path: PathBuf) -> Option<PathBuf> {
     let gzipped = path.with_added_extension("gz");
     [path, gzipped].into_iter().find(|path| path.is_file())
