@@ -102,7 +102,7 @@ fn add_launch(
 }
 
 /// The file has only the product of a size's three dimensions.
-fn detail_of(launch: &DispatchCounter) -> Detail {
+pub fn detail_of(launch: &DispatchCounter) -> Detail {
     let workgroup = launch.workgroup_size.and_then(|size| size.try_into().ok());
     Detail {
         correlation: launch.correlation.filter(|&correlation| correlation != 0),

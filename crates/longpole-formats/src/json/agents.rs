@@ -54,7 +54,7 @@ fn bit_fields(property: &str) -> &'static [(&'static str, u32)] {
     }
 }
 
-pub struct Entry(Json);
+pub struct Entry(pub Json);
 
 impl Entry {
     pub fn read(json: &mut JsonReader) -> Result<Self, Fault> {

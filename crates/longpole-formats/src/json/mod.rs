@@ -1,6 +1,6 @@
 //! rocprofv3's `_results.json`: for each process, tables of names and then arrays of records.
 
-mod agents;
+pub mod agents;
 mod arguments;
 mod read;
 mod write;
