@@ -159,7 +159,7 @@ fn keep_listed_arguments(sink: &mut Sink, call: &str) -> Option<i64> {
         character == ',' && depth == 0
     });
     for (index, value) in values.map(str::trim).filter(|value| !value.is_empty()).enumerate() {
-        sink.keep_value(format!("arg{index}").as_bytes(), Value::from_text(value));
+        sink.keep_value(index.to_string().as_bytes(), Value::from_text(value));
     }
     result.trim().parse().ok()
 }
