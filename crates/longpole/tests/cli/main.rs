@@ -3,9 +3,11 @@
 //! They have their own runner, since the standard one cannot report a test as skipped when it
 //! finds at run time that a tool or a GPU is missing. `scripts/test` installs the tools.
 
+mod constructed;
 mod cuda;
 mod endings;
 mod export;
+mod export_options;
 mod format_chrome;
 mod format_csv;
 mod format_json;
@@ -14,11 +16,13 @@ mod format_perfetto;
 mod format_sqlite;
 mod functions;
 mod gpu;
+mod imports;
 mod markers;
 mod processes;
 mod real_programs;
 mod recordings;
 mod report;
+mod statistics;
 mod support;
 mod usage;
 
@@ -63,6 +67,7 @@ fn main() {
         cuda::TESTS,
         endings::TESTS,
         export::TESTS,
+        export_options::TESTS,
         format_chrome::TESTS,
         format_csv::TESTS,
         format_json::TESTS,
@@ -71,11 +76,13 @@ fn main() {
         format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
+        imports::TESTS,
         markers::TESTS,
         processes::TESTS,
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,
+        statistics::TESTS,
         usage::TESTS,
     ];
     let trial = |(name, test): Test| {
