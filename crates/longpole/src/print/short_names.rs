@@ -98,12 +98,13 @@ fn clashes(names: &[&str], short: &[String]) -> Vec<Vec<usize>> {
         .collect()
 }
 
-/// Generated names join their parameters with underscores, and others are C++.
+/// A long identifier is split at its underscores, where generated names keep their parameters.
 fn words(name: &str) -> Vec<&str> {
-    let is_generated = name.chars().all(is_in_identifier);
-    name.split(|c: char| !is_in_identifier(c) || (is_generated && c == '_'))
-        .filter(|word| !word.is_empty())
-        .collect()
+    const LONG: usize = 24;
+    let identifiers = name.split(|c| !is_in_identifier(c));
+    let words = identifiers
+        .flat_map(|identifier| identifier.split(move |c| c == '_' && identifier.len() > LONG));
+    words.filter(|word| !word.is_empty()).collect()
 }
 
 /// For each name, its word at each place where it first differs from those like it.
