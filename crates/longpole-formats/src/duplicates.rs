@@ -50,7 +50,7 @@ pub fn without_duplicates(
             if is_same_v1_run(&source, other)
                 || holds_most(other, other_events, &source.trace, sample)?
             {
-                original = other.paths.first().cloned();
+                original = other.paths.last().cloned();
                 break;
             }
         }

@@ -30,7 +30,7 @@ pub struct SourceNote {
 
 impl SourceNote {
     pub fn remark(&self) -> Option<String> {
-        let (path, original) = (self.paths.first()?.display(), self.repeats.as_ref()?);
+        let (path, original) = (self.paths.last()?.display(), self.repeats.as_ref()?);
         let others = if self.paths.len() > 1 { " and its set" } else { "" };
         Some(format!("left out {path}{others}: {original} is of the same run"))
     }

@@ -79,7 +79,8 @@ fn kernels_are_truncated_renamed_and_mangled(work: &Work) {
     );
     assert_eq!(
         exported(work, &format!("{recording} --kernel-rename")).counts("KERNEL_DISPATCH"),
-        BTreeMap::from([("compute", 150)])
+        BTreeMap::from([("compute", 100), ("offset(float*)", 50)]),
+        "the range is not open on the thread that launches `offset`"
     );
 }
 
@@ -114,12 +115,13 @@ fn trace_takes_the_same_flags(work: &Work) {
     build_roctx_program(work);
     let untraced = work.check("./app");
     let traced = work.run(
-        "$LONGPOLE trace -f csv --stats -S -u usec --kernel-rename -T -o '%tag%/%pid%' -- ./app",
+        "$LONGPOLE trace -f csv --stats -S -u usec --kernel-rename -T -d out -o '%tag%/%pid%' -- ./app",
     );
     assert!(traced.stdout == untraced.as_bytes() && messages(&traced).contains("DURATION (usec)"));
-    let report = work.report("app/*.longpole");
+    let report = work.report("out/app/*.longpole");
     let pid = &report.list("processes")[0]["pid"];
-    let rows = work
-        .check(&format!("cat app/{pid}_domain_stats.csv; test -s app/{pid}_marker_api_trace.csv"));
+    let rows = work.check(&format!(
+        "cat out/app/{pid}_domain_stats.csv; test -s out/app/{pid}_marker_api_trace.csv"
+    ));
     assert!(rows.contains(&format!("\"MARKER_API\",{},", report.domain("MARKER_API")["calls"])));
 }
