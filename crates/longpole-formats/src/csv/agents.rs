@@ -30,7 +30,8 @@ impl Label {
         }
         let letters = cell.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
         let (word, digits) = cell.split_at(letters);
-        let number = numbers::plain(digits.trim_ascii()).and_then(|it| u32::try_from(it).ok());
+        let gap = digits.iter().take_while(|byte| !byte.is_ascii_graphic()).count();
+        let number = numbers::plain(&digits[gap..]).and_then(|it| u32::try_from(it).ok());
         match (number, kind_named(word)) {
             (Some(index), Some(kind)) => Ok(Some(Self::OfKind(kind, index))),
             (Some(number), None) if word.eq_ignore_ascii_case(b"agent") => {

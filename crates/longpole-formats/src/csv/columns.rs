@@ -186,7 +186,7 @@ fn contents(has: impl Fn(Column) -> bool) -> Option<Contents> {
     if has(AgentType) && has(Node) {
         Some(Contents::Agents)
     } else if has(CounterName) || has(CounterValue) {
-        (has(KernelName) && ids > 1).then_some(Contents::Counters)
+        ((has(KernelName) || has(Grid)) && ids > 1).then_some(Contents::Counters)
     } else if count(&[SampleTime, ExecMask, Instruction, Comment]) > 2 {
         Some(Contents::Samples)
     } else if has(KernelName) && has(Gpu) && !has(Agent) {

@@ -43,7 +43,7 @@ impl Processes {
     ) -> ProcessId {
         let guid = row.word(if row.header.has(Column::Guid) { Column::Guid } else { Column::Pid });
         let pid_in_name = self.pid_in_name;
-        let run = self.run(guid);
+        let run = self.run(guid, thread);
         let processes = &mut builder.catalog.processes;
         if let Some(pid) = pid {
             if let Some((.., process)) = run.last.filter(|last| (last.0, last.1) == (pid, thread)) {
@@ -75,7 +75,12 @@ impl Processes {
     }
 
     #[inline]
-    fn run(&mut self, guid: &[u8]) -> &mut Run {
+    fn run(&mut self, guid: &[u8], thread: Option<u64>) -> &mut Run {
+        // Its file of scratch records has no Guid.
+        if let (true, [_, _, ..], Some(thread)) = (guid.is_empty(), &self.runs[..], thread) {
+            let owner = self.runs.iter().position(|run| run.by_thread.contains_key(&thread));
+            self.current_run = owner.unwrap_or(self.current_run);
+        }
         let is_current = |run: &Run| guid.is_empty() || run.guid == guid;
         if !self.runs.get(self.current_run).is_some_and(is_current) {
             self.current_run = *self.runs_by_guid.entry(guid.into()).or_insert_with(|| {

@@ -16,6 +16,9 @@ use crate::{Error, rocprofv3};
 
 const NAME_COLUMNS: [Column; 4] =
     [Column::Function, Column::KernelName, Column::Direction, Column::Operation];
+/// Blanks around their functions' names can only be padding. A marker's may be meant.
+const C_LIBRARIES: [Domain; 5] =
+    [Domain::HipApi, Domain::HsaApi, Domain::RcclApi, Domain::RocdecodeApi, Domain::RocjpegApi];
 const GPU: Option<AgentKind> = Some(AgentKind::Gpu);
 
 pub fn recognise(input: &Input) -> bool {
@@ -36,14 +39,14 @@ pub fn read(inputs: &[Input], builder: &mut Builder) -> Result<(), Error> {
     let processes = Processes::new(pid_in_name, tables.iter().any(lacks_threads));
     let (agents, mut tally) = Agents::read(&lists, &tables, builder)?;
     tally.good_rows = 0;
-    let mut reader = Reader { builder, agents, processes };
+    let mut reader = Reader { builder, agents, processes, vague_allocations: 0 };
     for table in &tables {
         if lacks_threads(table) {
             reader.processes.sort_calls();
         }
         match table.header.contents {
             Contents::Counters => {
-                table.require(&[Column::CounterName, Column::CounterValue])?;
+                table.require(&[Column::KernelName, Column::CounterName, Column::CounterValue])?;
                 table.read(&mut tally, |row| reader.counter(row))?;
             }
             Contents::Samples => {
@@ -54,6 +57,12 @@ pub fn read(inputs: &[Input], builder: &mut Builder) -> Result<(), Error> {
                 let mut layout = Layout::of(table)?;
                 table.read(&mut tally, |row| reader.span(row, &mut layout))?;
             }
+        }
+        if let count @ 1.. = std::mem::take(&mut reader.vague_allocations) {
+            reader.builder.health.warn(format!(
+                "{}: allocations and frees that lack a size, an address or an agent are not in the memory figures: {count}",
+                table.input.path.display()
+            ));
         }
     }
     reader.agents.finish(builder);
@@ -102,7 +111,7 @@ impl Layout {
         table.require(&[Column::Start, Column::End])?;
         table.require(match implied {
             Some(Domain::Kernel) => &[Column::KernelName],
-            Some(Domain::MemoryAllocation) => &[Column::Operation],
+            Some(Domain::MemoryAllocation) => &[Column::Operation, Column::Address],
             Some(_) => &[],
             None if kind_column == Column::Domain && !header.has(Column::Operation) => {
                 &[Column::Domain, Column::Function]
@@ -134,6 +143,7 @@ struct Reader<'a> {
     builder: &'a mut Builder,
     agents: Agents,
     processes: Processes,
+    vague_allocations: u64,
 }
 
 impl Reader<'_> {
@@ -158,6 +168,9 @@ impl Reader<'_> {
                 let name = self.operation(domain, &text);
                 self.allocation(row, name, &mut detail)?;
                 (name, None)
+            }
+            Some(domain) if C_LIBRARIES.contains(&domain) => {
+                (self.builder.name(domain, text.trim_ascii()), self.call(row, &mut detail)?)
             }
             Some(domain) => (self.builder.name(domain, &text), self.call(row, &mut detail)?),
             None => {
@@ -266,12 +279,16 @@ impl Reader<'_> {
         detail.queue = row.number(Column::Queue)?;
         detail.scratch_flags = row.number(Column::ScratchFlags)?;
         let name = &self.builder.catalog.names[name];
+        let (is_free, is_scratch) = (name.is_free(), name.domain == Domain::ScratchMemory);
         // A free knows only its address, though ROCm 6.4 gives it agent 0.
-        if !name.is_free() {
-            let kind = GPU.filter(|_| name.domain == Domain::ScratchMemory);
+        if !is_free {
+            let kind = GPU.filter(|_| is_scratch);
             detail.bytes = row.number(Column::Bytes)?;
             detail.agent = self.agents.named(row, Column::Agent, kind, self.builder)?;
         }
+        let is_whole =
+            detail.address.is_some() && (is_free || detail.bytes.and(detail.agent).is_some());
+        self.vague_allocations += u64::from(!is_scratch && !is_whole);
         Ok(())
     }
 

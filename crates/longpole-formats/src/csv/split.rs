@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2, memchr2_iter, memmem};
+use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memmem};
 
 /// How far the end of a text with bare quotes is looked for.
 const MOST_LINES_IN_TEXT: usize = 100;
@@ -168,12 +168,22 @@ pub fn leniently(bytes: &[u8], shape: Shape, cells: &mut Vec<Cell>) -> Option<En
         cells.push(Cell { start, end: start + text.len(), has_doubled_quotes: false });
         let end = strictly(bytes, next, separator, width, cells);
         if matches!(end, End::Line(_) | End::Bytes) && cells.len() == width {
-            // Two rows that have run together would pass for one with a strange name.
-            let row_start = bytes.get(..5).filter(|_| place > 0 && bytes[0] == b'"');
-            return row_start.is_none_or(|it| memmem::find(text, it).is_none()).then_some(end);
+            return (!joins_two_rows(text, bytes, shape)).then_some(end);
         }
     }
     None
+}
+
+/// Rows that have run together would pass for one row with a strange text. That text would hold the
+/// start of a row's kind, or if rows start with a number, a row's worth of cells.
+fn joins_two_rows(text: &[u8], row: &[u8], Shape { separator, width, free_text }: Shape) -> bool {
+    match row.get(..5) {
+        Some(start @ [b'"', ..]) if free_text > Some(0) => memmem::find(text, start).is_some(),
+        _ => {
+            let ends_a_text = |it: &[u8]| it[..2] == [b'"', separator] && it[2].is_ascii_digit();
+            text.windows(3).any(ends_a_text) && memchr_iter(separator, text).count() + 1 >= width
+        }
+    }
 }
 
 fn is_row_like(line: &[u8], row: &[u8], shape: Shape) -> bool {

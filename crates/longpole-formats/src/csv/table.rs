@@ -61,6 +61,9 @@ impl<'a> Table<'a> {
         let mut buffer = Buffer::new(self)?;
         let (mut cells, mut bad_rows) = (Vec::new(), BadRows::default());
         let (mut last_column, mut rounded) = (LastColumn::default(), RoundedTimes::default());
+        if !matches!(self.input.head[..header.length].last(), Some(b'\n' | b'\r')) {
+            self.input.warn_of_truncation(&mut tally.health);
+        }
         while let Some(line) = buffer.next_line(shape, &mut cells)? {
             let row = Row { header, bytes: buffer.rest(), cells: &cells };
             let length = match line {
