@@ -52,6 +52,8 @@ pub struct Agents {
     /// Those with a number that `agent_info` does not explain, and their kind if a row showed it.
     unlisted: BTreeMap<u32, (AgentId, Option<AgentKind>)>,
     added: usize,
+    /// The last cell that named a GPU.
+    last_gpu: Option<(Vec<u8>, AgentId)>,
 }
 
 impl Agents {
@@ -107,11 +109,21 @@ impl Agents {
         kind: Option<AgentKind>,
         builder: &mut Builder,
     ) -> Result<Option<AgentId>, Fault> {
+        let cell = row.word(column);
+        if let Some((_, id)) = self.last_gpu.as_ref().filter(|(last, _)| last == cell) {
+            return Ok(Some(*id));
+        }
         let Some(label) = Label::read(row, column)? else { return Ok(None) };
         if self.added >= MOST_UNLISTED && !self.ids.contains_key(&label) {
             return Err(row.fault(column, Problem::NotAnAgent));
         }
-        Ok(Some(self.find(label, kind, builder)))
+        let id = self.find(label, kind, builder);
+        if kind == Some(AgentKind::Gpu) {
+            let last = self.last_gpu.get_or_insert_default();
+            cell.clone_into(&mut last.0);
+            last.1 = id;
+        }
+        Ok(Some(id))
     }
 
     /// For GPU work that names none.

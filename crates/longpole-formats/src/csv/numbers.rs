@@ -17,11 +17,13 @@ const DIGITS_TOO_WIDE: usize = 12;
 const DIGITS_SHOWN: usize = 6;
 
 /// Nothing but digits, and few enough that they cannot overflow.
-#[inline]
+#[inline(always)]
 pub fn plain(cell: &[u8]) -> Option<u64> {
     const ZEROES: u64 = u64::from_le_bytes([b'0'; 8]);
-    if !(1..20).contains(&cell.len()) {
-        return None;
+    match cell {
+        [digit @ b'0'..=b'9'] => return Some(u64::from(digit - b'0')),
+        _ if !(1..20).contains(&cell.len()) => return None,
+        _ => {}
     }
     let (chunks, rest) = cell.as_chunks();
     let mut number = 0;
@@ -41,11 +43,13 @@ pub fn plain(cell: &[u8]) -> Option<u64> {
 }
 
 /// `is_thousands` is asked about the mark in a number such as `4.000`, and may not know.
-#[cold]
 pub fn integer(cell: &[u8], is_thousands: impl Fn(char) -> Option<bool>) -> Result<u64, Problem> {
     let text = str::from_utf8(cell).map_err(|_| Problem::NotANumber)?.trim();
     if let Some(digits) = text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         return u64::from_str_radix(digits, 16).map_err(|_| Problem::NotANumber);
+    }
+    if let Ok(number) = text.parse() {
+        return Ok(number);
     }
     // In a column of whole numbers, `1.024` can only be a thousand and more.
     let decimal =

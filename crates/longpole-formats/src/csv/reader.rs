@@ -111,7 +111,7 @@ impl Layout {
         table.require(&[Column::Start, Column::End])?;
         table.require(match implied {
             Some(Domain::Kernel) => &[Column::KernelName],
-            Some(Domain::MemoryAllocation) => &[Column::Operation, Column::Address],
+            Some(Domain::MemoryAllocation) => &[Column::Operation],
             Some(_) => &[],
             None if kind_column == Column::Domain && !header.has(Column::Operation) => {
                 &[Column::Domain, Column::Function]
@@ -129,7 +129,7 @@ impl Layout {
             return self.implied.map(Some).ok_or(row.fault(self.kind_column, Problem::Empty));
         }
         if self.last.0 != kind {
-            self.last = (kind.into(), rocprofv3::domain_of_kind(kind));
+            self.last = (kind.into(), domain_of_kind(kind));
         }
         // Such as a row of totals.
         if self.last.1.is_none() && row.word(self.name_column).is_empty() {
@@ -152,8 +152,8 @@ impl Reader<'_> {
         let (start_ns, end_ns) = (row.required(Column::Start)?, row.required(Column::End)?);
         let (pid, thread) = (row.number(Column::Process)?, row.number(Column::Thread)?);
         let domain = layout.domain(row)?;
-        let mut detail = Detail::default();
-        detail.correlation = row.number(Column::Correlation)?;
+        let mut detail =
+            Detail { correlation: row.number(Column::Correlation)?, ..Detail::default() };
         let text = row.text(layout.name_column);
         let (name, gpu) = match domain {
             Some(Domain::Kernel) => {
@@ -172,7 +172,11 @@ impl Reader<'_> {
             Some(domain) if C_LIBRARIES.contains(&domain) => {
                 (self.builder.name(domain, text.trim_ascii()), self.call(row, &mut detail)?)
             }
-            Some(domain) => (self.builder.name(domain, &text), self.call(row, &mut detail)?),
+            Some(domain) => {
+                // Markers apart, these domains are ours, and an export's clock may start at zero.
+                self.builder.clock_is_relative |= start_ns == 0 && domain != Domain::Marker;
+                (self.builder.name(domain, &text), self.call(row, &mut detail)?)
+            }
             None => {
                 let scope = Some(text::from_bytes(row.word(layout.kind_column)));
                 let name = Name { scope, ..Name::plain(Domain::Other, &text) };
@@ -337,6 +341,12 @@ impl Reader<'_> {
         self.builder.event(&sample);
         Ok(())
     }
+}
+
+/// Later releases have kinds such as `HIP_GRAPH`, whose records are not calls.
+pub(super) fn domain_of_kind(kind: &[u8]) -> Option<Domain> {
+    let is_api = kind.windows(4).any(|word| word.eq_ignore_ascii_case(b"_API"));
+    rocprofv3::domain_of_kind(kind).filter(|domain| is_api || !domain.as_str().ends_with("_API"))
 }
 
 /// Undoes [`copy_name`].

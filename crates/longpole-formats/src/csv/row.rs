@@ -49,19 +49,27 @@ impl<'a> Row<'a> {
         Fault { place: self.header.place(column), problem }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number<T: TryFrom<u64>>(&self, column: Column) -> Result<Option<T>, Fault> {
         self.number_at(self.header.place(column))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number_at<T: TryFrom<u64>>(&self, place: usize) -> Result<Option<T>, Fault> {
+        let Some(cell) = self.cells.get(place) else { return Ok(None) };
+        match numbers::plain(cell.bytes(self.bytes)).map(T::try_from) {
+            Some(Ok(number)) => Ok(Some(number)),
+            _ => self.unusual_number(place),
+        }
+    }
+
+    #[cold]
+    fn unusual_number<T: TryFrom<u64>>(&self, place: usize) -> Result<Option<T>, Fault> {
         let cell = self.at(place);
-        let number = match numbers::plain(cell) {
-            Some(number) => Ok(number),
-            None if cell.trim_ascii().is_empty() => return Ok(None),
-            None => numbers::integer(cell, |mark| self.is_thousands(mark, place, None)),
-        };
+        if cell.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let number = numbers::integer(cell, |mark| self.is_thousands(mark, place, None));
         let number = number.and_then(|number| number.try_into().map_err(|_| Problem::OutOfRange));
         number.map(Some).map_err(|problem| Fault { place, problem })
     }

@@ -73,6 +73,12 @@ pub fn strictly(
     cells: &mut Vec<Cell>,
 ) -> End {
     loop {
+        while cells.len() < width
+            && let Some(length) = short_number(bytes, at, separator)
+        {
+            cells.push(Cell { start: at, end: at + length, has_doubled_quotes: false });
+            at += length + 1;
+        }
         at = past_spaces(bytes, at);
         let mut cell = Cell { start: at, end: at, has_doubled_quotes: false };
         if bytes.get(at) == Some(&b'"') {
@@ -105,6 +111,14 @@ pub fn strictly(
     }
 }
 
+/// The length of a cell of up to three digits, which most of a kernel's cells are.
+#[inline]
+fn short_number(bytes: &[u8], at: usize, separator: u8) -> Option<usize> {
+    let next: &[u8; 4] = bytes.get(at..)?.first_chunk()?;
+    let length = next.iter().position(|byte| !byte.is_ascii_digit())?;
+    (next[length] == separator).then_some(length)
+}
+
 #[inline]
 fn past_spaces(bytes: &[u8], mut at: usize) -> usize {
     while bytes.get(at) == Some(&b' ') {
@@ -113,7 +127,7 @@ fn past_spaces(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// Most cells are numbers, too short for `memchr` to pay. This looks at eight bytes at a time.
+/// Bare cells are numbers, too short for `memchr` to pay. This looks at eight bytes at a time.
 #[inline]
 fn end_of_bare_cell(bytes: &[u8], mut at: usize, separator: u8) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);

@@ -8,7 +8,7 @@ use longpole_trace::{
 
 use super::agent_list;
 use super::columns::Column::{self, *};
-use super::reader::copy_ends;
+use super::reader::{copy_ends, domain_of_kind};
 use super::sheet::{Sheet, quoted};
 use crate::export::Record;
 use crate::{Error, Export, Output, rocprofv3};
@@ -262,7 +262,7 @@ fn kind_of<'a>(&Record { name, span, .. }: &Record<'a>) -> &'a str {
             && !name.name.trim().is_empty()
             && scope.starts_with(|c: char| c.is_ascii_uppercase())
             && scope.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-            && rocprofv3::domain_of_kind(scope.as_bytes()).is_none()
+            && domain_of_kind(scope.as_bytes()).is_none()
     };
     match name.scope.as_deref().filter(is_later_kind).unwrap_or(rocprofv3::kind(name, span)) {
         // ROCm 7 files plain marks with the ranges.

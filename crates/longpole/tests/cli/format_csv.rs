@@ -203,6 +203,8 @@ fn python_reads_our_export(work: &Work) {
     let row = |name: &str| format!("\"MARKER_CORE_RANGE_API\",\"{name}\",7,7,1,100,200");
     put(work, "in.csv", &[CALLS, &row("a \"b\",\r\nc"), &row(&"long, ".repeat(100_000))]);
     check_with_python(work, "in.csv");
+    put(work, "in.json", &[r#"[{"ph":"X","name":"first","pid":1,"tid":1,"ts":0,"dur":5}]"#]);
+    check_with_python(work, "in.json");
     put(work, "in.csv", &[CALLS, &row("=1+\0")]);
     assert_eq!(exported_rows(work, "in.csv", "marker_api_trace"), [row(r"'=1+\x00")]);
     for set in ["v3-csv-doc-excerpts", "v3-csv-gemm-down"] {
