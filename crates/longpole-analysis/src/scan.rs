@@ -10,7 +10,7 @@ pub fn scan<'a>(
     for batch in batches {
         batch.load(Columns::Common, &mut spans)?;
         if spans.spans().iter().any(&is_wanted) {
-            batch.load_details(&mut spans)?;
+            batch.load_details(&mut spans, &is_wanted)?;
             spans
                 .spans()
                 .iter()

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
 use longpole_trace::{
-    Batch, Catalog, Columns, Domain, DomainSummary, Error, Id, Spans, Statistics, Trace,
+    Batch, Catalog, Columns, Domain, DomainSummary, Error, Id, Span, Spans, Statistics, Trace,
 };
 use rayon::prelude::*;
 
@@ -139,12 +139,10 @@ impl Worker {
             has_allocations |= domain == Domain::MemoryAllocation;
         }
         if has_allocations {
-            batch.load_details(&mut self.spans)?;
-            let allocations = self
-                .spans
-                .spans()
-                .iter()
-                .filter(|span| domains[span.name.index()] == Domain::MemoryAllocation);
+            let is_allocation =
+                |span: &Span| domains[span.name.index()] == Domain::MemoryAllocation;
+            batch.load_details(&mut self.spans, is_allocation)?;
+            let allocations = self.spans.spans().iter().filter(|span| is_allocation(span));
             self.memory_changes.extend(
                 allocations.filter_map(|span| Change::new(catalog, span, self.spans.detail(span)?)),
             );

@@ -85,7 +85,7 @@ impl Batch {
                 let held = held[range.clone()].iter();
                 spans.spans.extend(held.map(|span| Span { detail: 0, ..*span }));
                 if columns == Columns::WithDetails {
-                    self.load_details(spans)?;
+                    self.load_details(spans, |_| true)?;
                 }
             }
             Source::Stored { part, file, group } => {
@@ -103,11 +103,17 @@ impl Batch {
         Ok(())
     }
 
-    /// Completes spans that were loaded from this batch with [`Columns::Common`].
-    pub fn load_details(&self, spans: &mut Spans) -> Result<(), Error> {
+    /// Completes spans that were loaded from this batch with [`Columns::Common`]: those that
+    /// `is_wanted`, and perhaps others.
+    pub fn load_details(
+        &self,
+        spans: &mut Spans,
+        is_wanted: impl Fn(&Span) -> bool,
+    ) -> Result<(), Error> {
         match &self.source {
             Source::Memory { spans: held, range, details } => {
-                for (span, held) in spans.spans.iter_mut().zip(&held[range.clone()]) {
+                let all = spans.spans.iter_mut().zip(&held[range.clone()]);
+                for (span, held) in all.filter(|(span, _)| is_wanted(span)) {
                     let offset = (held.detail as usize).checked_sub(1).map(|at| at * ALIGNMENT);
                     if let Some(detail) = offset.and_then(|at| Pack::unpack(&mut details.from(at)))
                     {
