@@ -18,6 +18,7 @@ pub mod rocprofv3;
 pub mod spreadsheet;
 mod sqlite;
 mod v1_csv;
+mod v1_text;
 
 pub use discovery::{Found, Source, find};
 pub use duplicates::without_duplicates;

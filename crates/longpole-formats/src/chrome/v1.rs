@@ -1,10 +1,11 @@
 //! The dialect of rocprof v1. An event's `pid` is the section of the viewer that it is drawn in, and
 //! its times are cut to microseconds. The true ones are among its `args`.
 
-use longpole_trace::{Detail, Domain, MEMORY_SET, ProcessId, Span, Value};
+use longpole_trace::{Detail, Domain, MEMORY_SET, ProcessId, Span};
 
 use super::event::{Event, Key};
 use super::sink::{Sink, Slice};
+use crate::v1_text::{parse_arguments, without_number};
 
 const MARKERS: u64 = 0;
 const COPIES: u64 = 1;
@@ -82,10 +83,11 @@ fn on_thread(sink: &mut Sink, mut slice: Slice, process: ProcessId, domain: Doma
         slice.flags |= Span::UNNESTED;
     }
     let call = event.args.text("args").unwrap_or_default();
-    match domain {
-        Domain::HipApi => keep_named_arguments(sink, &call),
-        _ => detail.result = keep_listed_arguments(sink, &call),
-    }
+    let arguments;
+    (arguments, detail.result) = parse_arguments(&call, sink.builder);
+    arguments
+        .into_iter()
+        .for_each(|argument| sink.keep_value(argument.name.as_bytes(), argument.value));
     let lane = sink.thread(process, event.args.number("tid").map_or(event.tid, Key::Number));
     let name = sink.name(domain, &event.name, b"");
     sink.add(lane, name, slice, &mut detail);
@@ -124,42 +126,13 @@ fn on_gpu(sink: &mut Sink, slice: Slice, process: ProcessId, section: u64) -> Do
         COPIES if event.name.starts_with(b"Fill") => {
             sink.name(Domain::MemorySet, MEMORY_SET.as_bytes(), b"")
         }
-        COPIES => sink.copy_name(process, &event.name, [gpu; 2], &mut detail),
+        COPIES => sink.copy_name(process, without_number(&event.name), [gpu; 2], &mut detail),
         _ if event.name.ends_with(b"<barrier packet>") || section >= FIRST_GPU_OF_BARRIERS => {
             sink.name(Domain::Synchronization, &event.name, b"")
         }
-        _ => sink.name(Domain::Kernel, &event.name, b""),
+        _ => sink.name(Domain::Kernel, without_number(&event.name), b""),
     };
     let lane = sink.gpu_lane(process, gpu, stream, detail.queue);
     sink.add(lane, name, slice, &mut detail);
     sink.builder.catalog.names[name].domain
-}
-
-/// Of `( ptr(0x14b5c6f00000) size(532480))`. A kernel's name has brackets of its own.
-fn keep_named_arguments(sink: &mut Sink, call: &str) {
-    let mut rest = call.strip_prefix('(').unwrap_or(call);
-    while let Some((name, after)) = rest.split_once('(') {
-        let mut depth = 1;
-        let length = after.bytes().position(|byte| {
-            depth += i64::from(byte == b'(') - i64::from(byte == b')');
-            depth == 0
-        });
-        let Some(length) = length else { return };
-        sink.keep_value(name.trim().as_bytes(), Value::from_text(&after[..length]));
-        rest = &after[length + 1..];
-    }
-}
-
-/// Of `({handle=3197520}, 17) = 0`, which names none of them. Returns the result.
-fn keep_listed_arguments(sink: &mut Sink, call: &str) -> Option<i64> {
-    let (list, result) = call.strip_prefix('(')?.rsplit_once(") = ")?;
-    let mut depth = 0;
-    let values = list.split(|character| {
-        depth += i64::from(character == '{') - i64::from(character == '}');
-        character == ',' && depth == 0
-    });
-    for (index, value) in values.map(str::trim).filter(|value| !value.is_empty()).enumerate() {
-        sink.keep_value(index.to_string().as_bytes(), Value::from_text(value));
-    }
-    result.trim().parse().ok()
 }
