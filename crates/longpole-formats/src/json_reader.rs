@@ -14,6 +14,8 @@ use crate::input::Input;
 
 const BUFFER_BYTES: usize = 1 << 18;
 const DEEPEST: usize = 128;
+/// Most strings are shorter than this, and too short to pay for a call to `memchr` or `memcpy`.
+const SHORT: usize = 32;
 
 #[derive(Debug)]
 pub enum Fault {
@@ -44,24 +46,13 @@ pub struct JsonReader<'a> {
     end: usize,
     dropped_bytes: u64,
     unescaped: Vec<u8>,
-    /// One for each depth, reused.
-    keys: Vec<Vec<u8>>,
     depth: usize,
 }
 
 impl<'a> JsonReader<'a> {
     pub fn new(source: Box<dyn Read + 'a>) -> Self {
         let buffer = vec![0; BUFFER_BYTES];
-        Self {
-            source,
-            buffer,
-            at: 0,
-            end: 0,
-            dropped_bytes: 0,
-            unescaped: Vec::new(),
-            keys: Vec::new(),
-            depth: 0,
-        }
+        Self { source, buffer, at: 0, end: 0, dropped_bytes: 0, unescaped: Vec::new(), depth: 0 }
     }
 
     /// Adds to the unread bytes, which it may move.
@@ -144,20 +135,47 @@ impl<'a> JsonReader<'a> {
         &mut self,
         mut member: impl FnMut(&mut Self, &[u8]) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let mut key = self.keys.pop().unwrap_or_default();
         self.items(*b"{}", |json| {
-            if json.peek()? != b'"' {
-                return Err(json.expected("a key in quotes"));
-            }
-            key.clear();
-            key.extend_from_slice(json.string()?);
-            if !json.take_if(b':')? {
-                return Err(json.expected("a colon"));
-            }
-            member(json, &key)
-        })?;
-        self.keys.push(key);
-        Ok(())
+            let (mut short, long) = ([0; SHORT], &mut Vec::new());
+            let key = match json.short_key(&mut short) {
+                Some(length) => &short[..length],
+                None => json.any_key(long)?,
+            };
+            member(json, key)
+        })
+    }
+
+    /// Takes the key and its colon if they are as nearly all are, with a copy of a fixed size.
+    #[inline(always)]
+    fn short_key(&mut self, key: &mut [u8; SHORT]) -> Option<usize> {
+        let (length, window) = self.short_string()?;
+        if window.get(length + 1) != Some(&b':') {
+            return None;
+        }
+        *key = *window;
+        self.at += length + 3;
+        Some(length)
+    }
+
+    #[inline(never)]
+    fn any_key<'key>(&mut self, key: &'key mut Vec<u8>) -> Result<&'key [u8], Fault> {
+        if self.peek()? != b'"' {
+            return Err(self.expected("a key in quotes"));
+        }
+        key.extend_from_slice(self.string()?);
+        if !self.take_if(b':')? {
+            return Err(self.expected("a colon"));
+        }
+        Ok(key)
+    }
+
+    /// If a short string with no escapes is next: its length, and the bytes after its first quote.
+    #[inline(always)]
+    fn short_string(&self) -> Option<(usize, &[u8; SHORT])> {
+        let [b'"', rest @ ..] = self.buffer.get(self.at..self.end)? else { return None };
+        let window = rest.first_chunk()?;
+        let length = find_quote_or_backslash(window)?;
+        (window[length] == b'"').then_some((length, window))
     }
 
     /// A string's contents, or another scalar as it is spelled. An array or object is skipped, and
@@ -174,14 +192,40 @@ impl<'a> JsonReader<'a> {
     /// `None` unless it is a whole number that fits, bare or in quotes.
     #[inline]
     pub fn u64(&mut self) -> Result<Option<u64>, Fault> {
-        self.scalar().map(parse_u64)
+        match self.plain_number() {
+            Some(number) => Ok(Some(number)),
+            None => self.scalar().map(parse_u64),
+        }
+    }
+
+    /// Takes bare digits that cannot overflow and that end a member, in one pass over them.
+    #[inline(always)]
+    fn plain_number(&mut self) -> Option<u64> {
+        let window: &[u8; 20] = self.buffer.get(self.at..self.end)?.first_chunk()?;
+        let mut number = 0u64;
+        for (length, &byte) in window.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' => number = number.wrapping_mul(10).wrapping_add((byte - b'0').into()),
+                b',' | b'}' if length > 0 => {
+                    self.at += length;
+                    return Some(number);
+                }
+                _ => break,
+            }
+        }
+        None
     }
 
     pub fn text(&mut self) -> Result<String, Fault> {
         self.scalar().map(text::from_bytes)
     }
 
+    #[inline]
     pub fn skip(&mut self) -> Result<(), Fault> {
+        if self.plain_number().is_some() { Ok(()) } else { self.skip_any() }
+    }
+
+    fn skip_any(&mut self) -> Result<(), Fault> {
         match self.peek()? {
             b'[' => self.array(Self::skip),
             b'{' => self.object(|json, _| json.skip()),
@@ -229,12 +273,19 @@ impl<'a> JsonReader<'a> {
     }
 
     /// The next byte must be the opening quote.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<&[u8], Fault> {
+        let Some((length, _)) = self.short_string() else { return self.any_string() };
+        self.at += length + 2;
+        Ok(&self.buffer[self.at - length - 1..self.at - 1])
+    }
+
+    #[inline(never)]
+    fn any_string(&mut self) -> Result<&[u8], Fault> {
         let (mut length, mut has_escapes) = (1, false);
         loop {
             let rest = self.buffer.get(self.at + length..self.end).unwrap_or_default();
-            match find_quote_or_backslash(rest) {
+            match memchr::memchr2(b'"', b'\\', rest) {
                 Some(found) if rest[found] == b'"' => break length += found,
                 Some(found) => (length, has_escapes) = (length + found + 2, true),
                 None => {
@@ -253,22 +304,22 @@ impl<'a> JsonReader<'a> {
     }
 }
 
-/// Eight bytes at a time, since most strings are too short to pay for a call to `memchr`.
-#[inline]
-fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+/// Eight bytes at a time.
+#[inline(always)]
+fn find_quote_or_backslash(bytes: &[u8; SHORT]) -> Option<usize> {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
     let equal = |word: u64, byte: u8| {
         let difference = word ^ (ONES * u64::from(byte));
         difference.wrapping_sub(ONES) & !difference & (ONES << 7)
     };
-    let (words, _) = bytes[..bytes.len().min(32)].as_chunks();
+    let (words, _) = bytes.as_chunks();
     for (index, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
         let found = equal(word, b'"') | equal(word, b'\\');
         if found != 0 {
             return Some(index * 8 + found.trailing_zeros() as usize / 8);
         }
     }
-    memchr::memchr2(b'"', b'\\', &bytes[words.len() * 8..]).map(|found| words.len() * 8 + found)
+    None
 }
 
 fn unescape(mut text: &[u8], out: &mut Vec<u8>) {
@@ -339,6 +390,20 @@ mod tests {
                 prop::collection::vec((text(), inner), 0..4).prop_map(Value::from_iter),
             ]
         })
+    }
+
+    #[test]
+    fn numbers_and_keys_of_every_length() {
+        for length in 1..40 {
+            let (digits, key) = ("9".repeat(length), "k".repeat(length));
+            let text = format!(r#"{{"{key}":{digits},"{key}" :{digits}.5,"{key}":{digits}}}"#);
+            let (padded, mut members) = (format!("{text:200}"), Vec::new());
+            let outcome = JsonReader::new(Box::new(padded.as_bytes()))
+                .object(|json, key| json.u64().map(|number| members.push((key.len(), number))));
+            let whole = (length, digits.parse().ok());
+            assert!(outcome.is_ok());
+            assert_eq!(members, [whole, (length, None), whole]);
+        }
     }
 
     #[test]

@@ -178,21 +178,24 @@ pub fn id(json: &mut JsonReader) -> Result<Option<u64>, Fault> {
         b'{' => {
             let mut number = None;
             json.object(|json, key| match key {
-                b"handle" | b"value" => json.scalar().map(|text| number = parse_id(text)),
+                b"handle" | b"value" => bare_id(json).map(|id| number = id),
                 _ => json.skip(),
             })?;
             Ok(number)
         }
-        _ => json.scalar().map(parse_id),
+        _ => bare_id(json),
     }
 }
 
 #[inline]
-fn parse_id(text: &[u8]) -> Option<u64> {
-    match text.strip_prefix(b"0x") {
+fn bare_id(json: &mut JsonReader) -> Result<Option<u64>, Fault> {
+    if json.peek()? != b'"' {
+        return json.u64();
+    }
+    json.scalar().map(|text| match text.strip_prefix(b"0x") {
         Some(digits) => u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok(),
         None => parse_u64(text),
-    }
+    })
 }
 
 #[inline]
