@@ -194,7 +194,7 @@ impl<'a> JsonReader<'a> {
     pub fn u64(&mut self) -> Result<Option<u64>, Fault> {
         match self.plain_number() {
             Some(number) => Ok(Some(number)),
-            None => self.scalar().map(parse_u64),
+            None => self.scalar().map(|text| parse_u64(text).or_else(|| parse_whole_float(text))),
         }
     }
 
@@ -357,6 +357,14 @@ pub fn parse_u64(digits: &[u8]) -> Option<u64> {
     }
 }
 
+/// Such as `12.0`, from a tool that holds every number as a double. Large ones were rounded there.
+#[cold]
+pub fn parse_whole_float(text: &[u8]) -> Option<u64> {
+    const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    ((0.0..EXACT_BELOW).contains(&number) && number.fract() == 0.0).then_some(number as u64)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -404,6 +412,13 @@ mod tests {
             assert!(outcome.is_ok());
             assert_eq!(members, [whole, (length, None), whole]);
         }
+    }
+
+    #[test]
+    fn a_float_counts_as_whole_only_where_it_is_exact() {
+        let read = |text: &str| JsonReader::new(Box::new(text.as_bytes())).u64().unwrap();
+        let numbers = ["12.0,", "1e3,", "1.5,", "-1.0,", "1.7e18,", "nan,"].map(read);
+        assert_eq!(numbers, [Some(12), Some(1000), None, None, None, None]);
     }
 
     #[test]

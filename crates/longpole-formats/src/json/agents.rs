@@ -3,7 +3,7 @@
 use longpole_trace::{Agent, AgentKind, Argument, Value, text};
 use serde_json::{Map, Value as Json, json};
 
-use crate::json_reader::{Fault, JsonReader};
+use crate::json_reader::{Fault, JsonReader, parse_whole_float};
 
 const CPU: u64 = 1;
 const GPU: u64 = 2;
@@ -68,11 +68,11 @@ impl Entry {
     }
 
     pub fn handle(&self) -> Option<u64> {
-        self.0["id"]["handle"].as_u64()
+        whole(&self.0["id"]["handle"])
     }
 
     pub fn kind(&self) -> AgentKind {
-        match self.0["type"] == GPU || self.0["type"] == "GPU" {
+        match whole(&self.0["type"]) == Some(GPU) || self.0["type"] == "GPU" {
             true => AgentKind::Gpu,
             false => AgentKind::Cpu,
         }
@@ -88,7 +88,7 @@ impl Entry {
     }
 
     fn number(&self, key: &str) -> Option<u32> {
-        self.0[key].as_u64()?.try_into().ok()
+        whole(&self.0[key])?.try_into().ok()
     }
 
     fn text(&self, key: &str) -> Option<String> {
@@ -106,7 +106,7 @@ impl Entry {
     }
 
     fn uuid(&self) -> Option<String> {
-        let byte = |at| self.0["uuid"]["bytes"][format!("value{at}")].as_u64()?.try_into().ok();
+        let byte = |at| whole(&self.0["uuid"]["bytes"][format!("value{at}")])?.try_into().ok();
         let bytes: Vec<u8> = (0..UUID_BYTES).map(byte).collect::<Option<_>>()?;
         bytes.iter().any(|&byte| byte != 0).then(|| text::hex(&bytes))
     }
@@ -115,8 +115,10 @@ impl Entry {
         let mut properties = Vec::new();
         let mut add = |name: &str, value: &Json| {
             let value = match value {
-                Json::Number(number) => Value::from_text(&number.to_string()),
-                Json::String(text) => Value::Text(text.clone()),
+                Json::Number(number) => {
+                    Value::from_text(&whole(value).map_or(number.to_string(), |it| it.to_string()))
+                }
+                Json::String(text) if !text.is_empty() => Value::Text(text.clone()),
                 _ => return,
             };
             properties.push(Argument { name: name.into(), declared_type: None, value });
@@ -129,13 +131,17 @@ impl Entry {
                 add(name, value);
             } else {
                 let joined = fields.iter().rev().try_fold(0, |bits, (field, width)| {
-                    Some(bits << width | value[field].as_u64()?)
+                    Some(bits << width | whole(&value[field])?)
                 });
                 add(name, &joined.into());
             }
         }
         properties
     }
+}
+
+fn whole(number: &Json) -> Option<u64> {
+    number.as_u64().or_else(|| parse_whole_float(number.as_number()?.to_string().as_bytes()))
 }
 
 /// Handle 0 stands for no agent.
@@ -167,6 +173,7 @@ pub fn entry(agent: &Agent, number: u32) -> Json {
         Some(Value::Uint(number)) => json!(number),
         // Scripts tell CPUs from GPUs by these.
         None if name == if is_gpu { "cpu_cores_count" } else { "simd_count" } => json!(0),
+        None if name.ends_with("_name") => json!(""),
         other => other.map(Value::to_string).into(),
     };
     for name in PROPERTIES.split(' ') {

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use longpole_trace::{Argument, Builder, Detail, text};
 
 use crate::json::arguments::{Class, demangle_type, value_of_variant};
-use crate::json_reader::{Fault, JsonReader, parse_u64};
+use crate::json_reader::{Fault, JsonReader, parse_u64, parse_whole_float};
 
 #[derive(Default)]
 pub struct Fields {
@@ -223,7 +223,8 @@ fn result(json: &mut JsonReader) -> Result<Option<i64>, Fault> {
     json.object(|json, _| {
         let text = json.scalar()?;
         let signed = || str::from_utf8(text).ok()?.parse().ok();
-        result = result.or(parse_u64(text).map(u64::cast_signed).or_else(signed));
+        let unsigned = parse_u64(text).or_else(|| parse_whole_float(text));
+        result = result.or(unsigned.map(u64::cast_signed).or_else(signed));
         Ok(())
     })?;
     Ok(result)

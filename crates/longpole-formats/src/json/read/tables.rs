@@ -7,7 +7,7 @@ use longpole_trace::{AgentId, AgentKind, Builder, Domain, Name, NameId, ProcessI
 
 use super::fields::{id, small};
 use crate::json::agents::Entry;
-use crate::json_reader::{Fault, JsonReader, parse_u64};
+use crate::json_reader::{Fault, JsonReader};
 
 const TABLE_KEYS: [&[u8]; 5] = [b"metadata", b"agents", b"counters", b"strings", b"kernel_symbols"];
 
@@ -274,12 +274,10 @@ fn read_names(
 ) -> Result<(), Fault> {
     json.array(|json| {
         let (mut id, mut name) = (None, None);
-        json.object(|json, key| {
-            json.scalar().map(|text| match key {
-                b"key" => id = parse_u64(text),
-                b"value" => name = Some(builder.name(domain, text)),
-                _ => {}
-            })
+        json.object(|json, key| match key {
+            b"key" => json.u64().map(|key| id = key),
+            b"value" => json.scalar().map(|text| name = Some(builder.name(domain, text))),
+            _ => json.skip(),
         })?;
         names.extend(id.zip(name));
         Ok(())

@@ -28,6 +28,23 @@ pub struct Symbol {
     pub scalar_registers: Option<u32>,
 }
 
+impl Symbol {
+    /// Whether they can be one. A kernel's counters may say more of it than its launches do.
+    fn absorb(&mut self, other: &Self) -> bool {
+        let mut pairs = [
+            (&mut self.registers, other.registers),
+            (&mut self.accum_registers, other.accum_registers),
+            (&mut self.scalar_registers, other.scalar_registers),
+        ];
+        let agrees = self.name == other.name
+            && pairs.iter().all(|(mine, theirs)| mine.zip(*theirs).is_none_or(|(a, b)| a == b));
+        if agrees {
+            pairs.iter_mut().for_each(|(mine, theirs)| **mine = mine.or(*theirs));
+        }
+        agrees
+    }
+}
+
 /// A workgroup's shared bytes, and a work-item's scratch bytes.
 pub type Segments = [Option<u32>; 2];
 
@@ -39,12 +56,15 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// The wanted id, unless it is too high or stands for another name already.
+    /// The wanted id, unless it is too high or stands for another kernel already.
     #[inline]
     pub fn id(&mut self, wanted: u64, symbol: Symbol, segments: Segments) -> usize {
         let id = *self.ids.entry((wanted, symbol)).or_insert_with(|| {
             let is_free = (1..=HIGHEST_KEPT_ID).contains(&wanted)
-                && self.by_id.get(wanted as usize).is_none_or(Option::is_none);
+                && match self.by_id.get_mut(wanted as usize) {
+                    Some(Some((holder, _))) => holder.absorb(&symbol),
+                    _ => true,
+                };
             let id = if is_free { wanted as usize } else { self.by_id.len().max(1) };
             self.by_id.resize(self.by_id.len().max(id + 1), None);
             id
