@@ -14,6 +14,11 @@ pub fn inert(text: &str) -> Cow<'_, str> {
     if needs_guard(text.as_bytes()) { format!("'{text}").into() } else { text.into() }
 }
 
+/// A user's text as a cell. Many readers stop at a NUL, so that is spelled out.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", inert(text).replace('"', "\"\"").replace('\0', "\\x00"))
+}
+
 /// Undoes [`inert`].
 #[inline]
 pub fn original(cell: &[u8]) -> &[u8] {

@@ -3,14 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use crate::{Output, rocprofv3, spreadsheet};
+use crate::spreadsheet::quoted;
+use crate::{Output, rocprofv3};
 
 const BUFFER_BYTES: usize = 1 << 16;
-
-/// A user's text as a cell. Many readers stop at a NUL, so that is spelled out.
-pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", spreadsheet::inert(text).replace('"', "\"\"").replace('\0', "\\x00"))
-}
 
 pub struct Sheet {
     file: File,

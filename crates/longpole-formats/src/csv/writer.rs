@@ -9,8 +9,9 @@ use longpole_trace::{
 use super::agent_list;
 use super::columns::Column::{self, *};
 use super::reader::{copy_ends, domain_of_kind};
-use super::sheet::{Sheet, quoted};
+use super::sheet::Sheet;
 use crate::export::Record;
+use crate::spreadsheet::quoted;
 use crate::{Error, Export, Output, rocprofv3};
 
 const CALLS: &[Column] = &[Column::Domain, Function, Process, Thread, Correlation, Start, End];

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::io;
 
 use longpole_analysis::{CounterStatistics, PcProfile, Summary};
+use longpole_formats::Output;
 use longpole_formats::rocprofv3::{file_kind, scientific};
-use longpole_formats::{Output, spreadsheet};
+use longpole_formats::spreadsheet::quoted;
 use longpole_trace::{SamplingMethod, Statistics};
 
 pub fn write(summary: &Summary, output: &Output) -> io::Result<()> {
@@ -27,10 +28,6 @@ pub fn write(summary: &Summary, output: &Output) -> io::Result<()> {
     summary.pc_profiles.iter().try_for_each(|profile| {
         save(&format!("pc_sampling_{}", profile.method.as_str()), samples(profile))
     })
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", spreadsheet::inert(text).replace('"', "\"\""))
 }
 
 fn header(titles: &str) -> String {
