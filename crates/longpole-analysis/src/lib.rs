@@ -13,7 +13,7 @@ pub mod window;
 
 pub use counters::{CounterStatistics, counter_statistics};
 pub use gpu::{GpuTime, StreamTime};
-pub use memory::{Change, Memory, MemoryUse};
+pub use memory::{Change, Memory, MemoryUse, memory_curves};
 pub use origins::{Origin, origins};
 pub use pc_samples::{PcProfile, Place, SampleCounts, pc_profiles};
 pub use summary::{Summary, summarise};

@@ -1,37 +1,38 @@
 //! Pairs each free with the live allocation at its address.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::num::NonZero;
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentId, BYTES_HELD, Catalog, Counter, Detail, Error, LaneId, MemoryCurve, ProcessId, Span,
-    Trace,
+    AgentId, BYTES_HELD, Catalog, Counter, Detail, Domain, Error, Id, LaneId, MemoryCurve,
+    ProcessId, Span, Trace,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+use crate::scan::scan_domain;
+
+#[derive(Clone, Debug, Default)]
 pub struct MemoryUse {
     pub peak_bytes: u64,
     /// When the peak was first reached.
     pub peak_ns: i64,
     /// Never freed.
     pub live_bytes: u64,
-    /// The change that reached the peak.
-    peak_step: usize,
+    /// Both have the largest first.
+    pub live_at_peak: Vec<Change>,
+    pub never_freed: Vec<Change>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    /// Across the processes that used each.
-    pub by_agent: BTreeMap<AgentId, MemoryUse>,
+    /// Across the processes that used each. By host, GPUs first.
+    pub by_agent: Vec<(AgentId, MemoryUse)>,
     pub by_host: BTreeMap<String, MemoryUse>,
     pub null_frees: u64,
     /// Of an address at which nothing was live.
     pub unknown_frees: u64,
     /// Allocations at an address that was live, so that its free must be missing.
     pub missing_frees: u64,
-    /// In time order.
-    changes: Vec<Change>,
 }
 
 /// An allocation or a free.
@@ -46,11 +47,8 @@ pub struct Change {
     pub lane: LaneId,
     /// `None` for a free.
     pub agent: Option<AgentId>,
-    was_freed: bool,
     /// It stands for all that its process held on its agent, and has no address or lane.
     is_reading: bool,
-    /// The first change at which it was no longer held, which is never the first of all.
-    released_step: Option<NonZero<usize>>,
 }
 
 impl Change {
@@ -62,7 +60,7 @@ impl Change {
         };
         let (Span { start_ns, lane, .. }, address) = (*span, detail.address?);
         let process = catalog.lanes[lane].process;
-        Some(Self { start_ns, time_ns, address, bytes, process, lane, agent, ..Self::default() })
+        Some(Self { start_ns, time_ns, address, bytes, process, lane, agent, is_reading: false })
     }
 
     /// For a file that has the bytes held and not the allocations. Each replaces the one before.
@@ -79,153 +77,211 @@ impl Change {
     }
 }
 
-impl Memory {
-    pub(crate) fn new(trace: &Trace, mut changes: Vec<Change>) -> Result<Self, Error> {
-        let catalog = &trace.catalog;
-        trace.visit_events(|gauge: Counter| {
-            changes.extend(
-                Change::reading(&gauge).filter(|_| catalog.names[gauge.name].name == BYTES_HELD),
-            );
-            Ok::<(), Error>(())
-        })?;
-        changes.sort_by_key(|change| (change.time_ns, change.start_ns));
-        Ok(Ledger::new(catalog, false).replay(changes).0)
-    }
-
-    /// For each agent, and for each host.
-    pub fn curves(&self, catalog: &Catalog) -> Vec<MemoryCurve> {
-        Ledger::new(catalog, true).replay(self.changes.clone()).1
-    }
-
-    /// Among the allocations on agents that `is_chosen`.
-    pub fn live_at_peak(
-        &self,
-        usage: &MemoryUse,
-        is_chosen: impl Fn(AgentId) -> bool,
-    ) -> Vec<Change> {
-        let is_live = |change: &&Change| {
-            change.released_step.is_none_or(|step| step.get() > usage.peak_step)
-                && !change.is_reading
-                && change.agent.is_some_and(&is_chosen)
-        };
-        self.changes.iter().take(usage.peak_step + 1).filter(is_live).copied().collect()
-    }
-
-    pub fn never_freed(&self, agent: AgentId) -> Vec<Change> {
-        self.changes
-            .iter()
-            .filter(|change| change.agent == Some(agent) && !change.was_freed && !change.is_reading)
-            .copied()
-            .collect()
-    }
+/// The bytes that allocations held at every moment, for each agent and each host.
+pub fn memory_curves(trace: &Trace) -> Result<Vec<MemoryCurve>, Error> {
+    let mut ledger = Ledger::new(&trace.catalog, true);
+    scan_domain(trace, Domain::MemoryAllocation, |span, detail| {
+        ledger.pending.extend(detail.and_then(|detail| Change::new(&trace.catalog, span, detail)));
+    })?;
+    ledger.settle(i64::MAX);
+    let mut curves: Vec<_> = ledger.accounts.into_iter().map(|account| account.curve).collect();
+    curves.retain(|curve| !curve.points.is_empty());
+    Ok(curves)
 }
+
+/// An allocation, and its place in the order of all.
+type Entry = (u64, Change);
 
 #[derive(Default)]
 struct Account {
+    curve: MemoryCurve,
+    /// Its `live_at_peak` has only those that were released since.
     usage: MemoryUse,
     held: u128,
-    points: Vec<(i64, u64)>,
+    /// The allocation that reached the peak.
+    peak_entry: u64,
+    is_used: bool,
 }
 
-struct Ledger<'a> {
+/// Holds only what is live, and what was at the highest peak so far.
+pub struct Ledger<'a> {
     catalog: &'a Catalog,
     keeps_curves: bool,
-    /// For each host, and each of its agents.
-    accounts: BTreeMap<(&'a str, Option<AgentId>), Account>,
+    pub pending: Vec<Change>,
+    /// Each agent's, and then each host's.
+    accounts: Vec<Account>,
+    /// For each agent, the index of its host's account.
+    hosts: Vec<usize>,
+    /// For each process, by address.
+    live: Vec<HashMap<u64, Entry>>,
+    /// The last to end comes first.
+    process_ends: Vec<(i64, ProcessId)>,
+    entries: u64,
+    memory: Memory,
 }
 
 impl<'a> Ledger<'a> {
     fn new(catalog: &'a Catalog, keeps_curves: bool) -> Self {
-        Self { catalog, keeps_curves, accounts: BTreeMap::new() }
+        let account = |host: &str, agent| Account {
+            curve: MemoryCurve { host: host.into(), agent, points: Vec::new() },
+            ..Account::default()
+        };
+        let mut accounts: Vec<_> =
+            catalog.agents.iter().map(|(id, agent)| account(&agent.host, Some(id))).collect();
+        let mut known = HashMap::default();
+        let hosts = catalog.agents.rows().iter().map(|agent| {
+            *known.entry(&agent.host).or_insert_with(|| {
+                accounts.push(account(&agent.host, None));
+                accounts.len() - 1
+            })
+        });
+        let ends = catalog.processes.iter().filter_map(|(id, process)| Some((process.end_ns?, id)));
+        let mut process_ends: Vec<_> = ends.collect();
+        process_ends.sort_unstable_by_key(|&end| Reverse(end));
+        Self {
+            catalog,
+            keeps_curves,
+            pending: Vec::new(),
+            hosts: hosts.collect(),
+            accounts,
+            live: vec![HashMap::default(); catalog.processes.rows().len()],
+            process_ends,
+            entries: 0,
+            memory: Memory::default(),
+        }
     }
 
-    fn replay(mut self, mut changes: Vec<Change>) -> (Memory, Vec<MemoryCurve>) {
-        let processes = self.catalog.processes.iter();
-        let mut ends: Vec<_> =
-            processes.filter_map(|(id, process)| Some((process.end_ns?, id))).collect();
-        ends.sort_unstable();
-        let mut ends = ends.into_iter().peekable();
-        let mut memory = Memory::default();
-        let mut live: HashMap<ProcessId, HashMap<u64, usize>> = HashMap::default();
-        for step in 0..=changes.len() {
-            let now_ns = changes.get(step).map_or(i64::MAX, |change| change.time_ns);
-            // What a process never freed cannot add to a peak that comes after it has ended.
-            while let Some((end_ns, ended)) = ends.next_if(|&(end_ns, _)| end_ns < now_ns) {
-                let mut left: Vec<_> =
-                    live.remove(&ended).unwrap_or_default().into_values().collect();
-                left.sort_unstable();
-                left.into_iter().for_each(|old| self.release(&mut changes[old], step, end_ns));
-            }
-            let Some(&change) = changes.get(step) else { break };
-            if change.address == 0 {
-                // An allocation that gave null has failed.
-                memory.null_frees += u64::from(change.agent.is_none());
-                changes[step].agent = None;
-                continue;
-            }
-            let live = live.entry(change.process).or_default();
-            if let Some(old) = live.remove(&change.address) {
-                changes[old].was_freed = true;
-                self.release(&mut changes[old], step, now_ns);
-                memory.missing_frees += u64::from(change.agent.is_some() && !change.is_reading);
-            } else {
-                memory.unknown_frees += u64::from(change.agent.is_none());
-            }
-            if change.agent.is_some() {
-                live.insert(change.address, step);
-                self.book(&change, step, now_ns, |held| held + u128::from(change.bytes));
+    /// Begins with the trace's readings of bytes held.
+    pub fn of(trace: &'a Trace) -> Result<Self, Error> {
+        let mut ledger = Self::new(&trace.catalog, false);
+        trace.visit_events(|gauge: Counter| {
+            let is_memory = trace.catalog.names[gauge.name].name == BYTES_HELD;
+            ledger.pending.extend(Change::reading(&gauge).filter(|_| is_memory));
+            Ok::<(), Error>(())
+        })?;
+        Ok(ledger)
+    }
+
+    /// Promises that no later change comes before `time_ns`.
+    pub fn settle(&mut self, time_ns: i64) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort_by_key(|change| (change.time_ns, change.start_ns));
+        let due = pending.partition_point(|change| change.time_ns < time_ns);
+        for change in pending.drain(..due) {
+            self.end_processes(change.time_ns);
+            self.apply(change);
+        }
+        self.pending = pending;
+        self.end_processes(time_ns);
+    }
+
+    /// What a process never freed cannot add to a peak that comes after it has ended.
+    fn end_processes(&mut self, before_ns: i64) {
+        while let Some((end_ns, process)) =
+            self.process_ends.pop_if(|(end_ns, _)| *end_ns < before_ns)
+        {
+            for entry in self.abandon(process) {
+                self.release(&entry, Some(end_ns));
             }
         }
-        for change in changes.iter().filter(|change| !change.was_freed) {
-            self.for_accounts(change, |account| {
-                account.usage.live_bytes = account.usage.live_bytes.saturating_add(change.bytes)
+    }
+
+    fn abandon(&mut self, process: ProcessId) -> Vec<Entry> {
+        let mut left: Vec<_> =
+            std::mem::take(&mut self.live[process.index()]).into_values().collect();
+        left.sort_unstable_by_key(|&(number, _)| number);
+        for (_, allocation) in &left {
+            self.for_accounts(allocation, |Account { usage, .. }| {
+                usage.live_bytes = usage.live_bytes.saturating_add(allocation.bytes);
+                usage.never_freed.push(*allocation);
             });
         }
-        let mut curves = Vec::new();
-        for ((host, agent), Account { usage, points, .. }) in self.accounts {
-            match agent {
-                Some(agent) => memory.by_agent.insert(agent, usage),
-                None => memory.by_host.insert(host.into(), usage),
-            };
-            curves.push(MemoryCurve { host: host.into(), agent, points });
+        left
+    }
+
+    fn apply(&mut self, change: Change) {
+        let is_free = change.agent.is_none();
+        // An allocation that gave null has failed.
+        if change.address == 0 {
+            self.memory.null_frees += u64::from(is_free);
+            return;
         }
-        (Memory { changes, ..memory }, curves)
-    }
-
-    fn release(&mut self, allocation: &mut Change, step: usize, time_ns: i64) {
-        allocation.released_step = NonZero::new(step);
-        self.book(allocation, step, time_ns, |held| held - u128::from(allocation.bytes));
-    }
-
-    fn book(
-        &mut self,
-        allocation: &Change,
-        step: usize,
-        time_ns: i64,
-        change: impl Fn(u128) -> u128,
-    ) {
+        self.entries += 1;
+        let (live, number) = (&mut self.live[change.process.index()], self.entries);
+        let old = if is_free {
+            live.remove(&change.address)
+        } else {
+            live.insert(change.address, (number, change))
+        };
+        if let Some(old) = old {
+            self.release(&old, Some(change.time_ns));
+            self.memory.missing_frees += u64::from(!is_free && !change.is_reading);
+        } else {
+            self.memory.unknown_frees += u64::from(is_free);
+        }
         let keeps_curves = self.keeps_curves;
-        self.for_accounts(allocation, |account| {
-            account.held = change(account.held);
-            let held = account.held.try_into().unwrap_or(u64::MAX);
+        self.for_accounts(&change, |account| {
+            (account.held, account.is_used) = (account.held + u128::from(change.bytes), true);
+            let held = account.note(Some(change.time_ns).filter(|_| keeps_curves));
             if held > account.usage.peak_bytes {
-                account.usage = MemoryUse {
-                    peak_bytes: held,
-                    peak_ns: time_ns,
-                    peak_step: step,
-                    live_bytes: 0,
-                };
+                (account.usage.peak_bytes, account.usage.peak_ns, account.peak_entry) =
+                    (held, change.time_ns, number);
+                account.usage.live_at_peak.clear();
             }
-            account.points.extend(keeps_curves.then_some((time_ns, held)));
+        });
+    }
+
+    fn release(&mut self, (number, allocation): &Entry, time_ns: Option<i64>) {
+        let time_ns = time_ns.filter(|_| self.keeps_curves);
+        self.for_accounts(allocation, |account| {
+            account.held -= u128::from(allocation.bytes);
+            account.note(time_ns);
+            account
+                .usage
+                .live_at_peak
+                .extend(Some(*allocation).filter(|_| *number <= account.peak_entry));
         });
     }
 
     fn for_accounts(&mut self, allocation: &Change, mut visit: impl FnMut(&mut Account)) {
         if let Some(agent) = allocation.agent {
-            let host = &*self.catalog.agents[agent].host;
-            for key in [Some(agent), None] {
-                visit(self.accounts.entry((host, key)).or_default());
+            [agent.index(), self.hosts[agent.index()]]
+                .into_iter()
+                .for_each(|index| visit(&mut self.accounts[index]));
+        }
+    }
+
+    pub fn finish(mut self) -> Memory {
+        self.settle(i64::MAX);
+        for (process, _) in self.catalog.processes.iter() {
+            self.abandon(process).iter().for_each(|entry| self.release(entry, None));
+        }
+        let Self { catalog, accounts, mut memory, .. } = self;
+        for Account { curve, mut usage, .. } in
+            accounts.into_iter().filter(|account| account.is_used)
+        {
+            for list in [&mut usage.live_at_peak, &mut usage.never_freed] {
+                list.retain(|allocation| !allocation.is_reading);
+                list.sort_by_key(|allocation| (Reverse(allocation.bytes), allocation.time_ns));
+            }
+            match curve.agent {
+                Some(agent) => memory.by_agent.push((agent, usage)),
+                None => drop(memory.by_host.insert(curve.host, usage)),
             }
         }
+        memory.by_agent.sort_by_key(|(agent, _)| {
+            let agent = &catalog.agents[*agent];
+            (&agent.host, Reverse(agent.kind), agent.index)
+        });
+        memory
+    }
+}
+
+impl Account {
+    /// Returns the bytes held, and with a time adds them to the curve.
+    fn note(&mut self, time_ns: Option<i64>) -> u64 {
+        let held = self.held.try_into().unwrap_or(u64::MAX);
+        self.curve.points.extend(time_ns.map(|time_ns| (time_ns, held)));
+        held
     }
 }

@@ -81,22 +81,38 @@ pub struct PcProfile<'trace> {
 
 pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
     let mut kernels = None;
-    let mut counts = BTreeMap::<SamplingMethod, HashMap<Place, SampleCounts>>::new();
+    // By the texts' addresses, which is quicker. Each row keeps its texts alive.
+    let mut seen = HashMap::<_, (Place, SampleCounts)>::default();
     trace.visit_events(|sample: PcSample| {
         let kernels = match &kernels {
             Some(kernels) => kernels,
             None => kernels.insert(kernels_by_dispatch(trace)?),
         };
-        let kernel = sample.dispatch.and_then(|dispatch| kernels.get(&(sample.process, dispatch)));
-        let known = |text: &Option<Arc<str>>| text.clone().filter(|text| !text.is_empty());
-        let place = Place {
-            kernel: kernel.map(|&kernel| &*trace.catalog.names[kernel].name),
-            source: known(&sample.source),
-            instruction: known(&sample.instruction),
-        };
-        counts.entry(sample.method).or_default().entry(place).or_default().add(&sample);
+        let kernel =
+            sample.dispatch.and_then(|dispatch| kernels.get(&(sample.process, dispatch))).copied();
+        let addresses =
+            [&sample.source, &sample.instruction].map(|text| text.as_deref().map(str::as_ptr));
+        let (_, counts) = seen.entry((sample.method, kernel, addresses)).or_insert_with(|| {
+            let kernel = kernel.map(|kernel| &*trace.catalog.names[kernel].name);
+            (
+                Place {
+                    kernel,
+                    source: sample.source.clone(),
+                    instruction: sample.instruction.clone(),
+                },
+                SampleCounts::default(),
+            )
+        });
+        counts.add(&sample);
         Ok::<(), Error>(())
     })?;
+    let mut counts = BTreeMap::<SamplingMethod, HashMap<Place, SampleCounts>>::new();
+    for ((method, ..), (mut place, found)) in seen {
+        for text in [&mut place.source, &mut place.instruction] {
+            text.take_if(|text| text.is_empty());
+        }
+        counts.entry(method).or_default().entry(place).or_default().absorb(&found);
+    }
     let profiles = counts.into_iter().map(|(method, counts)| {
         let mut all = SampleCounts::default();
         counts.values().for_each(|counts| all.absorb(counts));

@@ -11,11 +11,11 @@ use rayon::prelude::*;
 
 use crate::busy::Union;
 use crate::gpu::GpuLedger;
-use crate::memory::Change;
+use crate::memory::{Change, Ledger};
 use crate::{CounterStatistics, GpuTime, Memory, PcProfile, StreamTime};
 
-/// Between waves of this many batches, the busy times are settled and their memory is freed.
-const WAVE: usize = 64;
+/// Between waves of this many batches, busy times and allocations are settled, which frees memory.
+const WAVE: usize = 32;
 
 pub struct Summary<'trace> {
     /// Those that have spans, in the order of [`Domain::ALL`].
@@ -46,7 +46,7 @@ pub fn summarise<'trace>(
     batches.sort_by_key(|batch| batch.start_ns);
 
     let mut busy = vec![Union::default(); Domain::ALL.len()];
-    let mut gpus = GpuLedger::new(catalog);
+    let (mut gpus, mut memory) = (GpuLedger::new(catalog), Ledger::of(trace)?);
     let new_worker = |_| Worker {
         spans: Spans::default(),
         by_name: vec![Statistics::default(); domains.len()],
@@ -77,8 +77,12 @@ pub fn summarise<'trace>(
             workers.iter_mut().for_each(|worker| union.take_from(&mut worker.busy[index]));
             union.settle(next_start_ns);
         }
-        workers.iter_mut().for_each(|worker| gpus.take_from(&mut worker.gpus));
+        for worker in &mut workers {
+            gpus.take_from(&mut worker.gpus);
+            memory.pending.append(&mut worker.memory_changes);
+        }
         gpus.settle(next_start_ns);
+        memory.settle(next_start_ns);
     }
 
     let mut rows = vec![HashMap::<&str, Statistics>::default(); Domain::ALL.len()];
@@ -109,14 +113,9 @@ pub fn summarise<'trace>(
             })
         };
     let (gpus, streams) = gpus.finish(catalog);
-    let changes =
-        workers.into_iter().map(|worker| worker.memory_changes).reduce(|mut all, more| {
-            all.extend(more);
-            all
-        });
     Ok(Summary {
         domains: Domain::ALL.iter().zip(rows).zip(busy).filter_map(of_domain).collect(),
-        memory: Memory::new(trace, changes.unwrap_or_default())?,
+        memory: memory.finish(),
         gpus,
         streams,
         counters: crate::counter_statistics(trace)?,

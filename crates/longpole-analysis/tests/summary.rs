@@ -1,4 +1,4 @@
-use longpole_analysis::summarise;
+use longpole_analysis::{memory_curves, summarise};
 use longpole_trace::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -73,7 +73,7 @@ fn frees_pair_with_the_live_allocation_of_their_own_process() {
         trace.add_spans(process, spans);
     }
     let memory = summarise(&trace, |_| {}).unwrap().memory;
-    for usage in [memory.by_agent[&agent], memory.by_host["h"]] {
+    for usage in [&memory.by_agent[0].1, &memory.by_host["h"]] {
         assert_eq!((usage.peak_bytes, usage.live_bytes), (30 + 80, 30 + 105));
     }
 }
@@ -125,13 +125,13 @@ proptest! {
         }
         let trace = builder.finish("the test");
         let memory = summarise(&trace, |_| {}).unwrap().memory;
-        let usage = memory.by_agent.get(&gpu).copied().unwrap_or_default();
+        let usage = memory.by_host.get("").cloned().unwrap_or_default();
         prop_assert_eq!((usage.peak_bytes, usage.live_bytes), (peak.iter().sum(), live.values().sum()));
-        let mut at_peak: Vec<_> = memory.live_at_peak(&usage, |_| true).iter().map(|change| change.bytes).collect();
+        let mut at_peak: Vec<_> = usage.live_at_peak.iter().map(|change| change.bytes).collect();
         at_peak.sort();
         peak.sort();
-        prop_assert_eq!((at_peak, memory.never_freed(gpu).len()), (peak, live.len()));
-        let points = memory.curves(&trace.catalog).pop().unwrap_or_default().points;
+        prop_assert_eq!((at_peak, usage.never_freed.len()), (peak, live.len()));
+        let points = memory_curves(&trace).unwrap().pop().unwrap_or_default().points;
         let held_at = |time| points.iter().rfind(|point| point.0 <= time).map_or(0, |point| point.1);
         prop_assert_eq!((0..held.len() as i64).map(held_at).collect::<Vec<_>>(), held);
     }

@@ -142,7 +142,13 @@ impl Chunks {
 
     /// Adds memory where it is needed, and tells the threads whether to wait for large chunks.
     pub fn balance(&mut self, file: &SpoolFile, spool: &Spool) {
-        if self.are_scarce() {
+        // A burst of new threads can use up the small chunks without holding them.
+        const MOST_FOR_BURSTS: u32 = 1 << 15;
+        let ring = spool.ring(Size::Small);
+        let ran_out = ring.head.load(Relaxed) == ring.tail.load(Relaxed);
+        if self.are_scarce()
+            || (ran_out && self.pools[Size::Small as usize].allocated < MOST_FOR_BURSTS)
+        {
             self.grow(file, spool, Size::Small);
         }
         let in_use = |pool: &Pool| pool.held + pool.finished.len() as u32;

@@ -23,6 +23,8 @@ pub struct ForkLocal {
     pub image: AtomicU32,
     pub pid: AtomicU32,
     pub foreign_pid: AtomicBool,
+    /// How many threads are waiting for the recorder.
+    pub waiters: AtomicU32,
     pub free_lists: FreeLists,
     /// Which large chunks are in this process's page tables.
     pub mapped_chunks: [AtomicBool; 2048],
@@ -35,6 +37,7 @@ pub static FORK_LOCAL: ForkLocal = ForkLocal {
     image: AtomicU32::new(0),
     pid: AtomicU32::new(0),
     foreign_pid: AtomicBool::new(false),
+    waiters: AtomicU32::new(0),
     free_lists: FreeLists::new(),
     mapped_chunks: [const { AtomicBool::new(false) }; 2048],
 };

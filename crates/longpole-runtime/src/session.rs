@@ -3,12 +3,13 @@
 use std::ffi::CString;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use longpole_spool::SPOOL_FILE;
 use longpole_spool::layout::Spool;
 
+use crate::process::FORK_LOCAL;
 use crate::sys::{self, File, Outcome};
 
 static SESSION: OnceLock<Session> = OnceLock::new();
@@ -74,6 +75,8 @@ impl Session {
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
         const STEP: Duration = Duration::from_millis(50);
+        const LONGEST_STEP: Duration = Duration::from_secs(1);
+        let _waiter = Waiter::new();
         // Counted in steps, so that time spent stopped by Ctrl-Z does not use it up.
         let mut waited = Duration::ZERO;
         while waited < patience && !self.has_stopped() {
@@ -82,13 +85,44 @@ impl Session {
                 return Some(result);
             }
             self.wake_recorder();
-            if sys::wait_timed_out(signal, seen, STEP) {
-                waited += STEP;
+            // Thousands of threads that look often would leave the recorder no processor.
+            let step = (STEP * (1 + Waiter::count() / CROWD)).min(LONGEST_STEP);
+            if sys::wait_timed_out(signal, seen, step) {
+                waited += step;
                 if self.recorder_has_died() {
                     break;
                 }
             }
         }
         None
+    }
+}
+
+/// This many waiting threads are a crowd.
+const CROWD: u32 = 64;
+
+/// Whether so many of this process's threads wait that each must make do with less.
+pub fn is_crowded() -> bool {
+    Waiter::count() >= CROWD
+}
+
+/// Counts a thread while it waits for the recorder.
+struct Waiter;
+
+impl Waiter {
+    fn new() -> Self {
+        FORK_LOCAL.waiters.fetch_add(1, Relaxed);
+        Self
+    }
+
+    fn count() -> u32 {
+        FORK_LOCAL.waiters.load(Relaxed)
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        // The count is zero in the child of a signal handler that has forked meanwhile.
+        let _ = FORK_LOCAL.waiters.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     }
 }

@@ -132,7 +132,7 @@ impl Stream {
             if self.sequence.get() < SMALL_CHUNKS_FIRST {
                 return take(Size::Small);
             }
-            let held = || header.large_chunks_held.load(Relaxed) != 0;
+            let held = || header.large_chunks_held.load(Relaxed) != 0 || session::is_crowded();
             take(Size::Large).or_else(|| held().then(|| take(Size::Small))?)
         };
         if session.has_stopped() {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use crate::batch::pack_detail;
 use crate::pack::Packer;
@@ -31,7 +31,7 @@ pub struct Builder {
     lanes: HashMap<(ProcessId, LaneKind, Option<AgentId>, u64), LaneId>,
     names: [HashMap<Box<[u8]>, NameId>; Domain::ALL.len()],
     other_names: HashMap<Name, NameId>,
-    texts: HashSet<Arc<str>>,
+    texts: HashMap<Box<[u8]>, Arc<str>>,
     /// For each process.
     spans: Vec<Vec<Span>>,
     event_bounds: Vec<Option<(i64, i64)>>,
@@ -110,13 +110,10 @@ impl Builder {
 
     /// For texts that repeat, such as the names of arguments.
     pub fn text(&mut self, bytes: &[u8]) -> Arc<str> {
-        let text = str::from_utf8(bytes)
-            .map_or_else(|_| text::from_bytes(bytes).into(), std::borrow::Cow::Borrowed);
-        self.texts.get(&*text).cloned().unwrap_or_else(|| {
-            let shared: Arc<str> = text.into();
-            self.texts.insert(shared.clone());
-            shared
-        })
+        if let Some(shared) = self.texts.get(bytes) {
+            return shared.clone();
+        }
+        self.texts.entry(bytes.into()).or_insert(text::from_bytes(bytes).into()).clone()
     }
 
     /// A span with a time that is zero, negative or absurd, or that ends before it starts, is

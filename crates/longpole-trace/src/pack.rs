@@ -23,6 +23,8 @@ impl Packed {
 pub struct Packer {
     pub packed: Packed,
     text_ids: HashMap<Arc<str>, u64>,
+    /// The same by address, which is quicker. `packed` keeps those texts alive.
+    ids_by_address: HashMap<usize, u64>,
 }
 
 pub struct Unpacker<'a> {
@@ -150,10 +152,13 @@ impl Pack for String {
 /// Shared texts repeat, so each is kept once.
 impl Pack for Arc<str> {
     fn pack(&self, out: &mut Packer) {
-        let id = out.text_ids.get(self).copied().unwrap_or_else(|| {
+        let address = self.as_ptr() as usize;
+        let known = out.ids_by_address.get(&address).or_else(|| out.text_ids.get(self));
+        let id = known.copied().unwrap_or_else(|| {
             let id = out.packed.texts.len() as u64;
             out.packed.texts.push(self.clone());
             out.text_ids.insert(self.clone(), id);
+            out.ids_by_address.insert(address, id);
             id
         });
         id.pack(out);

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use longpole_analysis::{Summary, kernel_names};
 use longpole_formats::{Error, Export, Output, rocprofv3};
-use longpole_trace::{Domain, MemoryCurve, Process, ProcessId, Trace};
+use longpole_trace::{MemoryCurve, Process, ProcessId, Trace};
 use regex::Regex;
 
 pub use path_keys::PathKeys;
@@ -185,12 +185,7 @@ impl Job<'_> {
 
     fn write_set(&self, mut trace: Trace, prefix: &Path) -> Result<()> {
         // What was allocated before a window is still held in it.
-        let mut curves = Vec::new();
-        if !self.formats.is_empty()
-            && trace.catalog.names.rows().iter().any(|name| name.domain == Domain::MemoryAllocation)
-        {
-            curves = print::summarise(&trace)?.memory.curves(&trace.catalog);
-        }
+        let mut curves = longpole_analysis::memory_curves(&trace)?;
         if let Some(selection) = &self.selection {
             selection.apply(&mut trace, &mut curves)?;
         }

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use longpole_analysis::{GpuTime, Place, SampleCounts, StreamTime, Summary};
+use longpole_analysis::{Change, GpuTime, MemoryUse, Place, SampleCounts, StreamTime, Summary};
 use longpole_trace::{AgentId, Domain, DomainSummary, Module, SamplingMethod, Statistics, Trace};
 use serde_json::{Value, json};
 
-use super::holdings::{Held, Holdings};
+use super::Holdings;
 use crate::inputs::SourceNote;
 use crate::print;
 
@@ -44,7 +44,7 @@ impl Report<'_> {
         let by_host = memory.by_host.iter().map(|(host, usage)| {
             json!({
                 "host": host, "peak_bytes": usage.peak_bytes, "live_bytes": usage.live_bytes, "peak_ns": usage.peak_ns,
-                "live_at_peak": self.allocations(&self.holdings.at_host_peak[&**host]),
+                "live_at_peak": self.allocations(&usage.live_at_peak),
             })
         });
         let pc_samples = self.summary.pc_profiles.iter().map(|profile| {
@@ -82,8 +82,13 @@ impl Report<'_> {
     }
 
     pub fn print_csv(&self, table: CsvTable) -> Result<()> {
-        let held = |lists: &std::collections::BTreeMap<AgentId, Vec<Held>>| {
-            lists.values().flat_map(|list| self.allocations(list)).collect()
+        let held = |list: fn(&MemoryUse) -> &[Change]| {
+            self.summary
+                .memory
+                .by_agent
+                .iter()
+                .flat_map(|(_, usage)| self.allocations(list(usage)))
+                .collect()
         };
         const ALLOCATION: &str = "host agent pid address bytes time_ns call marker";
         let (columns, rows): (_, Vec<Value>) = match table {
@@ -108,8 +113,8 @@ impl Report<'_> {
                 self.streams(),
             ),
             CsvTable::Memory => ("host agent kind peak_bytes live_bytes peak_ns", self.memory()),
-            CsvTable::LiveAtPeak => (ALLOCATION, held(&self.holdings.at_peak)),
-            CsvTable::NeverFreed => (ALLOCATION, held(&self.holdings.never_freed)),
+            CsvTable::LiveAtPeak => (ALLOCATION, held(|usage| &usage.live_at_peak)),
+            CsvTable::NeverFreed => (ALLOCATION, held(|usage| &usage.never_freed)),
             CsvTable::Counters => {
                 ("kernel counter dispatches sum min max mean stddev", self.counters())
             }
@@ -175,20 +180,21 @@ impl Report<'_> {
     }
 
     fn memory(&self) -> Vec<Value> {
-        let rows = self.summary.memory.by_agent.iter().map(|(&agent, usage)| {
+        let rows = self.summary.memory.by_agent.iter().map(|&(agent, ref usage)| {
             let figures = json!({
                 "kind": self.trace.catalog.agents[agent].kind,
                 "peak_bytes": usage.peak_bytes, "live_bytes": usage.live_bytes, "peak_ns": usage.peak_ns,
-                "live_at_peak": self.allocations(&self.holdings.at_peak[&agent]),
-                "never_freed": self.allocations(&self.holdings.never_freed[&agent]),
+                "live_at_peak": self.allocations(&usage.live_at_peak),
+                "never_freed": self.allocations(&usage.never_freed),
             });
             joined(self.agent(agent), figures)
         });
         rows.collect()
     }
 
-    fn allocations(&self, held: &[Held]) -> Vec<Value> {
-        let row = |Held { allocation, call, marker }: &Held| {
+    fn allocations(&self, held: &[Change]) -> Vec<Value> {
+        let row = |allocation: &Change| {
+            let (call, marker) = self.holdings.call_and_marker(allocation);
             let fields = json!({
                 "pid": self.trace.catalog.processes[allocation.process].pid,
                 "address": format!("{:#018x}", allocation.address),

@@ -4,7 +4,7 @@ use longpole_analysis::{PcProfile, Place, SampleCounts, Summary};
 use longpole_formats::rocprofv3::scientific;
 use longpole_trace::{AgentId, LaneKind, SamplingMethod, Trace};
 
-use super::holdings::{Holdings, by_origin};
+use super::Holdings;
 use crate::print::{Screen, Table, bytes, count, counted, duration, short_names};
 
 /// Of the allocations' origins, for each agent, unless all rows are wanted.
@@ -137,7 +137,7 @@ impl Sections<'_> {
         let mut rows: Vec<_> = memory
             .by_agent
             .iter()
-            .map(|(&agent, usage)| (self.label_and_model(agent), usage))
+            .map(|(agent, usage)| (self.label_and_model(*agent), usage))
             .collect();
         if memory.by_agent.len() > memory.by_host.len() {
             let total = |host: &str| {
@@ -185,25 +185,24 @@ impl Sections<'_> {
             },
             ..*self
         };
-        let lists =
-            [("Live at the peak", &holdings.at_peak), ("Never freed", &holdings.never_freed)];
-        let tables = lists.into_iter().flat_map(|(title, lists)| {
-            lists.iter().take(self.most_rows).map(move |list| (title, list))
-        });
-        let table = |(title, (&agent, held)): (&str, (&AgentId, &Vec<_>))| {
+        let agents = || self.summary.memory.by_agent.iter().take(self.most_rows);
+        let at_peak =
+            agents().map(|(agent, usage)| ("Live at the peak", *agent, &usage.live_at_peak));
+        let never_freed =
+            agents().map(|(agent, usage)| ("Never freed", *agent, &usage.never_freed));
+        let tables = at_peak.chain(never_freed).map(|(title, agent, held)| {
             let heading = format!(
                 "{title} on {}: {}",
                 self.label(agent),
                 counted(held.len() as u64, "allocation")
             );
-            fewer.table(
-                &heading,
-                Table::new(&["bytes", "count"], "allocated by"),
-                &by_origin(held),
-                |table, (origin, size, number)| table.add([bytes(*size), count(*number)], origin),
-            )
-        };
-        tables.map(table).collect()
+            let (table, rows) =
+                (Table::new(&["bytes", "count"], "allocated by"), holdings.by_origin(held));
+            fewer.table(&heading, table, &rows, |table, (origin, size, number)| {
+                table.add([bytes(*size), count(*number)], origin)
+            })
+        });
+        tables.collect()
     }
 
     pub fn counters(&self) -> String {

@@ -80,7 +80,8 @@ fn ending(process: &Process) -> String {
         (Some(signal), _) => format!("signal {signal}"),
         _ if process.cut_short => "cut short".into(),
         (_, Some(code)) => format!("exit {code}"),
-        _ if process.end_ns.is_none() => String::new(),
+        // An imported file does not say how a process ended.
+        _ if process.last_event_ns.is_some() || process.end_ns.is_none() => String::new(),
         _ => "exit".into(),
     }
 }

@@ -27,6 +27,7 @@ crate::tests![
     awkward_entries,
     ten_thousand_short_threads,
     five_thousand_threads_at_once,
+    ten_thousand_threads_wake_together,
     libraries_linked_and_loaded,
     libc_itself,
     filters,
@@ -294,6 +295,11 @@ fn check_threads(work: &Work, total: u64, at_once: u64) {
 
 fn ten_thousand_short_threads(work: &Work) {
     check_threads(work, 10_000, 10);
+}
+
+fn ten_thousand_threads_wake_together(work: &Work) {
+    work.build("gcc", "-O2 -pthread $SOURCES/threads.c");
+    work.trace_counted(ALL, "./app 10000 10000 200");
 }
 
 fn five_thousand_threads_at_once(work: &Work) {

@@ -1,4 +1,4 @@
-/* usage: threads TOTAL AT_ONCE. Each thread makes a few calls, some of them from a TLS destructor. */
+/* usage: threads TOTAL AT_ONCE [CALLS_TOGETHER]. Each thread makes a few calls, some of them from a TLS destructor. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 
 static pthread_barrier_t all_alive;
 static pthread_key_t key;
-static long sum;
+static long sum, calls_together;
 
 TRACED void work(long n) { COUNT(); __atomic_fetch_add(&sum, n, __ATOMIC_RELAXED); }
 TRACED void clean_up(void *value) { COUNT(); work(1); }
@@ -17,12 +17,13 @@ TRACED void *run(void *index) {
     pthread_setspecific(key, &key);
     for (int i = (long)index % 10 ? 3 : 200; i; i--) work((long)index);
     pthread_barrier_wait(&all_alive);
-    work(2);
+    for (long i = 0; i < calls_together; i++) work(2);
     return NULL;
 }
 
 int main(int argc, char **argv) {
     long total = atol(argv[1]), at_once = atol(argv[2]);
+    calls_together = argc > 3 ? atol(argv[3]) : 1;
     pthread_t *threads = calloc(at_once, sizeof *threads);
     pthread_attr_t small;
     pthread_attr_init(&small);
