@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentId, BYTES_HELD, Catalog, Counter, Detail, Domain, Error, Id, LaneId, MemoryCurve,
+    AgentId, BYTES_HELD, Catalog, Counter, Detail, Domain, Error, Id, LaneId, MemoryCurve, Process,
     ProcessId, Span, Trace,
 };
 
@@ -154,8 +154,18 @@ impl<'a> Ledger<'a> {
     /// Begins with the trace's readings of bytes held.
     pub fn of(trace: &'a Trace) -> Result<Self, Error> {
         let mut ledger = Self::new(&trace.catalog, false);
+        let (names, processes) = (&trace.catalog.names, &trace.catalog.processes);
+        let has_allocations =
+            names.rows().iter().any(|name| name.domain == Domain::MemoryAllocation);
+        // Another file of the same process may have the allocations themselves.
+        let is_there_twice = |id: ProcessId| {
+            let may_be_it = |(other, process): (ProcessId, &Process)| {
+                other != id && [0, processes[id].pid].contains(&process.pid)
+            };
+            has_allocations && processes.iter().any(may_be_it)
+        };
         trace.visit_events(|gauge: Counter| {
-            let is_memory = trace.catalog.names[gauge.name].name == BYTES_HELD;
+            let is_memory = names[gauge.name].name == BYTES_HELD && !is_there_twice(gauge.process);
             ledger.pending.extend(Change::reading(&gauge).filter(|_| is_memory));
             Ok::<(), Error>(())
         })?;

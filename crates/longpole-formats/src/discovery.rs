@@ -26,6 +26,8 @@ pub struct Source {
     pub format: Format,
     pub paths: Vec<PathBuf>,
     pub trace: Trace,
+    /// A file that holds the same run, for which this one was left out.
+    pub repeats: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -205,6 +207,7 @@ impl Found {
                     format: Format::Recording,
                     paths: vec![root.clone()],
                     trace: Trace::open(&[root])?,
+                    repeats: None,
                 });
             }
             Kind::File(input, read) => read(input, &mut builder)?,
@@ -228,6 +231,6 @@ impl Found {
             _ => self.path().display().to_string(),
         };
         let paths = inputs.iter().map(|input| input.path.clone()).collect();
-        Ok(Source { format, paths, trace: builder.finish(&described) })
+        Ok(Source { format, paths, trace: builder.finish(&described), repeats: None })
     }
 }

@@ -87,6 +87,15 @@ impl<'a> Export<'a> {
         let (catalog, no_detail) = (&self.trace.catalog, Detail::default());
         let mut callers = vec![(0, 0); RECENT_CALLS];
         let (mut spans, mut kernels) = (0, 0);
+        // Then an unknown thread must not pass for it.
+        let has_main_thread = batches.first().is_some_and(|batch| {
+            let pid = catalog.processes[batch.process].pid;
+            let is_main = |lane: &Lane| {
+                (lane.process, lane.kind, lane.number)
+                    == (batch.process, LaneKind::Thread, pid.into())
+            };
+            pid != 0 && catalog.lanes.rows().iter().any(is_main)
+        });
         Batch::visit_in_order(batches.iter().copied(), |span, detail| {
             let (name, lane) = (&catalog.names[span.name], &catalog.lanes[span.lane]);
             let (detail, is_kernel) = (detail.unwrap_or(&no_detail), name.domain == Domain::Kernel);
@@ -102,7 +111,7 @@ impl<'a> Export<'a> {
             let number_if = |kind| (lane.kind == kind).then_some(lane.number);
             let thread = (number_if(LaneKind::Thread).or(detail.thread))
                 .or((caller.0 == correlation).then_some(caller.1))
-                .filter(|&thread| thread != 0);
+                .filter(|&thread| thread != 0 || (!lane.kind.on_gpu() && has_main_thread));
             let stream = number_if(LaneKind::Stream).or(detail.stream).unwrap_or(0);
             visit(&Record {
                 span,

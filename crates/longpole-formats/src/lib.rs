@@ -21,7 +21,7 @@ mod v1_csv;
 mod v1_text;
 
 pub use discovery::{Found, Source, find};
-pub use duplicates::without_duplicates;
+pub use duplicates::remove_duplicates;
 pub use error::Error;
 pub use export::Export;
 pub use format::{Format, OutputFormat};

@@ -47,20 +47,20 @@ pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
         [only] => vec![only.read()],
         all => all.par_iter().map(|found| found.read()).collect(),
     });
-    let sources = sources.into_iter().collect::<Result<_, _>>()?;
-    let (kept, left_out) = longpole_formats::without_duplicates(sources)?;
-
-    let note = |source: &Source, original: Option<&PathBuf>| SourceNote {
-        format: source.format.name(),
-        paths: source.paths.clone(),
-        repeats: original.map(|path| path.display().to_string()),
-    };
-    let mut sources: Vec<_> = kept.iter().map(|source| note(source, None)).collect();
-    sources.extend(left_out.iter().map(|(source, original)| note(source, Some(original))));
-    Ok(Inputs {
-        trace: Trace::merge(kept.into_iter().map(|source| source.trace).collect()),
-        sources,
-    })
+    let mut sources = sources.into_iter().collect::<Result<Vec<_>, _>>()?;
+    longpole_formats::remove_duplicates(&mut sources)?;
+    let parts = sources.into_iter().map(|Source { format, paths, trace, repeats }| {
+        (
+            trace,
+            SourceNote {
+                format: format.name(),
+                paths,
+                repeats: repeats.map(|path| path.display().to_string()),
+            },
+        )
+    });
+    let (traces, sources) = parts.unzip();
+    Ok(Inputs { trace: Trace::merge(traces), sources })
 }
 
 fn recover(recording: &Path) {

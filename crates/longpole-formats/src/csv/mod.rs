@@ -14,5 +14,5 @@ pub(crate) mod table;
 mod writer;
 
 pub use reader::{launch, read, recognise};
-pub use sets::sets;
+pub use sets::{prefix_of, sets};
 pub use writer::write;

@@ -6,6 +6,8 @@ use longpole_trace::{Builder, LaneId, Process, ProcessId};
 use super::columns::Column;
 use super::row::Row;
 
+const LEAST_LIKELY_PID: u32 = 100;
+
 /// Files that name processes must be read first, and of those the calls.
 #[derive(Default)]
 pub struct Processes {
@@ -64,8 +66,9 @@ impl Processes {
         };
         named.unwrap_or_else(|| {
             let process = *run.unnamed.get_or_insert_with(|| processes.push(Process::default()));
-            // A main thread's id is the pid, which shows that the name's number is no rank.
-            if let Some(pid) = pid_in_name.filter(|&pid| thread == Some(pid.into()))
+            // A small number may be a rank, unless it is a thread's id too, as a pid is.
+            if let Some(pid) =
+                pid_in_name.filter(|&pid| pid >= LEAST_LIKELY_PID || thread == Some(pid.into()))
                 && processes[process].pid != pid
             {
                 processes.edit(process).pid = pid;

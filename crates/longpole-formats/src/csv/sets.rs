@@ -21,11 +21,9 @@ const OTHER_ENDINGS: [&str; 9] = [
 ];
 
 /// What people call folders, with or without a number.
-const NOT_HOSTS: [&str; 28] = [
-    "rank", "pass", "pmc", "run", "gpu", "dev", "device", "proc", "process", "pid", "job", "task",
-    "step", "iter", "test", "out", "output", "result", "trace", "prof", "profile", "rocprof",
-    "rocprofv", "csv", "log", "data", "tmp", "worker",
-];
+const NOT_HOSTS: &str = "run dev device task step iter test out output result trace prof profile rocprof rocprofv csv log data tmp";
+/// Words that make a folder one process's or one pass's, wherever they stand in its name.
+const PARTS_OF_A_RUN: [&str; 6] = ["rank", "pid", "proc", "process", "pass", "pmc"];
 
 /// Groups files by the process that wrote them. A group with no file of records is left out.
 pub fn sets(inputs: Vec<Input>) -> Vec<Vec<Input>> {
@@ -67,21 +65,31 @@ fn prefix(name: &str) -> Option<&str> {
     Some(&name[..before.len().saturating_sub(1)])
 }
 
+/// What stands before the profiler's part of a file's name.
+pub fn prefix_of(file: &Path) -> Option<String> {
+    let name = file.file_name()?.to_string_lossy();
+    prefix(name.strip_suffix(".gz").unwrap_or(&name)).map(String::from)
+}
+
 /// The default prefix is `%hostname%/%pid%`.
 pub fn pid_in_name(input: &Input) -> Option<u32> {
     prefix(&input.name())?.parse().ok()
 }
 
-/// A wrong host would split one GPU in two, so a folder in any doubt names none.
+/// A wrong host would split one GPU in two, so a folder that reads as something else names none.
 pub fn host_in_path(input: &Input) -> Option<&str> {
+    const LONGEST_PID: usize = 7;
     let folder = input.path.parent()?.file_name()?.to_str()?;
     let lower = folder.to_ascii_lowercase();
-    let mut words = lower.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty());
+    let words: Vec<_> =
+        lower.split(|c: char| !c.is_ascii_alphabetic()).filter(|it| !it.is_empty()).collect();
+    let is_common = |word: &&str| {
+        NOT_HOSTS.split(' ').any(|known| *word == known || word.strip_suffix('s') == Some(known))
+    };
     let is_host = input.depth > 1
         && folder.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-        && words.next().is_some_and(|word| {
-            !NOT_HOSTS.iter().any(|&known| word == known || word.strip_suffix('s') == Some(known))
-        })
-        && !words.any(|word| ["rank", "pid"].contains(&word));
+        && (folder.len() > LONGEST_PID || !words.is_empty())
+        && !words.first().is_some_and(is_common)
+        && !words.iter().any(|word| PARTS_OF_A_RUN.contains(word));
     is_host.then_some(folder)
 }

@@ -257,10 +257,9 @@ impl Job<'_> {
 
     /// They would pass for part of the new set.
     fn warn_of_leftovers(&self, prefix: &Path, written: &[PathBuf]) {
-        let endings = [
-            (self.formats.contains(&OutputFormat::Csv), "trace"),
-            (self.flags.stats == Some(true), "stats"),
-        ];
+        let writes_traces = self.formats.contains(&OutputFormat::Csv);
+        let endings =
+            [(writes_traces, "trace"), (writes_traces || self.flags.stats == Some(true), "stats")];
         for (_, ending) in endings.into_iter().filter(|(is_written, _)| *is_written) {
             for domain in rocprofv3::span_domains() {
                 let mut path = prefix.as_os_str().to_owned();

@@ -11,6 +11,8 @@ use crate::usage::check_refused;
 crate::tests![
     every_real_set_opens_and_counts_once,
     a_run_beside_its_exports_counts_once,
+    a_window_of_all_ranks_displaces_none,
+    copies_of_csv_files_are_left_out_or_warned_of,
     ranks_in_different_formats_merge,
     every_format_gives_the_same_statistics,
     names_and_wrappers_do_not_matter,
@@ -73,6 +75,30 @@ fn a_run_beside_its_exports_counts_once(work: &Work) {
         assert_eq!(calls(&work.report(&format!("{folder}/exports/*.*"))), calls(&before));
         assert!(work.check(&format!("$LONGPOLE report {folder}")).contains("is of the same run"));
     }
+}
+
+fn a_window_of_all_ranks_displaces_none(work: &Work) {
+    (0..3).for_each(|rank| write_run(work, &format!("run/rank{rank}"), 7, rank));
+    let before = work.report("run");
+    work.check("$LONGPOLE export run -f json --from 3000 -d run -o tail");
+    let after = work.report("run");
+    assert_eq!((calls(&after), after.warnings()), (calls(&before), "[]".into()));
+}
+
+fn copies_of_csv_files_are_left_out_or_warned_of(work: &Work) {
+    write_run(work, "run", 7, 0);
+    work.check("cp -r run again; cd run; cp 7_kernel_trace.csv sorted.csv; cp 7_memory_allocation_trace.csv{,.bak}");
+    let report = work.report("run");
+    assert_eq!(
+        (calls(&report)["KERNEL_DISPATCH"], &report.list("memory")[0]["peak_bytes"]),
+        (3, &json!(1030))
+    );
+    assert!(work.report("run again").warnings().contains("has the same times as"));
+
+    let set = real_trace("v3-csv-pftrace-systrace");
+    let report =
+        work.report(&format!("{set}/output_{{results.pftrace,memory_allocation_trace.csv}}"));
+    assert_eq!(report.list("memory")[0]["peak_bytes"].as_u64().unwrap() / 1024, 3648);
 }
 
 fn ranks_in_different_formats_merge(work: &Work) {
