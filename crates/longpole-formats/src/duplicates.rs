@@ -166,6 +166,9 @@ impl Part<'_> {
                 || !has_real_pid(theirs)
                 || self.stem() == other.stem()
         };
+        let number = |part: &Self| csv::prefix_of(part.path())?.parse::<u64>().ok();
+        let are_numbered_apart =
+            || number(self).zip(number(other)).is_some_and(|(mine, theirs)| mine != theirs);
         self.position != other.position
             && !are_recordings
             && mine.rank.zip(theirs.rank).is_none_or(|(mine, theirs)| mine == theirs)
@@ -174,6 +177,7 @@ impl Part<'_> {
                 || mine.host.is_empty()
                 || theirs.host.is_empty())
             && pids_agree()
+            && !are_numbered_apart()
     }
 
     /// The first that holds most of a sample of its records, and whether that holds all of them.

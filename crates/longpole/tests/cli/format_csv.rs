@@ -136,7 +136,8 @@ fn excerpts_open_alone_and_together(work: &Work) {
         }
     }
     healthy_report(work, &folder);
-    assert_eq!(rows_exported(&folder), rows_in_all);
+    // The five rows of `hip_compile_trace.csv` are in `hip_trace.csv` too.
+    assert_eq!(rows_exported(&folder), rows_in_all - 5);
 }
 
 fn other_csv_files_are_not_traces(work: &Work) {
