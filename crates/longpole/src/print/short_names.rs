@@ -108,10 +108,7 @@ fn words(name: &str) -> Vec<&str> {
 }
 
 /// For each name, its word at each place where it first differs from those like it.
-fn telling_words<'a>(
-    mut group: Vec<(usize, Vec<&'a str>)>,
-    most: usize,
-) -> Vec<(usize, Vec<&'a str>)> {
+fn telling_words(mut group: Vec<(usize, Vec<&str>)>, most: usize) -> Vec<(usize, Vec<&str>)> {
     let longest = group.iter().map(|(_, words)| words.len()).max().unwrap_or(0);
     let differs = |&at: &usize| group.iter().any(|(_, words)| words.get(at) != group[0].1.get(at));
     let Some(at) = (0..longest).find(differs).filter(|_| most > 0) else {
