@@ -21,6 +21,8 @@ CALLS = 10_000_000
 HIP_CALLS = ["hipLaunchKernel", "hipMemcpyAsync", "hipGetLastError", "hipStreamSynchronize", "hipGetDevice"]
 KERNELS = [f"void ops::kernel_{number}<float, {number}>(float*, float const*, int)" for number in range(200)]
 CALL_COLUMNS = "Domain Function Process_Id Thread_Id Correlation_Id Start_Timestamp End_Timestamp"
+ALLOCATION_COLUMNS = "Kind Operation Agent_Id Allocation_Size Address Correlation_Id Start_Timestamp End_Timestamp"
+SAMPLE_COLUMNS = "Sample_Timestamp Exec_Mask Dispatch_Id Instruction Instruction_Comment Correlation_Id"
 KERNEL_COLUMNS = (
     "Kind Agent_Id Queue_Id Stream_Id Thread_Id Dispatch_Id Kernel_Id Kernel_Name Correlation_Id Start_Timestamp "
     "End_Timestamp LDS_Block_Size Scratch_Size VGPR_Count Accum_VGPR_Count SGPR_Count Workgroup_Size_X "
@@ -66,6 +68,17 @@ def kernel_row(n: int, start: int, end: int) -> str:
     )
 
 
+def allocation_row(n: int, start: int, end: int) -> str:
+    """Each buffer is freed fifty allocations later."""
+    what, buffer = (f'ALLOCATE","Agent 1",{4096 + n % 999}', n) if n % 2 else ('FREE","",0', n - 101)
+    address = 0x7F0000000000 + buffer % 5000 * 4096
+    return f'"MEMORY_ALLOCATION","MEMORY_ALLOCATION_{what},"{address:#018x}",{n},{start},{end}'
+
+
+def sample_row(n: int, start: int, _: int) -> str:
+    return f'{start},4294967295,{n // 1000},"v_fmac_f32_e32 v{n % 50}, v2, v3","",{n // 1000}'
+
+
 def call_object(n: int, start: int, end: int) -> str:
     return (
         f'{{"size":176,"kind":0,"operation":{n % 5},"correlation_id":{{"internal":{n},"external":0,"ancestor":0}},'
@@ -104,6 +117,8 @@ def pytorch_event(n: int, start: int, end: int) -> str:
 SAMPLES = [
     csv_sample("CSV, HIP calls", CALL_COLUMNS, call_row),
     csv_sample("CSV, kernels", KERNEL_COLUMNS, kernel_row),
+    csv_sample("CSV, allocations", ALLOCATION_COLUMNS, allocation_row),
+    csv_sample("CSV, PC samples", SAMPLE_COLUMNS, sample_row),
     json_sample("JSON, HIP calls with arguments", "hip_api", call_object),
     json_sample("JSON, kernels", "kernel_dispatch", kernel_object),
     Sample("PyTorch JSON", '{"schemaVersion": 1, "traceEvents": [\n', pytorch_event, ",\n", "\n]}"),
@@ -146,7 +161,8 @@ def reading(longpole: str, sample: Sample, rounds: int, folder: Path) -> bool:
     count, size = write(sample, path), path.stat().st_size
     command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), longpole, "report", str(path), "--format", "json"]
     runs = [measured(command, report) for _ in range(rounds)]
-    if sum(domain["calls"] for domain in json.loads(report.read_text())["domains"]) != count:
+    found = json.loads(report.read_text())
+    if sum(row["calls"] for row in found["domains"]) + sum(row["samples"] for row in found["pc_samples"]) != count:
         sys.exit(f"{sample.title}: not every record was read")
     speed, memory = size / 1e6 / statistics.median(run[0] for run in runs), max(run[1] for run in runs)
     path.unlink()

@@ -219,8 +219,7 @@ impl Builder {
         event_bounds.resize(catalog.processes.rows().len(), None);
         let (details, mut batches) = (Arc::new(details.packed), Vec::new());
         for (process, mut spans) in spans.into_iter().enumerate() {
-            // In place, and of two equal spans the one that came first encloses the other.
-            spans.sort_unstable_by_key(|span| (span.start_ns, Reverse(span.end_ns), span.detail));
+            sort(&mut spans);
             nest(&mut spans, &catalog);
             let spans = Arc::new(spans);
             for start in (0..spans.len()).step_by(BATCH_ROWS) {
@@ -277,6 +276,24 @@ fn fit_process(process: &mut Process, records: Option<(i64, i64)>) {
         .end_ns
         .filter(is_possible)
         .map(|end_ns| end_ns.max(process.last_event_ns.unwrap_or(0)));
+}
+
+/// In place. Of two equal spans, the one that came first encloses the other.
+fn sort(spans: &mut [Span]) {
+    let key = |span: &Span| (span.start_ns, Reverse(span.end_ns), span.detail);
+    // Most files are nearly in order, and then insertion is several times as quick.
+    let mut moves_left = spans.len() * 4;
+    for next in 1..spans.len() {
+        let (span, mut place) = (spans[next], next);
+        while place > 0 && key(&spans[place - 1]) > key(&span) {
+            (spans[place], place) = (spans[place - 1], place - 1);
+        }
+        spans[place] = span;
+        let Some(left) = moves_left.checked_sub(next - place) else {
+            return spans.sort_unstable_by_key(key);
+        };
+        moves_left = left;
+    }
 }
 
 /// Gives sorted spans their depth and self time. Work on a GPU overlaps, but never nests.
