@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentId, LaneId, NameId, ProcessId, StackId};
+use super::{AgentId, Detail, LaneId, NameId, ProcessId, StackId};
 use crate::store::schema::{Row, named_enum, table};
 
 /// A row that tells of a moment or a stretch in one process.
@@ -104,6 +104,28 @@ table! {
         pub registers: Option<u32>,
         pub accum_registers: Option<u32>,
         pub scalar_registers: Option<u32>,
+    }
+}
+
+impl DispatchCounter {
+    /// With the fields that a kernel's detail gives.
+    pub fn of_launch(detail: &Detail) -> Self {
+        let product = |sizes: [u64; 3]| sizes.into_iter().try_fold(1, u64::checked_mul);
+        Self {
+            grid_size: detail.grid().and_then(product),
+            workgroup_size: detail.workgroup().and_then(product),
+            correlation: detail.correlation,
+            dispatch: detail.dispatch,
+            kernel_id: detail.kernel_id,
+            queue: detail.queue,
+            thread: detail.thread,
+            shared_bytes: detail.shared_bytes,
+            scratch_bytes: detail.scratch_bytes,
+            registers: detail.registers,
+            accum_registers: detail.accum_registers,
+            scalar_registers: detail.scalar_registers,
+            ..Self::default()
+        }
     }
 }
 

@@ -13,29 +13,15 @@ const NO_COUNTER: Loss = "have no value, or refer to a counter that the file doe
 impl Records<'_> {
     pub fn counters(&mut self, fields: &mut Fields) -> Result<(), Loss> {
         let kernel = self.kernel(fields)?;
-        let product = |sizes: [u64; 3]| sizes.into_iter().try_fold(1, u64::checked_mul);
         // The times are missing or zero where they were not taken.
         let times = fields.start.zip(fields.end).filter(|&(start, end)| 0 < start && start <= end);
-        let detail = &fields.detail;
         let mut row = DispatchCounter {
             kernel,
             process: self.process,
             agent: self.tables.gpu(fields.agent, self.builder),
             start_ns: times.map(|(start, _)| start.cast_signed()),
             end_ns: times.map(|(_, end)| end.cast_signed()),
-            grid_size: detail.grid().and_then(product),
-            workgroup_size: detail.workgroup().and_then(product),
-            correlation: detail.correlation,
-            dispatch: detail.dispatch,
-            kernel_id: detail.kernel_id,
-            queue: detail.queue,
-            thread: detail.thread,
-            shared_bytes: detail.shared_bytes,
-            scratch_bytes: detail.scratch_bytes,
-            registers: detail.registers,
-            accum_registers: detail.accum_registers,
-            scalar_registers: detail.scalar_registers,
-            ..DispatchCounter::default()
+            ..DispatchCounter::of_launch(&fields.detail)
         };
         fields.counters.sort_by_key(|&(counter, _)| counter);
         for parts in fields.counters.chunk_by(|a, b| a.0 == b.0) {

@@ -135,7 +135,6 @@ impl<'a> Slices<'a> {
         let lane = &self.builder.catalog.lanes[lane];
         let (process, agent) = (lane.process, lane.agent);
         let queue = detail.queue.or((lane.kind == LaneKind::Queue).then_some(lane.number));
-        let product = |sizes: [u64; 3]| sizes.into_iter().try_fold(1, u64::checked_mul);
         annotations.retain(|Argument { name, value, .. }| {
             let (&Value::Float(value), Some(is_given)) =
                 (value, self.hardware_counters.get_mut(&**name))
@@ -152,18 +151,8 @@ impl<'a> Slices<'a> {
                 agent,
                 start_ns: Some(start_ns),
                 end_ns: Some(end_ns),
-                grid_size: detail.grid().and_then(product),
-                workgroup_size: detail.workgroup().and_then(product),
-                correlation: detail.correlation,
-                dispatch: detail.dispatch,
-                kernel_id: detail.kernel_id,
                 queue,
-                thread: detail.thread,
-                shared_bytes: detail.shared_bytes,
-                scratch_bytes: detail.scratch_bytes,
-                registers: detail.registers,
-                accum_registers: detail.accum_registers,
-                scalar_registers: detail.scalar_registers,
+                ..DispatchCounter::of_launch(detail)
             });
             false
         });

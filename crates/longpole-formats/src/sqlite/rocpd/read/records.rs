@@ -137,26 +137,14 @@ impl Reader<'_> {
         times: Option<(i64, i64)>,
         detail: &Detail,
     ) -> Option<()> {
-        let product = |sizes: [u64; 3]| sizes.into_iter().try_fold(1, u64::checked_mul);
         let launch = DispatchCounter {
             kernel,
             process: self.described.process(place)?,
             agent: self.described.agent(place.agent),
             start_ns: times.map(|times| times.0),
             end_ns: times.map(|times| times.1),
-            grid_size: detail.grid().and_then(product),
-            workgroup_size: detail.workgroup().and_then(product),
-            correlation: detail.correlation,
-            dispatch: detail.dispatch,
-            kernel_id: detail.kernel_id,
-            queue: detail.queue,
             thread: self.tid(place),
-            shared_bytes: detail.shared_bytes,
-            scratch_bytes: detail.scratch_bytes,
-            registers: detail.registers,
-            accum_registers: detail.accum_registers,
-            scalar_registers: detail.scalar_registers,
-            ..DispatchCounter::default()
+            ..DispatchCounter::of_launch(detail)
         };
         for reading in self.events.readings(row) {
             self.builder.event(&DispatchCounter {
