@@ -185,7 +185,11 @@ impl Job<'_> {
 
     fn write_set(&self, mut trace: Trace, prefix: &Path) -> Result<()> {
         // What was allocated before a window is still held in it.
-        let mut curves = longpole_analysis::memory_curves(&trace)?;
+        let mut curves = if self.formats.is_empty() {
+            Vec::new()
+        } else {
+            longpole_analysis::memory_curves(&trace)?
+        };
         if let Some(selection) = &self.selection {
             selection.apply(&mut trace, &mut curves)?;
         }
