@@ -88,7 +88,10 @@ fn recover(folder: &Path, opened: Option<(&Path, &str)>, patience: Duration) -> 
         destination.recording = recording.into();
     }
     let parts = store::part_states(&destination.recording).unwrap_or_default();
-    if parts.get(&destination.part).is_none_or(|stored| stored.spool.as_deref() != Some(folder)) {
+    if parts
+        .get(&destination.part)
+        .is_none_or(|stored| stored.sealed || stored.spool.as_deref() != Some(folder))
+    {
         // The recording was sealed after all, or has been removed or replaced.
         file.remove();
         return Ok(());

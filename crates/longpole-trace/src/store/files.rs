@@ -35,7 +35,7 @@ pub struct PartState {
     /// Files of later commits are not whole yet, and do not count.
     pub commit: u64,
     pub sealed: bool,
-    /// Until the part is sealed, where on its host the events that are not in it yet can be found.
+    /// Until sealing has ended, where on its host the events that are not in it yet can be found.
     pub spool: Option<PathBuf>,
     /// How many spans its files should hold, those that are still open aside.
     pub spans: u64,

@@ -227,7 +227,7 @@ impl PartWriter {
     /// Ends the part after its last [`Self::write_commit`].
     pub fn seal(mut self, catalog: &mut Catalog) -> Result<(), Error> {
         let _ = fs::remove_file(files::reserve_path(&self.root, &self.name));
-        (self.state.sealed, self.state.spool) = (true, None);
+        self.state.sealed = true;
         // The state first, since it counts the losses. The catalog may then fit the space that is left.
         self.write_state()?;
         self.write_catalog(catalog);
@@ -236,6 +236,10 @@ impl PartWriter {
         for table in keyed.into_iter().chain(self.tables.keys().copied()).chain([Detail::TABLE]) {
             self.compact(catalog, table, None, (4 << 20, 16 << 20), deadline);
         }
+        // Only now, since a reader waits at the spool until files have stopped being replaced. If
+        // this fails, the state names a spool that is gone, which does no harm.
+        self.state.spool = None;
+        let _ = self.write_state();
         Ok(())
     }
 
