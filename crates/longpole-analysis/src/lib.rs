@@ -2,6 +2,7 @@
 
 mod busy;
 mod counters;
+pub mod dependencies;
 mod gpu;
 pub mod kernel_names;
 mod memory;

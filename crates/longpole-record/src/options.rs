@@ -30,6 +30,8 @@ pub struct Features {
     pub key_calls: bool,
     pub all_runtime_calls: bool,
     pub all_driver_calls: bool,
+    pub waits: bool,
+    pub mpi: bool,
 }
 
 /// Which functions to trace.
@@ -69,6 +71,8 @@ impl Options {
             (features.key_calls, feature::KEY_CALLS),
             (features.all_runtime_calls, feature::ALL_RUNTIME_CALLS),
             (features.all_driver_calls, feature::ALL_DRIVER_CALLS),
+            (features.waits, feature::WAITS),
+            (features.mpi, feature::MPI),
         ];
         bits.into_iter().filter_map(|(wanted, bit)| wanted.then_some(bit)).sum()
     }

@@ -50,6 +50,7 @@ macro_rules! export {
         }
     )*};
 }
+pub(crate) use export;
 
 type Any = *mut c_void;
 

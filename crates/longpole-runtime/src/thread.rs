@@ -20,6 +20,9 @@ pub struct Thread {
     pub stream: Stream,
     pub open_ranges: [Cell<i32>; markers::COUNTED_DOMAINS],
     pub open_cuda_calls: Cell<u32>,
+    /// Above zero inside a recorded call of MPI, OpenMP or a GPU's API, which is the wait that
+    /// counts: its own locks, sleeps and polls are left out.
+    pub enclosing_waits: Cell<u32>,
     /// Zero until the thread's stream has begun.
     pub tid: Cell<u32>,
     inside_runtime: Cell<bool>,

@@ -38,6 +38,9 @@ pub mod feature {
     pub const KEY_CALLS: u32 = 1 << 6;
     pub const ALL_RUNTIME_CALLS: u32 = 1 << 7;
     pub const ALL_DRIVER_CALLS: u32 = 1 << 8;
+    /// What threads and processes wait for.
+    pub const WAITS: u32 = 1 << 9;
+    pub const MPI: u32 = 1 << 10;
 
     pub const ANY_CALLS: u32 = KEY_CALLS | ALL_RUNTIME_CALLS | ALL_DRIVER_CALLS;
     pub const ANY_GPU: u32 = KERNELS | COPIES | ALLOCATIONS | ANY_CALLS;

@@ -59,6 +59,15 @@ wire_enum! {
             address: u64,
             bytes: u64,
         },
+        // CUDA, to 59.
+
+        // Waits, from 60.
+
+        // OpenMP and probe costs, from 80.
+
+        // MPI, from 100.
+
+        // Samples, from 120.
     }
 }
 

@@ -7,10 +7,11 @@ use foldhash::HashMap;
 
 use crate::batch::pack_detail;
 use crate::pack::Packer;
+use crate::store::Row;
 use crate::trace::Tables;
 use crate::{
     Agent, AgentId, AgentKind, Batch, Catalog, Detail, Domain, Event, Health, Id, Lane, LaneId,
-    LaneKind, Name, NameId, Process, ProcessId, Span, Trace, text,
+    LaneKind, Name, NameId, Process, ProcessId, Span, SyncStep, Trace, text,
 };
 
 const BATCH_ROWS: usize = 1 << 13;
@@ -167,12 +168,24 @@ impl Builder {
             self.event_bounds.resize(self.event_bounds.len().max(process + 1), None);
             widen(&mut self.event_bounds[process], (start_ns, end_ns));
         }
+        self.add_row(event);
+    }
+
+    /// It must lie within the times of its process's spans. One with bad times is left out; its
+    /// call's span is what is counted as invalid.
+    pub fn sync_step(&mut self, step: &SyncStep) {
+        if 0 <= step.start_ns && step.start_ns <= step.end_ns && step.end_ns <= LATEST_NS {
+            self.add_row(step);
+        }
+    }
+
+    fn add_row<T: Row>(&mut self, row: &T) {
         let table =
             self.events.iter().position(|(table, _)| *table == T::TABLE).unwrap_or_else(|| {
                 self.events.push((T::TABLE, Packer::default()));
                 self.events.len() - 1
             });
-        event.pack(&mut self.events[table].1);
+        row.pack(&mut self.events[table].1);
     }
 
     #[inline]

@@ -127,13 +127,9 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         file: None,
         line: Some(3),
     });
-    let edge = Edge {
-        kind: EdgeKind::Lock,
-        from_lane: LaneId(0),
-        from_ns: 1,
-        to_lane: LaneId(1),
-        to_ns: 2,
-        inferred: true,
+    let step = SyncStep {
+        stream: Some(LaneId(1)),
+        ..SyncStep::new(Action::StreamWait, LaneId(0), (1, 2), u64::MAX)
     };
     let counter = Counter {
         name: NameId(0),
@@ -147,17 +143,17 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         time_ns: 9,
         weight_ns: None,
         stack: Some(stack),
-        stall: Some("memory".into()),
+        stall: Some(Stall::Preempted),
     };
-    writer.add_row(&edge);
+    writer.add_row(&step);
     writer.add_row(&counter);
     writer.add_row(&sample);
     commit(&mut writer, &mut catalog, &[]);
 
     let trace = Trace::open(&[folder.path(), folder.path()]).unwrap();
     assert_eq!(
-        trace.rows::<Edge>().unwrap(),
-        [edge.clone(), Edge { from_lane: LaneId(2), to_lane: LaneId(3), ..edge }]
+        trace.rows::<SyncStep>().unwrap(),
+        [step.clone(), SyncStep { lane: LaneId(2), stream: Some(LaneId(3)), ..step }]
     );
     let moved = Counter {
         name: NameId(1),

@@ -70,6 +70,16 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// How a stream is ordered with its GPU's default stream.
+    pub enum StreamKind {
+        /// The legacy default stream, which takes turns with all blocking streams.
+        Default = "default",
+        Blocking = "blocking",
+        NonBlocking = "non_blocking",
+    }
+}
+
 impl LaneKind {
     pub fn on_gpu(self) -> bool {
         self != Self::Thread
@@ -178,6 +188,7 @@ table! {
         pub name: Option<String>,
         pub start_ns: Option<i64>,
         pub end_ns: Option<i64>,
+        pub stream_kind: Option<StreamKind>,
     }
 }
 
@@ -191,6 +202,7 @@ impl Lane {
             name: None,
             start_ns: None,
             end_ns: None,
+            stream_kind: None,
         }
     }
 

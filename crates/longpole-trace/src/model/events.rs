@@ -36,35 +36,6 @@ events! {
     PcSample: |sample| Some((sample.time_ns, sample.time_ns));
 }
 
-named_enum! {
-    pub enum EdgeKind {
-        Spawn = "spawn",
-        Join = "join",
-        Lock = "lock",
-        Signal = "signal",
-        Collective = "collective",
-        Message = "message",
-        Launch = "launch",
-        DeviceDependency = "device_dependency",
-        DeviceSync = "device_sync",
-    }
-}
-
-table! {
-    "edges":
-    /// One moment could not come before another. Order within a lane, and launches that
-    /// `correlation` already shows, need no row.
-    pub struct Edge {
-        pub kind: EdgeKind,
-        pub from_lane: LaneId,
-        pub from_ns: i64,
-        pub to_lane: LaneId,
-        pub to_ns: i64,
-        /// Deduced from times, not observed.
-        pub inferred: bool,
-    }
-}
-
 table! {
     "counters":
     /// A reading of a gauge, such as a GPU's power.
@@ -158,17 +129,25 @@ table! {
     }
 }
 
+named_enum! {
+    /// Why a thread was not running.
+    pub enum Stall {
+        Blocked = "blocked",
+        /// It could have run, but had no CPU.
+        Preempted = "preempted",
+    }
+}
+
 table! {
     "samples":
-    /// Where a thread was at one moment.
+    /// Where a thread was at one moment, or with `stall` from that moment for `weight_ns`.
     pub struct Sample {
         pub lane: LaneId,
         pub time_ns: i64,
         /// The time that the sample stands for.
         pub weight_ns: Option<i64>,
         pub stack: Option<StackId>,
-        /// Why it was not running.
-        pub stall: Option<String>,
+        pub stall: Option<Stall>,
     }
 }
 

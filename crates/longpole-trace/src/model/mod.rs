@@ -1,10 +1,12 @@
 mod catalog;
 mod events;
 mod span;
+mod steps;
 
 pub use catalog::*;
 pub use events::*;
 pub use span::*;
+pub use steps::*;
 
 use serde::{Deserialize, Serialize};
 

@@ -89,7 +89,7 @@ with_switches! {
 }
 
 with_switches! {
-    #[command(next_help_heading = "Domains (with none of these: the first five; --FLAG=no takes one away)")]
+    #[command(next_help_heading = "Domains (with none of these: the first seven; --FLAG=no takes one away)")]
     struct Domains {
         /// Kernels
         switch kernel_trace,
@@ -101,6 +101,10 @@ with_switches! {
         switch marker_trace,
         /// CUDA calls that launch, move, allocate or wait
         switch cuda_trace,
+        /// What threads and processes wait for: locks, joins, OpenMP, sleeps and I/O
+        switch wait_trace,
+        /// MPI calls, with their ranks and bytes
+        switch mpi_trace,
         /// All of the above, and every CUDA runtime call
         #[arg(short = 'r')]
         switch runtime_trace,
@@ -133,9 +137,11 @@ impl Domains {
             self.memory_allocation_trace,
             self.marker_trace,
             self.cuda_trace,
+            self.wait_trace,
+            self.mpi_trace,
         ];
         let by_default = all_driver_calls || all_runtime_calls || !single.contains(&Some(true));
-        let [kernels, copies, allocations, markers, calls] =
+        let [kernels, copies, allocations, markers, calls, waits, mpi] =
             single.map(|switch| switch.unwrap_or(by_default));
         Features {
             markers,
@@ -145,6 +151,8 @@ impl Domains {
             key_calls: calls,
             all_runtime_calls: calls && all_runtime_calls,
             all_driver_calls: calls && all_driver_calls,
+            waits,
+            mpi,
         }
     }
 }

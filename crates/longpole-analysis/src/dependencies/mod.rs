@@ -1,0 +1,138 @@
+//! Finds what had to wait for what. Order within a thread needs no finding.
+
+mod gpu;
+mod host;
+mod mpi;
+
+use std::collections::BTreeMap;
+
+use longpole_trace::{Error, LaneId, NameId, SyncStep, Trace};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HubId(pub u32);
+
+/// A kernel, copy or memset. Even its order within its stream takes a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Work {
+    pub lane: LaneId,
+    pub name: NameId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Point {
+    /// On a thread.
+    Moment(LaneId, i64),
+    Start(WorkId),
+    End(WorkId),
+    /// Is reached with the last of its causes. It spares linking many to many. Hubs may be
+    /// linked to later hubs.
+    Hub(HubId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LinkKind {
+    Spawn,
+    Join,
+    Lock,
+    Signal,
+    Barrier,
+    Message,
+    /// Of MPI, NCCL or RCCL.
+    Collective,
+    /// From the start of a call to the start of its work.
+    Launch,
+    /// From the end of work to the start of the next in its stream.
+    StreamOrder,
+    /// Between other work: events, the default stream, graphs.
+    DeviceDependency,
+    /// From the end of work to the return of a call.
+    DeviceSync,
+}
+
+/// `to` could not come before `from`. The times may say otherwise, and the path then counts that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub kind: LinkKind,
+    pub from: Point,
+    pub to: Point,
+    /// How it was deduced, if the trace does not state it: "from the order of calls".
+    pub inferred: Option<&'static str>,
+}
+
+/// A stretch in which a thread did nothing but wait. Links lead to its end. Whatever lies strictly
+/// inside it, other waits too, is part of the waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait {
+    pub lane: LaneId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub call: Option<NameId>,
+}
+
+impl Wait {
+    pub fn of(step: &SyncStep) -> Self {
+        Self { lane: step.lane, start_ns: step.start_ns, end_ns: step.end_ns, call: step.name }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Dependencies {
+    pub work: Vec<Work>,
+    pub links: Vec<Link>,
+    /// One that no link leads to waited for something that the trace does not show.
+    pub waits: Vec<Wait>,
+    pub hubs: u32,
+    /// The moments that the run could not end before, apart from the ends of GPU work.
+    pub ends: Vec<(LaneId, i64)>,
+    /// Counts by what was counted: "messages that nobody received".
+    pub problems: BTreeMap<&'static str, u64>,
+}
+
+impl Dependencies {
+    pub fn find(trace: &Trace) -> Result<Self, Error> {
+        let mut steps: Vec<SyncStep> = trace.rows()?;
+        steps.sort_by_key(|step| step.start_ns);
+        let mut found = Self::default();
+        gpu::find(trace, &steps, &mut found)?;
+        mpi::find(trace, &steps, &mut found)?;
+        host::find(trace, &steps, &mut found)?;
+        Ok(found)
+    }
+
+    pub fn add_work(&mut self, work: Work) -> WorkId {
+        self.work.push(work);
+        WorkId(self.work.len() as u32 - 1)
+    }
+
+    pub fn add_hub(&mut self) -> Point {
+        self.hubs += 1;
+        Point::Hub(HubId(self.hubs - 1))
+    }
+
+    /// Returns the point that the wait's causes are to be linked to.
+    pub fn add_wait(&mut self, wait: Wait) -> Point {
+        if self.waits.last() != Some(&wait) {
+            self.waits.push(wait);
+        }
+        Point::Moment(wait.lane, wait.end_ns)
+    }
+
+    pub fn link(&mut self, kind: LinkKind, from: Point, to: Point) {
+        self.links.push(Link { kind, from, to, inferred: None });
+    }
+
+    pub fn infer(&mut self, kind: LinkKind, from: Point, to: Point, how: &'static str) {
+        self.links.push(Link { kind, from, to, inferred: Some(how) });
+    }
+
+    pub fn count_problem(&mut self, what: &'static str, count: u64) {
+        if count > 0 {
+            *self.problems.entry(what).or_default() += count;
+        }
+    }
+}
