@@ -1,12 +1,13 @@
 //! What each GPU spent its time on, and each of its streams.
 
-use longpole_trace::{AgentId, AgentKind, Catalog, Domain, Id, LaneId, Name, Span, Statistics};
+use longpole_trace::{AgentId, AgentKind, Catalog, Domain, Id, LaneId, Span, Statistics};
 
 use crate::busy::Union;
+use crate::work_class::WorkClass;
 
-const COMPUTE: usize = 1;
-const COPY: usize = 2;
-const COMMUNICATION: usize = 4;
+const COMPUTE: usize = WorkClass::Compute as usize;
+const COPY: usize = WorkClass::Copy as usize;
+const COMMUNICATION: usize = WorkClass::Communication as usize;
 const ANY: usize = COMPUTE | COPY | COMMUNICATION;
 
 /// Every time is the length of a union, over all processes and streams.
@@ -34,22 +35,6 @@ pub struct StreamTime {
     pub busy_ns: u64,
 }
 
-/// Zero for what is no work of a GPU's.
-fn class(name: &Name) -> usize {
-    let has = |words: &[&str]| {
-        let name = name.name.to_ascii_lowercase();
-        words.iter().any(|word| name.contains(word))
-    };
-    match name.domain {
-        Domain::MemoryCopy | Domain::MemorySet => COPY,
-        // HIP does small copies and fills with kernels of its own.
-        Domain::Kernel if has(&["__amd_rocclr_copy", "__amd_rocclr_fill"]) => COPY,
-        Domain::Kernel if has(&["nccl", "rccl", "msccl", "nvshmem", "rocshmem"]) => COMMUNICATION,
-        Domain::Kernel => COMPUTE,
-        _ => 0,
-    }
-}
-
 #[derive(Clone)]
 struct Gpu {
     bounds: (i64, i64),
@@ -59,7 +44,7 @@ struct Gpu {
 
 #[derive(Clone)]
 pub struct GpuLedger {
-    /// For each name.
+    /// For each name; zero for what is no work.
     classes: Vec<u8>,
     gpus: Vec<Gpu>,
     /// For each lane that is on a GPU, that GPU and its place in `streams`.
@@ -79,7 +64,12 @@ impl GpuLedger {
             Some((agent, streams.len() as u32 - 1))
         });
         Self {
-            classes: catalog.names.rows().iter().map(|name| class(name) as u8).collect(),
+            classes: catalog
+                .names
+                .rows()
+                .iter()
+                .map(|name| WorkClass::of(name).map_or(0, |class| class as u8))
+                .collect(),
             gpus: vec![gpu; catalog.agents.rows().len()],
             places: places.collect(),
             streams,

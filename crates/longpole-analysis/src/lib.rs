@@ -11,6 +11,7 @@ mod pc_samples;
 mod scan;
 mod summary;
 pub mod window;
+mod work_class;
 
 pub use counters::{CounterStatistics, counter_statistics};
 pub use gpu::{GpuTime, StreamTime};

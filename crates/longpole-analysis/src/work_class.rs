@@ -1,0 +1,30 @@
+//! What kind of work a GPU did.
+
+use longpole_trace::{Domain, Name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkClass {
+    Compute = 1,
+    Copy = 2,
+    Communication = 4,
+}
+
+impl WorkClass {
+    /// `None` for what is no work of a GPU's.
+    pub fn of(name: &Name) -> Option<Self> {
+        let has = |words: &[&str]| {
+            let name = name.name.to_ascii_lowercase();
+            words.iter().any(|word| name.contains(word))
+        };
+        match name.domain {
+            Domain::MemoryCopy | Domain::MemorySet => Some(Self::Copy),
+            // HIP does small copies and fills with kernels of its own.
+            Domain::Kernel if has(&["__amd_rocclr_copy", "__amd_rocclr_fill"]) => Some(Self::Copy),
+            Domain::Kernel if has(&["nccl", "rccl", "msccl", "nvshmem", "rocshmem"]) => {
+                Some(Self::Communication)
+            }
+            Domain::Kernel => Some(Self::Compute),
+            _ => None,
+        }
+    }
+}
