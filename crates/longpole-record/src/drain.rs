@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use longpole_spool::event::{EVENT_BYTES, Piece};
 use longpole_spool::layout::{Chunk, ChunkHeader, Size, Spool};
+use longpole_spool::waits::Entry;
 use serde::{Deserialize, Serialize};
 
 use crate::spool_file::{self, FIRST_CHUNKS, SpoolFile};
@@ -199,6 +200,11 @@ pub struct Progress {
 impl Cursor {
     pub fn add(&mut self, id: ChunkId, header: &ChunkHeader) {
         self.chunks.insert(header.sequence.load(Relaxed), id);
+    }
+
+    /// The call of libc that the stream's thread is in.
+    pub fn open_call(&self, spool: &Spool) -> Option<Entry> {
+        self.chunks.last_key_value()?.1.in_spool(spool).header.open_call()
     }
 
     /// Hands the unread words to `read`, which returns how many it used: it stops at an event that

@@ -29,6 +29,12 @@ pub fn configure(settings: &Settings) {
     }
 }
 
+/// For thresholds, which can do with the guess that the TSC runs at 2.5 GHz.
+#[inline]
+pub fn rough_ticks(nanoseconds: u64) -> u64 {
+    if USE_TSC.load(Relaxed) { nanoseconds * 5 / 2 } else { nanoseconds }
+}
+
 pub extern "C" fn now() -> u64 {
     if USE_TSC.load(Relaxed) {
         // SAFETY: every x86-64 processor has the instruction.

@@ -3,10 +3,11 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use longpole_spool::message::Message;
+use longpole_spool::waits::Call;
 
 use crate::environment::{self, Strings};
 use crate::sys::Next;
-use crate::{clock, process, session, thread};
+use crate::{clock, process, session, thread, waits};
 
 pub static EXECVE: Next = Next::new(c"execve");
 pub static EXECVPE: Next = Next::new(c"execvpe");
@@ -67,8 +68,20 @@ pub unsafe fn spawn(
     type Any = *mut c_void;
     type Spawn = unsafe extern "C" fn(Any, Any, Any, Any, Strings, Strings) -> c_int;
     let [pid, program, actions, attributes] = leading;
-    // SAFETY: passed on to the caller.
-    with_environment(variables, |whole| unsafe {
-        original.function::<Spawn>()(pid, program, actions, attributes, arguments, whole)
-    })
+    let mut own_pid: c_int = 0;
+    let pid = if pid.is_null() { (&raw mut own_pid).cast() } else { pid };
+    let searches = std::ptr::eq(original, &POSIX_SPAWNP);
+    let mut error = 0;
+    // SAFETY: passed on to the caller. The pid is filled in unless there is an error.
+    let spawn = || unsafe {
+        error = with_environment(variables, |whole| {
+            original.function::<Spawn>()(pid, program, actions, attributes, arguments, whole)
+        });
+        if error == 0 { *pid.cast() } else { 0 }
+    };
+    waits::processes::make_child(
+        if searches { Call::posix_spawnp } else { Call::posix_spawn },
+        spawn,
+    );
+    error
 }

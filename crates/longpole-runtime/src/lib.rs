@@ -25,3 +25,4 @@ mod session;
 mod stream;
 mod sys;
 mod thread;
+mod waits;

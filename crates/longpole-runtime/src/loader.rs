@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use longpole_spool::feature;
+use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::Message;
 
 use crate::sys::{self, Mapping};
@@ -17,6 +18,7 @@ use crate::{clock, functions, markers, session, thread};
 
 pub const PT_LOAD: u32 = 1;
 pub const PT_DYNAMIC: u32 = 2;
+const PT_GNU_RELRO: u32 = 0x6474_e552;
 
 #[repr(C)]
 pub struct Segment {
@@ -98,6 +100,26 @@ impl Module {
             (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
             sys::protect(address, bytes.len(), protection).ok().map(drop)
         }
+    }
+
+    /// Likewise, for data that the loader may have sealed once it was relocated.
+    ///
+    /// # Safety
+    /// As for [`Self::overwrite`].
+    pub unsafe fn overwrite_relocated(&self, address: usize, bytes: &[u8]) -> Option<()> {
+        let seals = |segment: &Segment| {
+            let start = self.base + segment.address;
+            let end = (start + segment.memory_bytes) & !(PAGE_BYTES - 1);
+            segment.kind == PT_GNU_RELRO && start <= address && address + bytes.len() <= end
+        };
+        // SAFETY: passed on to the caller. Only what was sealed is sealed again.
+        unsafe {
+            self.overwrite(address, bytes)?;
+            if self.segments().iter().any(seals) {
+                sys::protect(address, bytes.len(), sys::READ).ok()?;
+            }
+        }
+        Some(())
     }
 }
 

@@ -12,7 +12,7 @@ use longpole_spool::{SPOOL_VARIABLE, feature};
 use crate::environment::{self, Strings};
 use crate::heap::FreeLists;
 use crate::session::{self, Session};
-use crate::{clock, cuda, exec, functions, loader, sys, thread};
+use crate::{clock, cuda, exec, functions, loader, sys, thread, waits};
 
 /// A page that the kernel zeroes in a forked child, even if no fork handler runs.
 #[repr(C, align(4096))]
@@ -56,6 +56,7 @@ unsafe extern "C" {
 
 /// Runs before all other constructors, libc's included, so `getenv` does not work yet.
 pub fn start(arguments: Strings, variables: Strings) {
+    waits::find_originals();
     exec::find_originals();
     functions::find_jumps();
     // SAFETY: the page holds nothing that a child needs.
@@ -89,6 +90,7 @@ pub fn start(arguments: Strings, variables: Strings) {
             .unwrap_or_default(),
         arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
     });
+    waits::start();
     if session::records(feature::FUNCTIONS) {
         functions::prepare(session);
     }
@@ -143,5 +145,8 @@ pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
 }
 
 pub extern "C" fn before_exit() {
-    before_leaving(|time| Message::Exiting { time });
+    before_leaving(|time| {
+        waits::processes::exit(time);
+        Message::Exiting { time }
+    });
 }

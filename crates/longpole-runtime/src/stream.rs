@@ -12,6 +12,7 @@ use std::time::Duration;
 use longpole_spool::event::{EVENT_BYTES, PIECE, Piece, Tag};
 use longpole_spool::layout::{ChunkHeader, Size};
 use longpole_spool::message::Message;
+use longpole_spool::waits::Entry;
 use longpole_spool::wire::{Sink, Wire};
 
 use crate::process::{self, FORK_LOCAL};
@@ -40,6 +41,7 @@ pub struct Stream {
     starved: Cell<bool>,
     /// Set if the stream is not a thread's, but guarded by a lock.
     shared: bool,
+    open_call: Cell<Entry>,
 }
 
 impl Stream {
@@ -61,6 +63,32 @@ impl Stream {
         let mut sink = Pieces { stream: self, remaining, words: None, room: 0, at: 0, first: true };
         message.encode(&mut sink);
         sink.remaining == 0
+    }
+
+    /// A quicker [`Self::write`] for a message of up to 32 bytes, which calls nothing in libc.
+    #[inline(always)]
+    pub fn write_short(&self, message: &Message) {
+        let mut short = Short::default();
+        message.encode(&mut short);
+        let piece = Piece { length: short.length, first: true, last: true };
+        if let Some(words) = self.reserve(piece.stored_bytes()) {
+            words[0].store(piece.head(), Release);
+            for (word, bytes) in words[2..].iter().zip(short.bytes.as_chunks().0) {
+                word.store(u64::from_le_bytes(*bytes), Relaxed);
+            }
+            words[1].store(PIECE, Release);
+        }
+    }
+
+    /// Tells the recorder which call the thread is in. Returns the one that it was in before.
+    #[inline]
+    pub fn show_open_call(&self, entry: Entry) -> Entry {
+        let before = self.open_call.replace(entry);
+        // After a fork that no handler has seen, the chunk is still the parent's.
+        if let Some(header) = self.chunk.get().filter(|_| FORK_LOCAL.end_mask.load(Relaxed) != 0) {
+            header.set_open_call(entry);
+        }
+        before
     }
 
     fn reserve(&self, bytes: usize) -> Option<&'static [AtomicU64]> {
@@ -163,6 +191,7 @@ impl Stream {
             header.foreign_pid.store(FORK_LOCAL.foreign_pid.load(Relaxed).into(), Relaxed);
             header.tid.store(if self.shared { 0 } else { sys::tid() }, Relaxed);
         }
+        header.set_open_call(self.open_call.get());
         header.sequence.store(sequence, Relaxed);
         header.image.store(FORK_LOCAL.image.load(Relaxed), Relaxed);
         header.stream.store(self.id.get(), Release);
@@ -215,6 +244,20 @@ fn map_pages_once(chunk: &ChunkHeader, index: u32) {
         let address = std::ptr::from_ref(chunk) as usize;
         // SAFETY: the chunk is ours, and the advice changes no byte of it.
         unsafe { sys::advise(address, Size::Large.chunk_bytes(), sys::MADV_POPULATE_WRITE) };
+    }
+}
+
+#[derive(Default)]
+struct Short {
+    bytes: [u8; 32],
+    length: usize,
+}
+
+impl Sink for Short {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.bytes[self.length..][..bytes.len()].copy_from_slice(bytes);
+        self.length += bytes.len();
     }
 }
 

@@ -99,13 +99,29 @@ pub fn write_to_stderr(text: &[u8]) {
 pub struct Status {
     pub inode: u64,
     pub links: u64,
+    pub mode: u32,
+    /// The device that a special file stands for.
+    pub device: u64,
+}
+
+impl Status {
+    fn new(stat: [u64; 18]) -> Self {
+        Self { inode: stat[1], links: stat[2], mode: stat[3] as u32, device: stat[5] }
+    }
+}
+
+pub fn descriptor_status(descriptor: i32) -> Outcome<Status> {
+    let mut stat = [0u64; 18];
+    // SAFETY: `struct stat` is 18 words long.
+    unsafe { syscall(5, [descriptor as usize, stat.as_mut_ptr() as usize]) }?;
+    Ok(Status::new(stat))
 }
 
 pub fn status(path: &CStr) -> Outcome<Status> {
     let mut stat = [0u64; 18];
     // SAFETY: `struct stat` is 18 words long.
     unsafe { syscall(4, [path.as_ptr() as usize, stat.as_mut_ptr() as usize]) }?;
-    Ok(Status { inode: stat[1], links: stat[2] })
+    Ok(Status::new(stat))
 }
 
 pub fn read_link(path: &CStr) -> Outcome<Vec<u8>> {
@@ -133,6 +149,11 @@ impl File {
         const SEEK_END: usize = 2;
         // SAFETY: `lseek` touches no memory.
         unsafe { syscall(8, [self.0, 0, SEEK_END]) }
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], position: usize) -> Outcome {
+        // SAFETY: `pread` writes at most the given length.
+        unsafe { syscall(17, [self.0, buffer.as_mut_ptr() as usize, buffer.len(), position]) }
     }
 
     /// The file's absolute path, with links resolved.

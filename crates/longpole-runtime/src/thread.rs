@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use longpole_spool::event::EVENT_BYTES;
 use longpole_spool::message::Message;
+use longpole_spool::waits::Call;
 
 use crate::stream::Stream;
 use crate::sys::{self, Next, SignalsBlocked};
-use crate::{clock, markers, session};
+use crate::{clock, markers, session, waits};
 
 /// All zeroes is a new thread's state.
 #[repr(C)]
@@ -27,6 +28,16 @@ pub struct Thread {
     pub tid: Cell<u32>,
     inside_runtime: Cell<bool>,
     destructor_rounds: Cell<u8>,
+    has_ended: Cell<bool>,
+    pub waits: waits::State,
+}
+
+impl Thread {
+    /// False for the runtime's own threads and calls, and once the thread has ended.
+    #[inline]
+    pub fn is_the_programs(&self) -> bool {
+        self.tid.get() != 0 && !self.inside_runtime.get() && !self.has_ended.get()
+    }
 }
 
 // Rust's `thread_local!` would go through `__tls_get_addr`, which may allocate.
@@ -134,6 +145,8 @@ extern "C" fn on_thread_end(_: usize) {
         return arm_destructor();
     }
     write_name();
+    waits::threads::end();
+    thread.has_ended.set(true);
     write(&Message::ThreadEnd { time: clock::now() });
     if let Some(_inside) = enter_runtime() {
         thread.stream.finish();
@@ -145,6 +158,13 @@ extern "C" fn on_thread_end(_: usize) {
 struct Start {
     routine: usize,
     argument: usize,
+}
+
+/// What a new thread gets from its maker.
+struct Order {
+    start: Start,
+    call: Call,
+    token: u64,
 }
 
 type Create = unsafe extern "C" fn(*mut usize, *const c_void, usize, usize) -> c_int;
@@ -159,24 +179,36 @@ pub unsafe fn create(
     routine: usize,
     argument: usize,
 ) -> c_int {
-    // SAFETY: that is the function's type. The box belongs to the new thread, if there is one.
-    unsafe {
-        let create: Create = PTHREAD_CREATE.function();
-        if session::current().is_none() {
-            return create(handle, attributes, routine, argument);
-        }
-        let start = Box::into_raw(Box::new(Start { routine, argument }));
-        let error = create(handle, attributes, begin_thread as *const () as usize, start as usize);
-        if error != 0 {
-            drop(Box::from_raw(start));
-        }
-        error
+    // SAFETY: that is the function's type, and it gets a routine with its argument.
+    create_with(Call::pthread_create, routine, argument, |routine, argument| unsafe {
+        PTHREAD_CREATE.function::<Create>()(handle, attributes, routine, argument)
+    })
+}
+
+/// `create` takes a start routine and its argument, and returns zero if it has made a thread.
+pub fn create_with(
+    call: Call,
+    routine: usize,
+    argument: usize,
+    create: impl FnOnce(usize, usize) -> c_int,
+) -> c_int {
+    if session::current().is_none() {
+        return create(routine, argument);
     }
+    let token = waits::threads::new_token();
+    let order = Box::into_raw(Box::new(Order { start: Start { routine, argument }, call, token }));
+    let begin = begin_thread as *const () as usize;
+    let error = waits::threads::spawn(call, token, || create(begin, order as usize));
+    if error != 0 {
+        // SAFETY: the box would have been the new thread's, and there is none.
+        drop(unsafe { Box::from_raw(order) });
+    }
+    error
 }
 
 /// Jumps to the start routine, so that no frame of ours is in the way of `pthread_exit`.
 #[unsafe(naked)]
-unsafe extern "C" fn begin_thread(start: *mut Start) {
+unsafe extern "C" fn begin_thread(order: *mut Order) {
     naked_asm!(
         ".cfi_startproc",
         "push rax",
@@ -191,9 +223,10 @@ unsafe extern "C" fn begin_thread(start: *mut Start) {
     )
 }
 
-extern "C" fn register_thread(start: Box<Start>) -> Start {
+extern "C" fn register_thread(order: Box<Order>) -> Start {
     current().stream.try_make_room(EVENT_BYTES);
-    *start
+    waits::threads::begin(order.call, order.token);
+    order.start
 }
 
 /// Starts a thread of the runtime's own, which gets none of the program's signals and no lane.

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::event::{EVENT_BYTES, Piece};
+use crate::waits::Entry;
 
 pub const MAGIC: u64 = u64::from_le_bytes(*b"lpspool1");
 pub const PAGE_BYTES: usize = 4096;
@@ -93,12 +94,32 @@ pub struct ChunkHeader {
     pub foreign_pid: AtomicU32,
     /// Zero while the chunk is open. Then its used bytes, with [`Self::ENDS_STREAM`] on the last.
     pub closed: AtomicU32,
-    _padding: u32,
+    /// The call of libc that the thread is in, if this is its latest chunk.
+    open_call: AtomicU32,
+    open_call_start: AtomicU64,
+    open_call_object: AtomicU64,
 }
 
 impl ChunkHeader {
     pub const BYTES: usize = size_of::<Self>();
     pub const ENDS_STREAM: u32 = 1 << 31;
+
+    #[inline]
+    pub fn set_open_call(&self, entry: Entry) {
+        if entry.summary() != 0 {
+            self.open_call_start.store(entry.start, Relaxed);
+            self.open_call_object.store(entry.object, Relaxed);
+        }
+        self.open_call.store(entry.summary(), Release);
+    }
+
+    pub fn open_call(&self) -> Option<Entry> {
+        Entry::from_summary(
+            self.open_call.load(Acquire),
+            self.open_call_start.load(Relaxed),
+            self.open_call_object.load(Relaxed),
+        )
+    }
 }
 
 const _: () = {

@@ -11,6 +11,7 @@ pub mod event;
 pub mod layout;
 pub mod message;
 pub mod plan;
+pub mod waits;
 pub mod wire;
 
 /// The environment variable that names the spool's folder.

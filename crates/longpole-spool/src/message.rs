@@ -1,5 +1,6 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
+use crate::waits::Entry;
 use crate::wire::{wire_enum, wire_struct};
 
 wire_enum! {
@@ -62,6 +63,7 @@ wire_enum! {
         // CUDA, to 59.
 
         // Waits, from 60.
+        60 => LibcCall { entry: Entry, end: u64 },
 
         // OpenMP and probe costs, from 80.
 
@@ -88,6 +90,7 @@ impl Message<'_> {
             | Self::RangePop { time, .. }
             | Self::RangeStart { time, .. }
             | Self::RangeStop { time, .. }
+            | Self::LibcCall { end: time, .. }
             | Self::CudaCallEnter { time, .. }
             | Self::CudaCallExit { time, .. } => Some(time),
             _ => None,

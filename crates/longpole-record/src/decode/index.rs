@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use longpole_spool::waits::Call;
 use longpole_trace::{
     Agent, AgentId, AgentKind, Catalog, Domain, Lane, LaneId, Name, NameId, ProcessId, text,
 };
@@ -21,6 +22,7 @@ pub struct Index {
     key: Vec<u8>,
     /// By function number. Names are made on first use, since most functions are never called.
     functions: Vec<Option<NameId>>,
+    libc_calls: [Option<NameId>; Call::ALL.len()],
     lanes: HashMap<(ProcessId, Option<AgentId>, u64), LaneId>,
 }
 
@@ -49,7 +51,16 @@ impl Index {
             .iter()
             .map(|(id, lane)| ((lane.process, lane.agent, lane.number), id))
             .collect();
-        Self { catalog, host, modules, names, key: Vec::new(), functions: Vec::new(), lanes }
+        Self {
+            catalog,
+            host,
+            modules,
+            names,
+            key: Vec::new(),
+            functions: Vec::new(),
+            libc_calls: [None; Call::ALL.len()],
+            lanes,
+        }
     }
 
     pub fn name(&mut self, domain: Domain, scope: &[u8], raw: &[u8]) -> NameId {
@@ -67,6 +78,12 @@ impl Index {
             .push(Name { scope: (!scope.is_empty()).then(|| text::from_bytes(scope)), ..name });
         self.names.insert(self.key.clone(), id);
         id
+    }
+
+    pub fn libc_call(&mut self, call: Call) -> NameId {
+        let known = self.libc_calls[call as usize];
+        let id = known.unwrap_or_else(|| self.name(Domain::OsRuntime, b"", call.name()));
+        *self.libc_calls[call as usize].insert(id)
     }
 
     /// `None` for a number that no plan gave out.

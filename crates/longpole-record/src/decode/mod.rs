@@ -7,6 +7,7 @@ mod index;
 mod output;
 mod ranges;
 mod thread;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -93,12 +94,14 @@ impl Decoder {
             let is_gone = stream.orphaned || (closing && image.fate != Some(Fate::StillRunning));
             out.image = stream.image;
             let writer = if is_gone { Writer::Gone } else { Writer::Alive };
+            changed |= stream.thread.waits.set_open(stream.cursor.open_call(spool), out);
             let progress = stream
                 .cursor
                 .advance(spool, chunks, writer, |words| stream.thread.read(words, image, out));
             out.writer.state.health.dropped += progress.holes;
             changed |= progress.read_anything;
             if progress.ended || closing {
+                stream.thread.waits.finish(stream.thread.calls.lane, out);
                 stream.thread.emit_unfinished(
                     if stream.orphaned { 0 } else { image.end_ns() },
                     out.writer.spans(image.process),

@@ -13,6 +13,7 @@ use super::Output;
 use super::calls::CallStack;
 use super::image::{Image, Intent};
 use super::ranges::{Nest, Open};
+use super::waits::Waits;
 use crate::clock;
 
 /// Messages nest only as deep as signal handlers do. More are the remains of dropped ones.
@@ -27,6 +28,7 @@ pub struct Thread {
     /// Its name is final, or has been looked up.
     pub named: bool,
     pub calls: CallStack,
+    pub waits: Waits,
     markers: Nest,
     api_calls: Nest,
     partial_messages: Vec<Vec<u8>>,
@@ -215,6 +217,9 @@ impl Thread {
             Message::RangeStop { id, .. } => {
                 image.free_ranges.stop(id, time_ns, out.writer.spans(process))
             }
+            Message::LibcCall { entry, .. } => {
+                self.waits.add(entry, time_ns, (process, self.calls.lane), out)
+            }
             Message::CudaCallEnter { correlation, name, .. } => {
                 let detail =
                     Some(Detail { correlation: Some(correlation.into()), ..Detail::default() });
@@ -295,6 +300,7 @@ impl Thread {
 
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
         self.calls.emit_unfinished(end_ns, out);
+        self.waits.emit_unfinished(self.calls.lane, end_ns, out);
         self.markers.emit_unfinished(end_ns, out);
         self.api_calls.emit_unfinished(end_ns, out);
     }

@@ -6,7 +6,7 @@ use longpole_spool::event::{JUMP, Tag};
 use longpole_spool::feature;
 
 use crate::sys::Next;
-use crate::{clock, session, thread};
+use crate::{clock, session, thread, waits};
 
 pub static JUMPS: [Next; 4] = [
     Next::new(c"longjmp"),
@@ -23,6 +23,7 @@ pub fn find_jumps() {
 
 /// Returns the address of the function that does the jump.
 pub extern "C" fn before_jump(buffer: &[u64; 8], original: &Next) -> usize {
+    waits::abandon_open_call();
     if session::records(feature::FUNCTIONS) {
         let guard: u64;
         // SAFETY: glibc keeps the thread's pointer guard there.

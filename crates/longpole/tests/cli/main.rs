@@ -25,6 +25,7 @@ mod report;
 mod statistics;
 mod support;
 mod usage;
+mod waits;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -84,6 +85,7 @@ fn main() {
         report::TESTS,
         statistics::TESTS,
         usage::TESTS,
+        waits::TESTS,
     ];
     let trial = |(name, test): Test| {
         Trial::ignorable_test(name.trim_start_matches("cli::"), move || run(test))
