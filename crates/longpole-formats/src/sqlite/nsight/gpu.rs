@@ -2,24 +2,28 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, LaneKind, MEMORY_SET, Name, NameId,
+    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, LaneKind, MEMORY_SET, Name, NameId, Value,
     copy_name,
 };
 
+use super::host::arguments;
 use super::session::{GlobalId, Session};
 use crate::sqlite::database::Database;
 use crate::sqlite::row::Row;
 
 pub const ALLOCATIONS: &str = "CUDA_GPU_MEMORY_USAGE_EVENTS";
-/// By `syncType`, as Nsight shows them.
-const WAITS: [&str; 5] =
-    ["Unknown", "Event sync", "Stream wait sync", "Stream sync", "Context sync"];
 
-fn own_gpu(row: &Row, session: &mut Session) -> Option<AgentId> {
+pub fn own_gpu(row: &Row, session: &mut Session) -> Option<AgentId> {
     Some(session.gpu(GlobalId::of(row, "globalPid"), row.device("deviceId")?))
 }
 
-fn add(row: &Row, session: &mut Session, gpu: AgentId, name: NameId, detail: Detail) -> Option<()> {
+pub fn add(
+    row: &Row,
+    session: &mut Session,
+    gpu: AgentId,
+    name: NameId,
+    detail: Detail,
+) -> Option<()> {
     let times = session.times(row)?;
     let process = session.process(GlobalId::of(row, "globalPid"));
     let (kind, number) = match row.number::<u32>("streamId") {
@@ -98,9 +102,19 @@ fn direction(row: &Row) -> Option<(AgentKind, AgentKind)> {
     }
 }
 
+/// In PyTorch's words. They decide whether a copy's call blocks.
+fn kinds_of_host_memory(row: &Row) -> impl Iterator<Item = (&'static str, Value)> {
+    let sides = [("source memory", "srcKind"), ("destination memory", "dstKind")];
+    sides.into_iter().filter_map(|(name, column)| {
+        let kind = ["Pageable", "Pinned"].get(row.number::<usize>(column)?)?;
+        Some((name, Value::Text(kind.to_string())))
+    })
+}
+
 pub fn copy(row: &Row, session: &mut Session) -> Option<()> {
     let (user, own) = (GlobalId::of(row, "globalPid"), own_gpu(row, session)?);
-    let mut detail = Detail { bytes: row.number("bytes"), ..Detail::default() };
+    let arguments = arguments(kinds_of_host_memory(row), session.builder);
+    let mut detail = Detail { bytes: row.number("bytes"), arguments, ..Detail::default() };
     let Some((source, destination)) = direction(row) else {
         let name = session.builder.name(Domain::MemoryCopy, b"MEMORY_COPY_NONE");
         return add(row, session, own, name, detail);
@@ -121,13 +135,6 @@ pub fn memset(row: &Row, session: &mut Session) -> Option<()> {
     let gpu = own_gpu(row, session)?;
     let name = session.builder.name(Domain::MemorySet, MEMORY_SET.as_bytes());
     add(row, session, gpu, name, Detail { bytes: row.number("bytes"), ..Detail::default() })
-}
-
-pub fn synchronization(row: &Row, session: &mut Session) -> Option<()> {
-    let gpu = own_gpu(row, session)?;
-    let wait = row.number("syncType").and_then(|kind: usize| WAITS.get(kind)).unwrap_or(&WAITS[0]);
-    let name = session.builder.name(Domain::Synchronization, wait.as_bytes());
-    add(row, session, gpu, name, Detail::default())
 }
 
 /// Such as a whole graph's run, or a group of page faults.

@@ -74,7 +74,7 @@ pub fn other(row: &Row, table: &str, session: &mut Session) -> Option<()> {
     add(row, session, name, &Detail::default())
 }
 
-fn arguments<'a>(
+pub fn arguments<'a>(
     given: impl IntoIterator<Item = (&'a str, Value)>,
     builder: &mut Builder,
 ) -> Option<Vec<Argument>> {

@@ -3,6 +3,7 @@
 mod gpu;
 mod host;
 mod session;
+mod streams;
 
 use longpole_trace::Builder;
 
@@ -25,9 +26,7 @@ pub fn read(database: &Database, builder: &mut Builder) {
             "KERNEL" | "CONCURRENT_KERNEL" => gpu::read_kernels(database, table, &mut session),
             "MEMCPY" => database.records(table, |row| gpu::copy(row, &mut session)),
             "MEMSET" => database.records(table, |row| gpu::memset(row, &mut session)),
-            "SYNCHRONIZATION" => {
-                database.records(table, |row| gpu::synchronization(row, &mut session))
-            }
+            "SYNCHRONIZATION" => streams::read_waits(database, table, &mut session),
             "RUNTIME" | "DRIVER" => {
                 database.records(table, |row| host::cuda_call(row, &mut session))
             }
@@ -47,5 +46,6 @@ pub fn read(database: &Database, builder: &mut Builder) {
     gpu::read_allocations(database, &mut session);
     // Last, since ranges that never ended last until the end of all else.
     host::read_markers(database, &mut session);
+    streams::describe(database, &mut session);
     session.describe(database);
 }
