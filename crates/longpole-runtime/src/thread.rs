@@ -20,7 +20,7 @@ pub struct Thread {
     /// First, where the entry stub expects it.
     pub stream: Stream,
     pub open_ranges: [Cell<i32>; markers::COUNTED_DOMAINS],
-    pub open_cuda_calls: Cell<u32>,
+    pub cuda: crate::cuda::Caller,
     /// Above zero inside a recorded call of MPI, OpenMP or a GPU's API, which is the wait that
     /// counts: its own locks, sleeps and polls are left out.
     pub enclosing_waits: Cell<u32>,

@@ -60,6 +60,11 @@ wire_enum! {
             address: u64,
             bytes: u64,
         },
+        /// A call that succeeded, or a loop of polls that ended with one.
+        38 => CudaSync { start: u64, end: u64, sync: GpuSync, name: &'a [u8] },
+        /// `root` is the context that a green context is part of, and otherwise `id`.
+        39 => GpuContext { id: u32, root: u32, device: u32, default_stream: u32 },
+        40 => GpuStream { id: u32, context: u32, flag: StreamFlag },
         // CUDA, to 59.
 
         // Waits, from 60.
@@ -91,6 +96,7 @@ impl Message<'_> {
             | Self::RangeStart { time, .. }
             | Self::RangeStop { time, .. }
             | Self::LibcCall { end: time, .. }
+            | Self::CudaSync { end: time, .. }
             | Self::CudaCallEnter { time, .. }
             | Self::CudaCallExit { time, .. } => Some(time),
             _ => None,
@@ -140,6 +146,28 @@ wire_struct! {
         pub correlation: u32,
         pub device: u32,
         pub stream: u32,
+    }
+}
+
+wire_enum! {
+    /// Streams and contexts are given by CUPTI's ids, which are never reused, or 0 if unknown.
+    #[derive(Copy)]
+    pub enum GpuSync {
+        0 => RecordEvent { event: u64, stream: u32 },
+        1 => StreamWait { event: u64, stream: u32 },
+        2 => Event { event: u64 },
+        3 => Stream { stream: u32 },
+        4 => Context { context: u32 },
+    }
+}
+
+wire_enum! {
+    #[derive(Copy)]
+    pub enum StreamFlag {
+        0 => Unknown,
+        1 => Default,
+        2 => Blocking,
+        3 => NonBlocking,
     }
 }
 

@@ -9,11 +9,13 @@ use longpole_trace::{
 use serde::{Deserialize, Serialize};
 
 use super::Output;
+use super::gpu_streams::Streams;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Gpus {
     agents: HashMap<u32, AgentId>,
     kernel_names: HashMap<u32, NameId>,
+    pub streams: Streams,
     /// How much work the GPU's clock put before its launch, and the most that it was off by.
     pub moved: (u64, i64),
 }
@@ -28,6 +30,13 @@ impl Gpus {
                     device,
                     out.index.agent(AgentKind::Gpu, device, uuid, Some(text::from_bytes(name))),
                 );
+            }
+            Message::GpuContext { id, root, device, default_stream } => {
+                let agent = self.agent(Place::Device { device }, out);
+                self.streams.add_context(id, root, agent, default_stream, process, out);
+            }
+            Message::GpuStream { id, context, flag } => {
+                self.streams.add_stream(id, context, flag, process, out)
             }
             Message::KernelName { id, symbol } => {
                 self.kernel_names.insert(id, out.index.name(Domain::Kernel, b"", symbol));
@@ -135,7 +144,7 @@ impl Gpus {
         out: &mut Output,
     ) {
         let agent = self.agent(Place::Device { device: work.device }, out);
-        let lane = out.index.lane(Lane::stream(process, agent, work.stream.into()));
+        let lane = self.streams.lane_of_work(work.stream, agent, process, out);
         let (start_ns, end_ns) = (out.clock.ns(work.start), out.clock.ns(work.end.max(work.start)));
         // CUPTI maps the GPU's clock to ours by interpolation, which can be off.
         let early_ns = (out.clock.ns(work.launched) - start_ns).max(0);

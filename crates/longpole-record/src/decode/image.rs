@@ -66,7 +66,8 @@ impl Image {
     }
 
     /// Its streams must have been read to their ends.
-    pub fn finish(&self, fate: Fate, out: &mut Output) {
+    pub fn finish(&mut self, fate: Fate, out: &mut Output) {
+        self.gpus.streams.finish(self.intent == Intent::Running, out);
         self.emit_unfinished(out.writer.spans(self.process));
         self.report_oddities(fate, out);
         let process = out.index.catalog.processes.edit(self.process);

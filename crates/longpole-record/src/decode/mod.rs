@@ -2,6 +2,7 @@
 
 mod calls;
 mod gpu;
+mod gpu_streams;
 mod image;
 mod index;
 mod output;
@@ -62,7 +63,7 @@ impl Decoder {
         let mut changed = self.read_streams(spool, chunks, out, false);
         if self.images.values().any(|image| image.fate.is_some()) {
             self.read_streams(spool, chunks, out, true);
-            for (_, image) in self.images.extract_if(.., |_, image| image.fate.is_some()) {
+            for (_, mut image) in self.images.extract_if(.., |_, image| image.fate.is_some()) {
                 image.finish(image.fate.unwrap_or(Fate::Vanished), out);
             }
             changed = true;

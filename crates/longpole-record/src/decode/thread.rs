@@ -229,6 +229,10 @@ impl Thread {
                     Open { lane: self.calls.lane, name, start_ns: time_ns, detail },
                 );
             }
+            Message::CudaSync { start, sync, name, .. } => {
+                let call = (out.clock.ns(start).min(time_ns), time_ns);
+                image.gpus.streams.add_step(sync, name, self.calls.lane, call, process, out);
+            }
             // The call during which CUDA loaded us has an exit and no entry, which is no fault.
             Message::CudaCallExit { correlation, result, .. } => {
                 self.api_calls.pop(

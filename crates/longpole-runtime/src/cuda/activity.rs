@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 
 use longpole_spool::feature;
-use longpole_spool::message::{GpuWork, Message, Place};
+use longpole_spool::message::{GpuWork, Message, Place, StreamFlag};
 
-use super::calls;
-use super::records::{self, Device, Kernel, Memory, PeerCopy, Transfer};
+use super::records::{
+    self, Context, CudaStream, Device, Kernel, Memory, NestedContext, PeerCopy, Transfer,
+};
+use super::{calls, cupti};
 use crate::stream::Stream;
 use crate::{clock, session, sys};
 
 pub fn wanted_kinds() -> impl Iterator<Item = u32> {
     let kinds = [
         (feature::ANY_GPU, records::KIND_DEVICE),
+        (feature::ANY_GPU, records::KIND_CONTEXT),
+        (feature::ANY_GPU, records::KIND_STREAM),
         (feature::KERNELS, records::KIND_CONCURRENT_KERNEL),
         (feature::COPIES, records::KIND_MEMCPY),
         (feature::COPIES, records::KIND_PEER_MEMCPY),
@@ -106,6 +110,12 @@ impl Translator {
                     Some(Message::Memset { work: set.work(set.correlation)?, bytes: set.bytes })
                 }
                 records::KIND_MEMORY => allocation(&read().cast::<Memory>().read_volatile())?,
+                records::KIND_CONTEXT => {
+                    let nested = cupti::get().is_some_and(cupti::Cupti::knows_green_contexts);
+                    let nested = nested.then(|| read().cast::<NestedContext>().read_volatile());
+                    Some(context(&read().cast::<Context>().read_volatile(), nested))
+                }
+                records::KIND_STREAM => Some(stream(&read().cast::<CudaStream>().read_volatile())),
                 records::KIND_DEVICE => {
                     let device = &*read().cast::<Device>();
                     self.stream.write(&Message::Gpu {
@@ -158,6 +168,26 @@ impl Translator {
             id
         })
     }
+}
+
+fn context(context: &Context, nested: Option<NestedContext>) -> Message<'static> {
+    let green = nested.filter(|nested| nested.is_green != 0);
+    Message::GpuContext {
+        id: context.id,
+        root: green.map_or(context.id, |green| green.parent),
+        device: context.device,
+        default_stream: context.default_stream.into(),
+    }
+}
+
+fn stream(stream: &CudaStream) -> Message<'static> {
+    let flag = match stream.flag {
+        records::STREAM_BLOCKING => StreamFlag::Blocking,
+        records::STREAM_NON_BLOCKING => StreamFlag::NonBlocking,
+        records::STREAM_NULL => StreamFlag::Default,
+        _ => StreamFlag::Unknown,
+    };
+    Message::GpuStream { id: stream.id, context: stream.context, flag }
 }
 
 fn copy(copy: &Transfer) -> Result<Message<'static>, Unfinished> {

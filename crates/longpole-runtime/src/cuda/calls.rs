@@ -1,5 +1,7 @@
 //! CUDA runtime and driver calls.
 
+use std::cell::Cell;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -7,26 +9,39 @@ use longpole_spool::feature;
 use longpole_spool::message::Message;
 
 use super::cupti::{Cupti, SUCCESS};
+use super::polls::Polls;
 use super::records::{CallbackData, DOMAIN_DRIVER, DOMAIN_RUNTIME, SITE_ENTER};
+use super::roles::Role;
+use super::syncs;
 use crate::{clock, session, sys, thread};
 
 /// Above the highest callback id of any release.
-const CALLBACK_IDS: u32 = 2048;
+const CALLBACK_IDS: usize = 2048;
+
+/// By callback id: the runtime's, then the driver's.
+static ROLES: OnceLock<[Vec<Role>; 2]> = OnceLock::new();
+
+/// A thread's calls. All zeroes is a new thread's.
+pub struct Caller {
+    open_calls: Cell<u32>,
+    /// Of the outermost call.
+    pub start: Cell<u64>,
+    pub polls: Polls,
+}
 
 pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
     let mut subscriber = 0;
     cupti.check("subscribing to CUPTI", (cupti.subscribe)(&mut subscriber, on_call, 0))?;
-    for (domain, everything) in
-        [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)]
-    {
-        for id in 1..CALLBACK_IDS {
-            let mut name = std::ptr::null();
-            if (cupti.callback_name)(domain, id, &mut name) != SUCCESS {
-                continue;
-            }
-            // SAFETY: the name is a static C string.
-            let name = String::from_utf8_lossy(unsafe { sys::c_bytes(name) });
-            if session::records(everything) || is_key_call(&name) {
+    let domains =
+        [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)];
+    let roles = ROLES.get_or_init(|| {
+        domains.map(|(domain, everything)| {
+            (0..CALLBACK_IDS as u32).map(|id| role(cupti, domain, id, everything)).collect()
+        })
+    });
+    for ((domain, _), roles) in domains.into_iter().zip(roles) {
+        for (id, role) in (0..).zip(roles) {
+            if role.is_span || role.ordering.is_some() && session::records(feature::ANY_CALLS) {
                 // Retired ids are refused, and are never called either.
                 (cupti.enable_callback)(1, subscriber, domain, id);
             }
@@ -35,60 +50,59 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether a call launches, moves, allocates or waits. The rest are most of a framework's calls,
-/// and recording them is most of what other profilers cost.
-fn is_key_call(name: &str) -> bool {
-    const ACTIONS: [&str; 19] = [
-        "Launch",
-        "Memcpy",
-        "Memset",
-        "Prefetch",
-        "Malloc",
-        "MemAlloc",
-        "HostAlloc",
-        "Free",
-        "MemCreate",
-        "MemRelease",
-        "MemMap",
-        "MemUnmap",
-        "HostRegister",
-        "HostUnregister",
-        "ArrayCreate",
-        "Array3DCreate",
-        "ArrayDestroy",
-        "Synchronize",
-        "Wait",
-    ];
-    // Building a graph only describes work.
-    const DESCRIPTIONS: [&str; 3] = ["Node", "Get", "Occupancy"];
-    ACTIONS.iter().any(|word| name.contains(word))
-        && !DESCRIPTIONS.iter().any(|word| name.contains(word))
+fn role(cupti: &Cupti, domain: u32, id: u32, everything: u32) -> Role {
+    let mut name = std::ptr::null();
+    if id == 0 || (cupti.callback_name)(domain, id, &mut name) != SUCCESS {
+        return Role::default();
+    }
+    // SAFETY: the name is a static C string.
+    Role::of(&String::from_utf8_lossy(unsafe { sys::c_bytes(name) }), session::records(everything))
 }
 
-extern "C" fn on_call(_: usize, domain: u32, _: u32, data: &CallbackData) {
-    let open = &thread::current().open_cuda_calls;
+extern "C" fn on_call(_: usize, domain: u32, id: u32, data: &CallbackData) {
+    let thread = thread::current();
     let entering = data.site == SITE_ENTER;
-    let outer_calls = if entering { open.get() } else { open.get().saturating_sub(1) };
-    open.set(outer_calls + u32::from(entering));
+    let was_open = thread.cuda.open_calls.get();
+    let outer_calls = if entering { was_open } else { was_open.saturating_sub(1) };
+    thread.cuda.open_calls.set(outer_calls + u32::from(entering));
     // A runtime call does its work through a driver call, which would count the same time twice.
     if outer_calls > 0 && domain == DOMAIN_DRIVER && !session::records(feature::ALL_DRIVER_CALLS) {
         return;
     }
-    let (time, correlation) = (clock::now(), data.correlation);
-    if outer_calls == 0 {
-        remember(correlation, entering, time);
+    let roles = ROLES.get().map(|roles| &roles[usize::from(domain == DOMAIN_DRIVER)]);
+    let Some(&role) = roles.and_then(|roles| roles.get(id as usize)) else { return };
+    let time = clock::now();
+    if outer_calls == 0 && role.is_span {
+        remember(data.correlation, entering, time);
     }
-    if !session::records(feature::ANY_CALLS) {
-        return;
+    let records_calls = session::records(feature::ANY_CALLS);
+    if role.is_span && records_calls {
+        write_span_edge(data, entering, time);
     }
+    // The call during which CUDA loaded us has an exit and no entry.
+    let enclosing = &thread.enclosing_waits;
+    match (entering, was_open) {
+        (true, 0) => {
+            enclosing.set(enclosing.get() + 1);
+            thread.cuda.start.set(time);
+            syncs::enter(role, data, &thread.cuda);
+        }
+        (false, 1) => {
+            if records_calls {
+                syncs::exit(role, data, &thread.cuda, time);
+            }
+            enclosing.set(enclosing.get().saturating_sub(1));
+        }
+        _ => {}
+    }
+}
+
+fn write_span_edge(data: &CallbackData, entering: bool, time: u64) {
+    let correlation = data.correlation;
     if entering {
-        // SAFETY: CUPTI passes a static C string.
-        let name = unsafe { sys::c_bytes(data.function_name) };
-        thread::write(&Message::CudaCallEnter { time, correlation, name });
+        thread::write(&Message::CudaCallEnter { time, correlation, name: data.name() });
     } else {
-        // SAFETY: on exit this points to the call's result, which has at least 32 bits.
-        let result = unsafe { data.result.as_ref() }.copied().unwrap_or(0);
-        thread::write(&Message::CudaCallExit { time, correlation, result });
+        thread::write(&Message::CudaCallExit { time, correlation, result: data.result() });
     }
 }
 
@@ -142,37 +156,4 @@ pub fn find(correlation: u32) -> Option<Call> {
     });
     // A newer call may have taken the place meanwhile.
     call.filter(|_| is_ours())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_calls_that_launch_move_allocate_or_wait_are_key() {
-        for name in [
-            "cudaLaunchKernel_v7000",
-            "cuLaunchKernelEx",
-            "cudaGraphLaunch_v10000",
-            "cudaMemcpyAsync_ptsz_v7000",
-            "cuMemsetD8Async",
-            "cudaMallocAsync_v11020",
-            "cuMemFree_v2",
-            "cudaHostAlloc_v3020",
-            "cudaStreamWaitEvent_v3020",
-            "cuCtxSynchronize",
-        ] {
-            assert!(is_key_call(name), "{name}");
-        }
-        for name in [
-            "cudaGetDevice_v3020",
-            "cudaGetLastError_v3020",
-            "cudaStreamIsCapturing_v10000",
-            "cudaGraphAddMemcpyNode_v10000",
-            "cuMemGetAllocationGranularity",
-            "cudaEventQuery_v3020",
-        ] {
-            assert!(!is_key_call(name), "{name}");
-        }
-    }
 }

@@ -44,6 +44,8 @@ functions! {
     subscribe = c"cuptiSubscribe": extern "C" fn(&mut usize, Callback, usize) -> Status;
     callback_name = c"cuptiGetCallbackName": extern "C" fn(u32, u32, &mut *const c_char) -> Status;
     enable_callback = c"cuptiEnableCallback": extern "C" fn(u32, usize, u32, u32) -> Status;
+    context_id = c"cuptiGetContextId": unsafe extern "C" fn(usize, &mut u32) -> Status;
+    stream_id = c"cuptiGetStreamIdEx": unsafe extern "C" fn(usize, usize, u8, &mut u32) -> Status;
     set_timestamp_callback = c"cuptiActivityRegisterTimestampCallback": extern "C" fn(extern "C" fn() -> u64) -> Status;
     set_attribute = c"cuptiActivitySetAttribute": extern "C" fn(u32, &mut usize, &mut u8) -> Status;
     set_buffer_callbacks = c"cuptiActivityRegisterCallbacks": extern "C" fn(BufferRequested, BufferCompleted) -> Status;
@@ -72,6 +74,13 @@ pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
 }
 
 impl Cupti {
+    pub fn knows_green_contexts(&self) -> bool {
+        const CUDA_12_4: u32 = 22;
+        let mut version = 0;
+        (self.version)(&mut version);
+        version >= CUDA_12_4
+    }
+
     pub fn check(&self, step: &str, status: Status) -> Result<(), String> {
         if status == SUCCESS {
             return Ok(());

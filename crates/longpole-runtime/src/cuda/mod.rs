@@ -6,13 +6,18 @@
 mod activity;
 mod buffers;
 mod calls;
+mod captures;
 mod cupti;
 mod discovery;
 mod flush;
+mod polls;
 mod records;
+mod roles;
+mod syncs;
 
 use longpole_spool::feature;
 
+pub use calls::Caller;
 pub use flush::flush_soon;
 
 use crate::{clock, session, thread};

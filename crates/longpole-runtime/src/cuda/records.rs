@@ -5,8 +5,10 @@ use std::ffi::c_char;
 pub const KIND_MEMCPY: u32 = 1;
 pub const KIND_MEMSET: u32 = 2;
 pub const KIND_DEVICE: u32 = 8;
+pub const KIND_CONTEXT: u32 = 9;
 pub const KIND_CONCURRENT_KERNEL: u32 = 10;
 pub const KIND_PEER_MEMCPY: u32 = 22;
+pub const KIND_STREAM: u32 = 37;
 pub const KIND_MEMORY: u32 = 49;
 
 pub const MEMORY_PAGEABLE: u32 = 1;
@@ -15,6 +17,10 @@ pub const MEMORY_DEVICE_STATIC: u32 = 6;
 pub const MEMORY_MANAGED_STATIC: u32 = 7;
 pub const OPERATION_RELEASE: u32 = 2;
 
+pub const STREAM_BLOCKING: u32 = 1;
+pub const STREAM_NON_BLOCKING: u32 = 2;
+pub const STREAM_NULL: u32 = 3;
+
 pub const DOMAIN_DRIVER: u32 = 1;
 pub const DOMAIN_RUNTIME: u32 = 2;
 pub const SITE_ENTER: u32 = 0;
@@ -22,13 +28,57 @@ pub const SITE_ENTER: u32 = 0;
 #[repr(C)]
 pub struct CallbackData {
     pub site: u32,
-    pub function_name: *const c_char,
-    _parameters: usize,
-    pub result: *const i32,
-    _symbol_context: [usize; 2],
+    function_name: *const c_char,
+    pub parameters: *const usize,
+    result: *const i32,
+    _symbol: usize,
+    /// The thread's current one.
+    pub context: usize,
     _context_id: u32,
     _correlation_data: usize,
     pub correlation: u32,
+}
+
+impl CallbackData {
+    pub fn name(&self) -> &[u8] {
+        // SAFETY: CUPTI passes a static C string.
+        unsafe { crate::sys::c_bytes(self.function_name) }
+    }
+
+    /// Has a meaning only on exit.
+    pub fn result(&self) -> i32 {
+        // SAFETY: this is null or points to the call's result, which has at least 32 bits.
+        unsafe { self.result.as_ref() }.copied().unwrap_or(0)
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Context {
+    _kind: u32,
+    pub id: u32,
+    pub device: u32,
+    _api: u16,
+    pub default_stream: u16,
+}
+
+/// A [`Context`] from CUDA 12.4 on.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct NestedContext {
+    _context: Context,
+    pub parent: u32,
+    pub is_green: u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CudaStream {
+    _kind: u32,
+    pub context: u32,
+    pub id: u32,
+    _priority: u32,
+    pub flag: u32,
 }
 
 #[repr(C)]

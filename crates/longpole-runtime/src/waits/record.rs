@@ -28,7 +28,7 @@ pub fn wants_steps() -> bool {
 #[inline]
 pub fn wants_waits() -> bool {
     let thread = thread::current();
-    wants_steps() && thread.enclosing_waits.get() == 0 && thread.open_cuda_calls.get() == 0
+    wants_steps() && thread.enclosing_waits.get() == 0
 }
 
 fn write(entry: Entry, end: u64) {

@@ -189,6 +189,8 @@ table! {
         pub start_ns: Option<i64>,
         pub end_ns: Option<i64>,
         pub stream_kind: Option<StreamKind>,
+        /// A stream's CUDA context. Each has its own default stream, and is synchronised alone.
+        pub context: Option<u32>,
     }
 }
 
@@ -203,6 +205,7 @@ impl Lane {
             start_ns: None,
             end_ns: None,
             stream_kind: None,
+            context: None,
         }
     }
 

@@ -58,7 +58,8 @@ named_enum! {
         EventSync = "event_sync",
         /// Waited for the work in `stream`, or found that it was done.
         StreamSync = "stream_sync",
-        /// Waited for the process's work on `agent`, or on any GPU if that is not known.
+        /// Waited for the process's work on `agent`, or on any GPU if that is not known. An object
+        /// other than 0 narrows that to the streams with that `Lane::context`.
         DeviceSync = "device_sync",
     }
 }

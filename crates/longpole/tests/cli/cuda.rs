@@ -13,7 +13,7 @@ crate::tests![
 ];
 
 /// The names of the current structs in each release, and its include folders.
-fn releases() -> [String; 2] {
+pub fn releases() -> [String; 2] {
     let structs = |kernel, copy, memory, device| {
         let names = [
             ("KERNEL", kernel),
@@ -40,15 +40,15 @@ fn releases() -> [String; 2] {
 }
 
 /// The double is found as a program's own copy of CUPTI is: it is loaded already.
-fn build_on_double(work: &Work, release: &str) {
-    work.check(&format!("gcc -shared -fPIC {release} $SOURCES/cupti_double.c -o libcupti.so.13"));
+pub fn build_on_double(work: &Work, source: &str, release: &str) {
+    work.check(&format!("gcc -shared -fPIC {release} $SOURCES/{source}.c -o libcupti.so.13"));
     work.check("echo 'void play(void); int main(void) { play(); }' > main.c");
     work.build("gcc", "main.c $PWD/libcupti.so.13");
 }
 
 fn records_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
     for release in releases() {
-        build_on_double(work, &release);
+        build_on_double(work, "cupti_double", &release);
         let (_, report) = work.trace("", "./app");
         assert_eq!(report.counts("CUDA_API"), BTreeMap::from([("cudaLaunchKernel", 1)]));
         assert_eq!(report.counts("KERNEL_DISPATCH"), BTreeMap::from([("early()", 1)]));
@@ -95,7 +95,7 @@ fn records_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
 }
 
 fn driver_calls_on_request(work: &Work) {
-    build_on_double(work, &releases()[1]);
+    build_on_double(work, "cupti_double", &releases()[1]);
     let (_, report) = work.trace("--sys-trace", "./app");
     let figure = |name, key| report.figure("CUDA_API", name, key);
     assert_eq!(figure("cuLaunchKernel", "calls"), 1);
@@ -107,7 +107,7 @@ fn driver_calls_on_request(work: &Work) {
 }
 
 fn problems_come_with_a_remedy(work: &Work) {
-    build_on_double(work, &releases()[1]);
+    build_on_double(work, "cupti_double", &releases()[1]);
     let with = |setting: &str| -> Report {
         let (output, report) = work.trace("", &format!("env {setting} ./app"));
         assert!(

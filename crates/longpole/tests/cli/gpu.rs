@@ -6,6 +6,7 @@ use std::path::Path;
 use longpole_trace::{AgentKind, Domain, LaneKind};
 use rustix::process::Signal;
 
+use crate::cuda_syncs::{check_dependencies, check_streams};
 use crate::support::{RECORDING, Report, Work, has_command, send, skip, text};
 
 crate::tests![
@@ -16,6 +17,9 @@ crate::tests![
     bad_ends_keep_the_gpu_work,
     longpole_is_killed,
     pytorch_counts_equal_its_own_profilers,
+    known_dependencies,
+    known_dependencies_on_cuda_12,
+    streams_joined_by_events,
 ];
 
 fn need_gpu(work: &Work) {
@@ -121,12 +125,16 @@ fn a_known_program(work: &Work) {
     trace_known(work, "", "./app");
 }
 
-fn a_known_program_on_cuda_12(work: &Work) {
-    build(work);
+fn app_on_cuda_12() -> String {
     let Ok(library) = std::env::var("LONGPOLE_TEST_CUPTI_12") else {
         skip("needs LONGPOLE_TEST_CUPTI_12 to name a libcupti.so.12")
     };
-    trace_known(work, "", &format!("env LONGPOLE_CUPTI={library} ./app"));
+    format!("env LONGPOLE_CUPTI={library} ./app")
+}
+
+fn a_known_program_on_cuda_12(work: &Work) {
+    build(work);
+    trace_known(work, "", &app_on_cuda_12());
 }
 
 fn a_known_program_with_functions_and_the_fallback_clock(work: &Work) {
@@ -191,4 +199,26 @@ fn pytorch_counts_equal_its_own_profilers(work: &Work) {
     );
     assert_eq!(report.domain("KERNEL_DISPATCH")["calls"], theirs);
     check_that_work_follows_its_launch(work, RECORDING.as_ref(), &report);
+}
+
+fn trace_dependencies(work: &Work, program: &str) {
+    need_gpu(work);
+    work.build("nvcc", "-O2 -arch=native $SOURCES/dependencies.cu -lcuda");
+    assert_eq!(text(&work.trace_unchanged("", program).0.stdout), "cudaSuccess\n");
+    check_dependencies(work, RECORDING.as_ref());
+}
+
+fn known_dependencies(work: &Work) {
+    trace_dependencies(work, "./app");
+}
+
+fn known_dependencies_on_cuda_12(work: &Work) {
+    trace_dependencies(work, &app_on_cuda_12());
+}
+
+fn streams_joined_by_events(work: &Work) {
+    need_gpu(work);
+    work.build("nvcc", "-O2 -arch=native $SOURCES/../../../../bench/predictions/streams.cu");
+    assert!(work.trace("", "./app").0.status.success());
+    check_streams(work, RECORDING.as_ref());
 }

@@ -5,6 +5,7 @@
 
 mod constructed;
 mod cuda;
+mod cuda_syncs;
 mod endings;
 mod export;
 mod export_options;
@@ -66,6 +67,7 @@ fn run(test: fn(&Work)) -> Result<Completion, Failed> {
 fn main() {
     let all = [
         cuda::TESTS,
+        cuda_syncs::TESTS,
         endings::TESTS,
         export::TESTS,
         export_options::TESTS,
