@@ -7,6 +7,7 @@ mod gpu;
 pub mod kernel_names;
 mod memory;
 mod origins;
+pub mod path;
 mod pc_samples;
 mod scan;
 mod summary;

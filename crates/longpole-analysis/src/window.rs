@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashSet;
-use longpole_trace::{Domain, Error, Id, MemoryCurve, Name, ProcessId, Trace, Window};
+use longpole_trace::{Domain, Error, Id, MemoryCurve, Name, ProcessId, Span, Trace, Window};
 
 use crate::scan::{scan, scan_domain};
 
 /// For each process that has them, the ranges called `name` by start. PyTorch's `NAME#12` counts
 /// as `NAME`, unless a range has exactly that name.
-pub fn ranges_named(
-    trace: &Trace,
-    name: &str,
-) -> Result<BTreeMap<ProcessId, Vec<(i64, i64)>>, Error> {
+pub fn ranges_named(trace: &Trace, name: &str) -> Result<BTreeMap<ProcessId, Vec<Span>>, Error> {
     let catalog = &trace.catalog;
     let has_exact = catalog
         .names
@@ -29,13 +26,12 @@ pub fn ranges_named(
     let mut ranges = BTreeMap::<_, Vec<_>>::new();
     scan_domain(trace, Domain::Marker, |span, _| {
         if is_it(&catalog.names[span.name]) {
-            ranges
-                .entry(catalog.lanes[span.lane].process)
-                .or_default()
-                .push((span.start_ns, span.end_ns));
+            ranges.entry(catalog.lanes[span.lane].process).or_default().push(*span);
         }
     })?;
-    ranges.values_mut().for_each(|ranges| ranges.sort_unstable());
+    ranges
+        .values_mut()
+        .for_each(|ranges| ranges.sort_unstable_by_key(|range| (range.start_ns, range.end_ns)));
     Ok(ranges)
 }
 

@@ -22,7 +22,7 @@ pub use batch::{Batch, Columns};
 pub use builder::Builder;
 pub use error::Error;
 pub use model::*;
-pub use results::{DomainSummary, MemoryCurve};
+pub use results::{DomainSummary, MemoryCurve, PathSegment};
 pub use statistics::Statistics;
 pub use trace::Trace;
 pub use window::{Window, join_overlapping};

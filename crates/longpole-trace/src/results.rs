@@ -1,6 +1,6 @@
 //! What the analyses find and the writers of other formats show.
 
-use crate::{AgentId, Domain, Statistics};
+use crate::{AgentId, Domain, LaneId, Statistics};
 
 pub struct DomainSummary<'trace> {
     pub domain: Domain,
@@ -19,4 +19,14 @@ pub struct MemoryCurve {
     pub agent: Option<AgentId>,
     /// Each change's time and the bytes held after it, in order. Times may repeat.
     pub points: Vec<(i64, u64)>,
+}
+
+/// A stretch of the critical path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathSegment {
+    pub lane: LaneId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub name: String,
+    pub class: &'static str,
 }

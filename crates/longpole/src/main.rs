@@ -4,7 +4,9 @@ mod commands;
 mod export;
 mod flags;
 mod inputs;
+mod path;
 mod print;
+mod ranges;
 mod report;
 
 use std::io::ErrorKind;
@@ -31,6 +33,8 @@ enum Command {
     Trace(commands::trace::Arguments),
     /// Print the statistics of recordings and of other tools' traces
     Report(commands::report::Arguments),
+    /// Find the critical path, and what speeding up each part would win
+    Path(commands::path::Arguments),
     /// Convert recordings and traces to rocprofv3's formats, or Chrome's
     Export(commands::export::Arguments),
     /// Show what can be recorded on this machine, and how to get the rest
@@ -44,6 +48,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Trace(arguments) => commands::trace::run(arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
+        Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),

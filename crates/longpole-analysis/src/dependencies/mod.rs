@@ -80,8 +80,17 @@ impl Wait {
     }
 }
 
+/// From a thread's first moment to its last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Life {
+    pub lane: LaneId,
+    pub start_ns: i64,
+    pub end_ns: i64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Dependencies {
+    pub lives: Vec<Life>,
     pub work: Vec<Work>,
     pub links: Vec<Link>,
     /// One that no link leads to waited for something that the trace does not show.

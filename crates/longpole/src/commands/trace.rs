@@ -219,17 +219,23 @@ pub fn run(arguments: Arguments) -> Result<()> {
         sealed?;
         let mut trace = Trace::open(&[&recording])?;
         flags.name_kernels(&mut trace)?;
+        let mut top_wins = String::new();
         if quiet || trace.span_count() > MOST_SPANS_TO_SUMMARISE {
             print::warn_of(&trace);
         } else {
             let summary = print::summarise(&trace)?;
-            let _ = io::stderr()
-                .write_all(report::short_summary(&trace, &summary, Screen::of_stderr()).as_bytes());
+            let screen = Screen::of_stderr();
+            let _ =
+                io::stderr().write_all(report::short_summary(&trace, &summary, screen).as_bytes());
+            top_wins = crate::path::top_wins(&trace, screen)?;
         }
         if !quiet {
             let path =
                 longpole_trace::text::command_line([recording.as_os_str().as_encoded_bytes()]);
-            print::note(&format!("for all of the recording: longpole report {path}"));
+            print::note(&format!(
+                "for all of the recording: longpole report {path}, or longpole path {path}"
+            ));
+            let _ = io::stderr().write_all(top_wins.as_bytes());
         }
         let job = Job {
             formats: &output_format,

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Args;
 use longpole_analysis::window;
-use longpole_trace::{Domain, MemoryCurve, Trace, Window};
+use longpole_trace::{MemoryCurve, Trace, Window};
 
 use crate::print;
 
@@ -57,7 +57,10 @@ pub struct Selection {
 impl WindowFlags {
     pub fn resolve(&self, trace: &Trace) -> Result<Option<Selection>> {
         if let Some(range) = &self.range {
-            return Ok(Some(Selection { window: ranges(trace, range)?, is_of_ranges: true }));
+            let ranges = crate::ranges::find(trace, range)?;
+            let window =
+                Window::new(ranges.iter().map(|range| (range.start_ns, range.end_ns)).collect());
+            return Ok(Some(Selection { window, is_of_ranges: true }));
         }
         if self.from.is_none() && self.to.is_none() {
             return Ok(None);
@@ -79,31 +82,6 @@ impl WindowFlags {
             );
         }
         Ok(Some(Selection { window: Window::new(vec![(from_ns, to_ns)]), is_of_ranges: false }))
-    }
-}
-
-fn ranges(trace: &Trace, argument: &str) -> Result<Window> {
-    // A name may itself end in a colon and a number.
-    let all = window::ranges_named(trace, argument)?;
-    if !all.is_empty() {
-        return Ok(Window::new(all.into_values().flatten().collect()));
-    }
-    let numbered = argument
-        .rsplit_once(':')
-        .and_then(|(name, number)| Some((name, number.parse::<usize>().ok()?)));
-    let (name, number) = numbered.unwrap_or((argument, 0));
-    let all = window::ranges_named(trace, name)?;
-    match all.values().map(Vec::len).max() {
-        Some(most) if number < most => {
-            Ok(Window::new(all.values().filter_map(|ranges| ranges.get(number)).copied().collect()))
-        }
-        Some(most) => {
-            bail!("there is no range {number} called '{name}'. They count from 0 to {}", most - 1)
-        }
-        None if trace.catalog.names.rows().iter().any(|name| name.domain == Domain::Marker) => {
-            bail!("no marker is called '{name}'. `longpole report --domain MARKER_API` lists them")
-        }
-        None => bail!("no marker is called '{name}': the trace has none. Use --from and --to"),
     }
 }
 

@@ -19,7 +19,7 @@ pub use longpole_formats::spreadsheet::inert;
 pub use machine::{csv, json};
 pub use screen::{Screen, Table, printable};
 pub use short_names::short_names;
-pub use units::{bytes, count, counted, duration};
+pub use units::{bytes, count, counted, duration, percent};
 
 const NOTICEABLE: Duration = Duration::from_millis(500);
 

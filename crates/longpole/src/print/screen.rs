@@ -47,6 +47,17 @@ impl Screen {
         if self.styled { format!("\x1b[1m{}\x1b[0m\n", text.trim_end()) } else { text }
     }
 
+    /// The line under a table that shows only some of its rows.
+    pub fn left_out(self, rows: usize, most_rows: usize) -> String {
+        match rows.saturating_sub(most_rows) {
+            0 => String::new(),
+            more => self.hanging(
+                "  ",
+                &format!("and {} more; --top 0 shows all", super::count(more as u64)),
+            ),
+        }
+    }
+
     /// Wraps `text` at spaces, with later lines indented past `label`.
     pub fn hanging(self, label: &str, text: &str) -> String {
         let indent = if label.len() * 2 < self.width { label.len() } else { 2 };

@@ -22,6 +22,10 @@ pub fn bytes(count: u64) -> String {
     scaled(count as f64, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
 
+pub fn percent<T: Into<i128>>(part: T, whole: T) -> String {
+    format!("{:.1}%", part.into() as f64 * 100.0 / whole.into().max(1) as f64)
+}
+
 /// With thousands separators.
 pub fn count(number: u64) -> String {
     if number < 1000 {

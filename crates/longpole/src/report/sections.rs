@@ -5,7 +5,7 @@ use longpole_formats::rocprofv3::scientific;
 use longpole_trace::{AgentId, LaneKind, SamplingMethod, Trace};
 
 use super::Holdings;
-use crate::print::{Screen, Table, bytes, count, counted, duration, short_names};
+use crate::print::{Screen, Table, bytes, count, counted, duration, percent, short_names};
 
 /// Of the allocations' origins, for each agent, unless all rows are wanted.
 const ORIGINS: usize = 5;
@@ -19,10 +19,6 @@ pub struct Sections<'a> {
 
 fn time(ns: u64) -> String {
     duration(ns as f64)
-}
-
-fn share(part: u64, whole: u64) -> String {
-    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
 fn number(value: f64) -> String {
@@ -50,13 +46,7 @@ impl Sections<'_> {
     }
 
     pub fn left_out(&self, rows: usize) -> String {
-        match rows.saturating_sub(self.most_rows) {
-            0 => String::new(),
-            more => self.screen.hanging(
-                "  ",
-                &format!("and {} more; `report --top 0` shows all", count(more as u64)),
-            ),
-        }
+        self.screen.left_out(rows, self.most_rows)
     }
 
     fn label(&self, agent: AgentId) -> String {
@@ -97,7 +87,7 @@ impl Sections<'_> {
                 gpu.copy_and_communication_ns,
             ];
             table.add(
-                [time(gpu.busy_ns), share(gpu.busy_ns, gpu.span_ns)]
+                [time(gpu.busy_ns), percent(gpu.busy_ns, gpu.span_ns)]
                     .into_iter()
                     .chain(times.map(time)),
                 &self.label_and_model(gpu.agent),
@@ -243,12 +233,12 @@ impl Sections<'_> {
                 self.table(&heading, table, rows, |table, (place, counts)| {
                     let reasons = counts.stall_reasons();
                     let reason = reasons.first().map(|(reason, stalls)| {
-                        format!("{reason} {}", share(*stalls, counts.samples))
+                        format!("{reason} {}", percent(*stalls, counts.samples))
                     });
                     let figures = [
                         count(counts.samples),
-                        share(counts.samples, profile.all.samples),
-                        share(counts.issued, counts.samples),
+                        percent(counts.samples, profile.all.samples),
+                        percent(counts.issued, counts.samples),
                         reason.unwrap_or_default(),
                     ];
                     table.add(figures, &name(place));

@@ -1,0 +1,56 @@
+//! When each thread had nothing to do.
+
+use foldhash::HashMap;
+use longpole_trace::{Action, LaneId, SyncStep};
+
+#[derive(Clone, Copy)]
+pub struct Pause {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub action: Action,
+}
+
+impl Pause {
+    pub fn length_ns(&self) -> i64 {
+        self.end_ns - self.start_ns
+    }
+
+    /// The thread chose how long it would last.
+    pub fn is_timed(&self) -> bool {
+        matches!(self.action, Action::Sleep | Action::Timeout)
+    }
+}
+
+/// Each thread's pauses are in order, and apart.
+pub struct Idling(HashMap<LaneId, Vec<Pause>>);
+
+impl Idling {
+    pub fn new(steps: &[SyncStep]) -> Self {
+        use Action::{Join, Lock, Poll, Reap, Sleep, Timeout, Wait};
+        let mut threads = HashMap::<_, Vec<Pause>>::default();
+        for &SyncStep { lane, start_ns, end_ns, action, .. } in steps {
+            if matches!(action, Sleep | Timeout | Poll | Wait | Lock | Join | Reap)
+                && start_ns < end_ns
+            {
+                let pauses = threads.entry(lane).or_default();
+                if pauses.last().is_none_or(|last| last.end_ns <= start_ns) {
+                    pauses.push(Pause { start_ns, end_ns, action });
+                }
+            }
+        }
+        Self(threads)
+    }
+
+    /// Those that reach into the stretch.
+    pub fn within(&self, lane: LaneId, start_ns: i64, end_ns: i64) -> &[Pause] {
+        let pauses = self.0.get(&lane).map_or(&[][..], Vec::as_slice);
+        let pauses = &pauses[pauses.partition_point(|pause| pause.end_ns <= start_ns)..];
+        &pauses[..pauses.partition_point(|pause| pause.start_ns < end_ns)]
+    }
+}
+
+/// The part of a stretch that the pauses fill.
+pub fn share<'a>(pauses: impl IntoIterator<Item = &'a Pause>, start_ns: i64, end_ns: i64) -> f64 {
+    let idle_ns: f64 = pauses.into_iter().map(|pause| pause.length_ns() as f64).sum();
+    idle_ns / (end_ns - start_ns).max(1) as f64
+}

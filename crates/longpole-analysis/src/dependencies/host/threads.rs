@@ -1,0 +1,217 @@
+//! How the threads of recorded processes begin and end.
+
+use foldhash::{HashMap, HashSet};
+use longpole_trace::{
+    Action, Columns, Domain, Error, Id, LaneId, ProcessId, Span, Spans, SyncStep, Trace,
+};
+
+use super::idling::{self, Idling};
+use crate::dependencies::{Dependencies, Life, LinkKind, Point, Wait};
+
+/// A recorded process's place in the graph.
+pub struct Extent {
+    /// Its first thread.
+    pub main: Life,
+    /// The threads that held its end back.
+    pub last_threads: Vec<LaneId>,
+    pub end_ns: i64,
+    pub has_steps: bool,
+}
+
+pub type Extents = HashMap<ProcessId, Extent>;
+
+pub fn find(
+    trace: &Trace,
+    steps: &[SyncStep],
+    idling: &Idling,
+    found: &mut Dependencies,
+) -> Result<Extents, Error> {
+    let catalog = &trace.catalog;
+    let run_end_ns = trace.bounds().unwrap_or_default().1;
+    let mut lives = vec![None; catalog.lanes.rows().len()];
+    let mut extents = Extents::default();
+    for (id, lane) in catalog.lanes.iter().filter(|(_, lane)| !lane.kind.on_gpu()) {
+        let process = &catalog.processes[lane.process];
+        let Some(start_ns) = lane.start_ns.filter(|_| process.last_event_ns.is_none()) else {
+            continue;
+        };
+        let end_ns = process.end_ns.unwrap_or(run_end_ns);
+        let life = Life { lane: id, start_ns, end_ns: lane.end_ns.unwrap_or(end_ns).max(start_ns) };
+        lives[id.index()] = Some(life);
+        let extent = extents.entry(lane.process).or_insert(Extent {
+            main: life,
+            last_threads: Vec::new(),
+            end_ns,
+            has_steps: false,
+        });
+        if start_ns < extent.main.start_ns {
+            extent.main = life;
+        }
+        extent.last_threads.extend(lane.end_ns.is_none().then_some(id));
+    }
+
+    let mut exited = HashSet::default();
+    for step in steps {
+        let process = catalog.lanes[step.lane].process;
+        let Some(extent) = extents.get_mut(&process) else { continue };
+        extent.has_steps = true;
+        if step.action == Action::Exit {
+            extent.last_threads = vec![step.lane];
+            exited.insert(process);
+        }
+    }
+    for (process, extent) in &mut extents {
+        if !exited.contains(process) && extent.last_threads.len() > 1 {
+            prefer_working_threads(trace, *process, extent)?;
+        }
+    }
+    link_spawns(trace, steps, &lives, &extents, found);
+    link_joins(trace, steps, &lives, idling, found);
+
+    for life in lives.iter().flatten() {
+        let process = catalog.lanes[life.lane].process;
+        if let Some(extent) = extents
+            .get_mut(&process)
+            .filter(|extent| extent.last_threads.is_empty() && life.end_ns >= extent.end_ns)
+        {
+            extent.last_threads.push(life.lane);
+        }
+        found.lives.push(*life);
+    }
+    for (process, _) in catalog.processes.iter() {
+        let Some(extent) = extents.get_mut(&process) else { continue };
+        if extent.last_threads.is_empty() {
+            extent.last_threads.push(extent.main.lane);
+        }
+        found.ends.extend(extent.last_threads.iter().map(|&lane| (lane, extent.end_ns)));
+    }
+    Ok(extents)
+}
+
+/// Of a process that was killed, the threads that were waiting then held nothing back.
+fn prefer_working_threads(
+    trace: &Trace,
+    process: ProcessId,
+    extent: &mut Extent,
+) -> Result<(), Error> {
+    if !trace.catalog.processes[process].cut_short {
+        extent.last_threads.retain(|&lane| lane == extent.main.lane);
+        return Ok(());
+    }
+    let (mut waiting, mut spans) = (HashSet::default(), Spans::default());
+    for batch in trace
+        .batches()
+        .iter()
+        .filter(|batch| batch.process == process && batch.end_ns >= extent.end_ns)
+    {
+        batch.load(Columns::Common, &mut spans)?;
+        let is_wait = |span: &&Span| {
+            let domain = trace.catalog.names[span.name].domain;
+            span.flags & Span::UNFINISHED != 0
+                && !matches!(domain, Domain::Function | Domain::Marker | Domain::CudaApi)
+        };
+        waiting.extend(spans.spans().iter().filter(is_wait).map(|span| span.lane));
+    }
+    extent.last_threads.retain(|lane| !waiting.contains(lane));
+    Ok(())
+}
+
+fn link_spawns(
+    trace: &Trace,
+    steps: &[SyncStep],
+    lives: &[Option<Life>],
+    extents: &Extents,
+    found: &mut Dependencies,
+) {
+    let lanes = &trace.catalog.lanes;
+    let (mut spawns, mut makers) = (HashMap::default(), HashMap::default());
+    for step in steps {
+        let token = (lanes[step.lane].process, step.object);
+        match step.action {
+            Action::Spawn => _ = spawns.insert(token, Point::Moment(step.lane, step.start_ns)),
+            Action::Begin => makers.extend(spawns.remove(&token).map(|spawn| (step.lane, spawn))),
+            _ => {}
+        }
+    }
+    for life in lives.iter().flatten() {
+        let Some(extent) =
+            extents.get(&lanes[life.lane].process).filter(|extent| extent.main.lane != life.lane)
+        else {
+            continue;
+        };
+        let first = Point::Moment(life.lane, life.start_ns);
+        match makers.get(&life.lane) {
+            Some(&spawn) => found.link(LinkKind::Spawn, spawn, first),
+            None => {
+                let main = Point::Moment(extent.main.lane, life.start_ns.min(extent.main.end_ns));
+                found.infer(
+                    LinkKind::Spawn,
+                    main,
+                    first,
+                    "the starts of threads, from where the main thread was then",
+                );
+                let what =
+                    "threads whose waits were not recorded, so that the path cannot follow them";
+                found.count_problem(what, u64::from(!extent.has_steps));
+            }
+        }
+    }
+}
+
+fn link_joins(
+    trace: &Trace,
+    steps: &[SyncStep],
+    lives: &[Option<Life>],
+    idling: &Idling,
+    found: &mut Dependencies,
+) {
+    let handle = |step: &SyncStep| (trace.catalog.lanes[step.lane].process, step.object);
+    let mut ends = HashMap::<_, Vec<_>>::default();
+    for step in steps.iter().filter(|step| step.action == Action::End) {
+        ends.entry(handle(step)).or_default().push(step);
+    }
+    let mut explained = None;
+    let mut last_sleeper_joins = HashMap::default();
+    for join in steps.iter().filter(|step| step.action == Action::Join) {
+        let to = found.add_wait(Wait::of(join));
+        let ends = ends.get(&handle(join)).map_or(&[][..], Vec::as_slice);
+        let Some(end) = ends[..ends.partition_point(|end| end.start_ns <= join.end_ns)].last()
+        else {
+            continue;
+        };
+        let life = lives[end.lane.index()].unwrap_or(Life {
+            lane: end.lane,
+            start_ns: end.start_ns,
+            end_ns: end.start_ns,
+        });
+
+        // A helper that idles until it is told to stop would else take the whole path with it.
+        let pauses = idling.within(life.lane, life.start_ns, life.end_ns);
+        let timed = || pauses.iter().filter(|pause| pause.is_timed());
+        let is_sleeper =
+            timed().count() >= 5 && idling::share(timed(), life.start_ns, life.end_ns) >= 0.9;
+        let earlier_ns =
+            if is_sleeper { last_sleeper_joins.insert(join.lane, join.end_ns) } else { None };
+        let was_told_to_stop = pauses.last().is_some_and(|last| {
+            let is_last_thing = (last.start_ns..=life.end_ns).contains(&join.start_ns)
+                && life.end_ns - last.end_ns <= last.length_ns() / 10;
+            match last.action {
+                _ if !is_last_thing => false,
+                // Threads that sleep alike and end together are workers.
+                _ if last.is_timed() => {
+                    is_sleeper && earlier_ns.is_none_or(|time_ns| time_ns < last.start_ns)
+                }
+                _ => {
+                    let explained = explained.get_or_insert_with(|| {
+                        found.links.iter().map(|link| link.to).collect::<HashSet<_>>()
+                    });
+                    last.action == Action::Poll
+                        && !explained.contains(&Point::Moment(life.lane, last.end_ns))
+                }
+            }
+        });
+        if !was_told_to_stop {
+            found.link(LinkKind::Join, Point::Moment(life.lane, life.end_ns.min(join.end_ns)), to);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The dependency graph, and the passes over it. Each is linear.
+
+use std::ops::Range;
+
+use longpole_trace::{LaneId, NameId};
+
+use crate::dependencies::LinkKind;
+
+/// The first node, on which everything hangs that has no known cause.
+pub const ORIGIN: usize = 0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Origin,
+    Moment,
+    /// The end of a wait.
+    Return(Option<NameId>),
+    Start(NameId),
+    End(NameId),
+    Hub,
+    /// The end of a window.
+    Finish,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub time_ns: i64,
+    pub lane: Option<LaneId>,
+    pub role: Role,
+    /// Equal for moments at which the same kinds of link begin and end.
+    pub character: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// From a thread's previous moment, or from the start of GPU work to its end.
+    Own,
+    Link(LinkKind),
+    /// From the origin, or to a finish.
+    Frame,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub from: u32,
+    pub tie: Tie,
+    /// One more than the index of how it was inferred, or zero.
+    pub inference: u8,
+    /// The least time from its source to its target.
+    pub weight_ns: i64,
+}
+
+/// A stretch that is analysed on its own.
+#[derive(Clone, Debug)]
+pub struct Window {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    /// Those after its start. The last is its finish.
+    pub nodes: Range<usize>,
+}
+
+/// Nodes are in time order, and every edge leads to a later node.
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// By target, each node's binding edge first. Only the origin has none.
+    pub edges: Vec<Edge>,
+    pub first_edges: Vec<u32>,
+    /// In order, and apart.
+    pub windows: Vec<Window>,
+    pub on_path: Vec<bool>,
+    pub inferences: Vec<&'static str>,
+}
+
+impl Graph {
+    pub fn edges_to(&self, node: usize) -> Range<usize> {
+        self.first_edges[node] as usize..self.first_edges[node + 1] as usize
+    }
+
+    pub fn binding(&self, node: usize) -> &Edge {
+        &self.edges[self.first_edges[node] as usize]
+    }
+
+    pub fn parent(&self, node: usize) -> usize {
+        if node == ORIGIN { ORIGIN } else { self.binding(node).from as usize }
+    }
+
+    pub fn time_ns(&self, node: usize) -> i64 {
+        self.nodes[node].time_ns
+    }
+
+    /// When the node began to wait for another lane, if it did.
+    pub fn waiting_since(&self, node: usize) -> Option<i64> {
+        let own = self.edges[self.edges_to(node)].iter().skip(1).find(|edge| edge.tie == Tie::Own);
+        own.map(|edge| self.time_ns(edge.from as usize))
+    }
+
+    /// Follows binding edges back from each finish.
+    pub fn mark_path(&mut self) {
+        let mut on_path = vec![false; self.nodes.len()];
+        for window in &self.windows {
+            let mut node = window.nodes.end - 1;
+            while node >= window.nodes.start {
+                (on_path[node], node) = (true, self.parent(node));
+            }
+        }
+        self.on_path = on_path;
+    }
+
+    /// A wait for something unseen is taken to hold nothing back unless it did. Else every helper
+    /// thread that idles until the end would cancel every gain.
+    fn gives_way(&self, node: usize) -> bool {
+        matches!(self.nodes[node].role, Role::Return(_))
+            && self.edges_to(node).len() == 1
+            && !self.on_path[node]
+    }
+
+    /// For each node in a window, how much later it could be without delaying the finish.
+    pub fn slack(&self) -> Vec<Option<i64>> {
+        let mut slack = vec![None; self.nodes.len()];
+        for window in &self.windows {
+            let first = window.nodes.start;
+            let mut latest = vec![window.end_ns; window.nodes.len()];
+            for node in window.nodes.clone().rev() {
+                let limit_ns = latest[node - first];
+                slack[node] = Some(limit_ns - self.time_ns(node));
+                for edge in &self.edges[self.edges_to(node)] {
+                    if let Some(source) = (edge.from as usize).checked_sub(first) {
+                        let weight_ns = if self.gives_way(node) { 0 } else { edge.weight_ns };
+                        latest[source] = latest[source].min(limit_ns - weight_ns);
+                    }
+                }
+            }
+        }
+        slack
+    }
+
+    /// The length of the windows, if the part of each node's binding edge that is inside its window
+    /// took `binding_ns`, and each other edge's weight were multiplied by `scale` of its index.
+    pub fn replay(&self, binding_ns: &[f64], scale: impl Fn(usize) -> f64) -> i64 {
+        let mut times = Vec::new();
+        let mut total_ns = 0.0;
+        for window in &self.windows {
+            times.clear();
+            for node in window.nodes.clone() {
+                let edges = self.edges_to(node);
+                let reached = edges.clone().map(|index| {
+                    let edge = &self.edges[index];
+                    let (from_ns, weight_ns) =
+                        match (edge.from as usize).checked_sub(window.nodes.start) {
+                            Some(source) => (times[source], edge.weight_ns),
+                            None => {
+                                let before_ns = window.start_ns - self.time_ns(edge.from as usize);
+                                (0.0, (edge.weight_ns - before_ns).max(0))
+                            }
+                        };
+                    match index == edges.start {
+                        true if self.gives_way(node) => from_ns,
+                        true => from_ns + binding_ns[node],
+                        false => from_ns + weight_ns as f64 * scale(index),
+                    }
+                });
+                times.push(reached.fold(0.0, f64::max));
+            }
+            total_ns += times.last().copied().unwrap_or(0.0);
+        }
+        total_ns.round() as i64
+    }
+}
