@@ -67,6 +67,7 @@ pub struct Call {
     pub stream: Option<StreamName>,
     pub event: Option<u64>,
     pub agent: Option<AgentId>,
+    pub context: Option<u32>,
     pub has_failed: bool,
     /// For a record: its place among the calls is a guess.
     pub is_guessed: bool,
@@ -198,6 +199,7 @@ impl Call {
             stream: None,
             event: None,
             agent: None,
+            context: None,
             has_failed: false,
             is_guessed: false,
         }

@@ -160,6 +160,7 @@ fn apply_steps(steps: &[SyncStep], calls: &mut Vec<Call>, traced: usize) {
             stream: step.stream.map(StreamName::Lane),
             event: Some(step.object),
             agent: step.agent,
+            context: step.object.try_into().ok().filter(|&id| id != 0 && role == Role::DeviceSync),
             ..Call::new(role, step.lane, (step.start_ns, step.end_ns))
         };
         let begun = |it: &Call| (it.lane, it.start_ns) <= (step.lane, step.start_ns);

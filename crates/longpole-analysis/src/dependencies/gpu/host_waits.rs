@@ -167,7 +167,9 @@ impl Replay<'_> {
         let stated = match call.agent {
             None if devices.len() == 1 => Some(0),
             None => None,
-            agent => Some(devices.iter().position(|&device| device == agent)?),
+            agent => Some(devices.iter().position(|&(gpu, context)| {
+                gpu == agent && context.zip(call.context).is_none_or(|(a, b)| a == b)
+            })?),
         };
         let current = self.thread_stream(call).map(|stream| self.plan.streams[stream].device);
         let all = match stated {

@@ -36,7 +36,8 @@ pub struct Submission {
 #[derive(Default)]
 pub struct Plan {
     pub streams: Vec<Stream>,
-    pub devices: Vec<Option<AgentId>>,
+    /// A GPU counts once for each of its contexts, where those are known.
+    pub devices: Vec<(Option<AgentId>, Option<u32>)>,
     /// By stream, and then by start.
     pub submissions: Vec<Submission>,
     /// For each call.
@@ -102,9 +103,9 @@ impl Plan {
     fn stream_of_lane(&mut self, catalog: &Catalog, id: LaneId, queue: Option<u32>) -> usize {
         *self.by_lane.entry((id, queue)).or_insert_with(|| {
             let lane = &catalog.lanes[id];
-            let device = self.devices.iter().position(|&agent| agent == lane.agent);
+            let device = self.devices.iter().position(|&it| it == (lane.agent, lane.context));
             let device = device.unwrap_or_else(|| {
-                self.devices.push(lane.agent);
+                self.devices.push((lane.agent, lane.context));
                 self.devices.len() - 1
             });
             self.streams.push(Stream {
@@ -122,7 +123,7 @@ impl Plan {
     fn add_empty_stream(&mut self) -> usize {
         let kind = Some(StreamKind::NonBlocking);
         let (number, is_serial, is_kind_inferred) = (u64::MAX, true, false);
-        self.devices.resize(self.devices.len().max(1), None);
+        self.devices.resize(self.devices.len().max(1), (None, None));
         self.streams.push(Stream { device: 0, number, is_serial, kind, is_kind_inferred });
         self.streams.len() - 1
     }
