@@ -12,6 +12,7 @@
 
 mod clock;
 mod cuda;
+mod dynamic;
 mod environment;
 mod exec;
 #[cfg(longpole_injected)]
@@ -20,6 +21,7 @@ mod functions;
 mod heap;
 mod loader;
 mod markers;
+mod openmp;
 mod process;
 mod session;
 mod stream;

@@ -84,6 +84,15 @@ impl Module {
         })
     }
 
+    pub fn read_only_after_relocation(&self) -> Range<usize> {
+        const PT_GNU_RELRO: u32 = 0x6474_e552;
+        let segment = self.segments().iter().find(|segment| segment.kind == PT_GNU_RELRO);
+        segment.map_or(0..0, |segment| {
+            let start = self.base.wrapping_add(segment.address);
+            start..start + segment.memory_bytes
+        })
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.loaded().any(|(range, _)| range.contains(&address))
     }
@@ -196,6 +205,7 @@ fn update(moment: Moment) {
         thread::write(&Message::ModuleLoaded { time, base: module.base as u64, path });
         markers::roctx::redirect(module);
     }
+    crate::openmp::redirect(&modules);
     let wanted = if moment == Moment::StartUp { feature::FUNCTIONS } else { feature::LATE_MODULES };
     if session::records(wanted) {
         let foreign_code = [hook_address(), clock::vdso_address(), on_change as *const () as usize];
@@ -233,40 +243,7 @@ fn jump_offset(code: &[u8; 16]) -> Option<usize> {
 
 /// Where a loaded module's dynamic symbol keeps its value. Needs no relocation to have happened.
 pub fn symbol_value_address(module: &Module, name: &CStr) -> Option<usize> {
-    const DT_STRTAB: usize = 5;
-    const DT_SYMTAB: usize = 6;
-    const DT_GNU_HASH: usize = 0x6fff_fef5;
-    let dynamic = module.segments().iter().find(|segment| segment.kind == PT_DYNAMIC)?;
-    let entries = (module.base + dynamic.address) as *const [usize; 2];
-    // SAFETY: these are the tables that the loader itself reads, walked in the same way.
-    unsafe {
-        let table = |tag| {
-            let mut tags = (0..).map(|index| *entries.add(index)).take_while(|entry| entry[0] != 0);
-            let [_, address] = tags.find(|entry| entry[0] == tag)?;
-            // The loader adds the base only if it can write to the section.
-            Some(if address < module.base { address + module.base } else { address })
-        };
-        let (strings, symbols, hash) = (table(DT_STRTAB)?, table(DT_SYMTAB)?, table(DT_GNU_HASH)?);
-        let [bucket_count, first_symbol, filter_words] = *(hash as *const [u32; 3]);
-        let buckets = (hash + 16 + filter_words as usize * 8) as *const u32;
-        let key = name
-            .to_bytes()
-            .iter()
-            .fold(5381u32, |key, &byte| key.wrapping_mul(33).wrapping_add(byte.into()));
-        let mut index = *buckets.add(key.checked_rem(bucket_count)? as usize);
-        loop {
-            let link = *buckets.add((bucket_count + index.checked_sub(first_symbol)?) as usize);
-            let symbol = symbols + index as usize * 24;
-            if CStr::from_ptr((strings + *(symbol as *const u32) as usize) as *const c_char) == name
-            {
-                return Some(symbol + 8);
-            }
-            if link & 1 != 0 {
-                return None;
-            }
-            index += 1;
-        }
-    }
+    Some(crate::dynamic::Dynamic::of(module)?.definitions(name).first()?.value_address)
 }
 
 #[cfg(test)]

@@ -93,6 +93,7 @@ pub fn start(arguments: Strings, variables: Strings) {
     waits::start();
     if session::records(feature::FUNCTIONS) {
         functions::prepare(session);
+        functions::calibrate();
     }
     loader::follow();
 }

@@ -143,6 +143,7 @@ impl Stream {
         }
         if let Some(message) = forked {
             self.write(&message);
+            crate::functions::write_probe_cost();
         }
         Room::Made
     }

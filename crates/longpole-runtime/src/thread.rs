@@ -24,6 +24,7 @@ pub struct Thread {
     /// Above zero inside a recorded call of MPI, OpenMP or a GPU's API, which is the wait that
     /// counts: its own locks, sleeps and polls are left out.
     pub enclosing_waits: Cell<u32>,
+    pub openmp: crate::openmp::State,
     /// Zero until the thread's stream has begun.
     pub tid: Cell<u32>,
     inside_runtime: Cell<bool>,

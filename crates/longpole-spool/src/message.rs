@@ -1,5 +1,6 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
+use crate::openmp;
 use crate::waits::Entry;
 use crate::wire::{wire_enum, wire_struct};
 
@@ -71,6 +72,17 @@ wire_enum! {
         60 => LibcCall { entry: Entry, end: u64 },
 
         // OpenMP and probe costs, from 80.
+        /// What tracing added to so many calls.
+        80 => ProbeCost { calls: u32, inside_ticks: u64, outside_ticks: u64 },
+        /// The master began a region, which has a number of its own in its image.
+        81 => OpenMpFork { time: u64, region: u32 },
+        /// The object is a lock's address, or else the thread's region.
+        82 => OpenMpWait { time: u64, what: openmp::Waiting, object: u64 },
+        83 => OpenMpResume { time: u64, ending: openmp::Ending },
+        /// A task was made or has ended, an ordered block has ended, or something was cancelled.
+        /// With region 0, idle workers are told to end.
+        84 => OpenMpEvent { time: u64, region: u32 },
+        85 => OpenMpUnlock { time: u64, lock: u64 },
 
         // MPI, from 100.
 
@@ -90,6 +102,11 @@ impl Message<'_> {
             | Self::ThreadEnd { time }
             | Self::ModuleLoaded { time, .. }
             | Self::ModuleUnloaded { time, .. }
+            | Self::OpenMpFork { time, .. }
+            | Self::OpenMpWait { time, .. }
+            | Self::OpenMpResume { time, .. }
+            | Self::OpenMpEvent { time, .. }
+            | Self::OpenMpUnlock { time, .. }
             | Self::Mark { time, .. }
             | Self::RangePush { time, .. }
             | Self::RangePop { time, .. }

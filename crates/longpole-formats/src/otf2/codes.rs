@@ -133,6 +133,7 @@ pub mod group {
 
 pub mod role {
     pub const FUNCTION: u8 = 1;
+    pub const BARRIER: u8 = 15;
     pub const DATA_TRANSFER: u8 = 30;
     pub const ARTIFICIAL: u8 = 31;
     pub const ALLOCATE: u8 = 35;
@@ -142,6 +143,7 @@ pub mod role {
 pub mod paradigm {
     pub const USER: u8 = 1;
     pub const COMPILER: u8 = 2;
+    pub const OPENMP: u8 = 3;
     pub const MPI: u8 = 4;
     pub const CUDA: u8 = 5;
     pub const MEASUREMENT_SYSTEM: u8 = 6;

@@ -1,6 +1,6 @@
 //! One run of a program in a process: from `exec` or `fork` to the next `exec` or the end.
 
-use longpole_trace::{ProcessId, Spans};
+use longpole_trace::{ProbeCost, ProcessId, Spans};
 use serde::{Deserialize, Serialize};
 
 use super::Output;
@@ -43,6 +43,8 @@ pub struct Image {
     pub fate: Option<Fate>,
     pub last_event_ns: i64,
     pub seen_alive_ns: i64,
+    /// What tracing adds inside a call, and outside it.
+    pub probe_ns: Option<(f64, f64)>,
     pub parked: Parked,
     pub free_ranges: FreeRanges,
     pub gpus: Gpus,
@@ -70,6 +72,9 @@ impl Image {
         self.gpus.streams.finish(self.intent == Intent::Running, out);
         self.emit_unfinished(out.writer.spans(self.process));
         self.report_oddities(fate, out);
+        if let Some((inside_ns, outside_ns)) = self.probe_ns.filter(|_| fate != Fate::Replaced) {
+            out.writer.add_row(&ProbeCost { process: self.process, inside_ns, outside_ns });
+        }
         let process = out.index.catalog.processes.edit(self.process);
         match fate {
             Fate::Replaced => {}

@@ -5,6 +5,7 @@ mod gpu;
 mod gpu_streams;
 mod image;
 mod index;
+mod openmp;
 mod output;
 mod ranges;
 mod thread;
@@ -103,6 +104,7 @@ impl Decoder {
             changed |= progress.read_anything;
             if progress.ended || closing {
                 stream.thread.waits.finish(stream.thread.calls.lane, out);
+                stream.thread.openmp.finish(image.end_ns(), image.process, out);
                 stream.thread.emit_unfinished(
                     if stream.orphaned { 0 } else { image.end_ns() },
                     out.writer.spans(image.process),

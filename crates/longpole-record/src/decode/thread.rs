@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Output;
 use super::calls::CallStack;
 use super::image::{Image, Intent};
+use super::openmp::OpenMp;
 use super::ranges::{Nest, Open};
 use super::waits::Waits;
 use crate::clock;
@@ -29,6 +30,7 @@ pub struct Thread {
     pub named: bool,
     pub calls: CallStack,
     pub waits: Waits,
+    pub openmp: OpenMp,
     markers: Nest,
     api_calls: Nest,
     partial_messages: Vec<Vec<u8>>,
@@ -198,6 +200,17 @@ impl Thread {
             Message::ModuleUnloaded { base, .. } => {
                 out.writer.add_row(&Mapping { process, time_ns, base, path: None })
             }
+            Message::ProbeCost { calls: calls @ 1.., inside_ticks, outside_ticks } => {
+                let each_ns = |ticks| out.clock.duration_ns(ticks) as f64 / f64::from(calls);
+                image.probe_ns = Some((each_ns(inside_ticks), each_ns(outside_ticks)));
+            }
+            Message::OpenMpFork { .. }
+            | Message::OpenMpWait { .. }
+            | Message::OpenMpResume { .. }
+            | Message::OpenMpEvent { .. }
+            | Message::OpenMpUnlock { .. } => {
+                self.openmp.apply(message, time_ns, (process, self.calls.lane), out)
+            }
 
             Message::Mark { marker, .. } => {
                 let open = self.open_marker(&marker, time_ns, out);
@@ -269,6 +282,7 @@ impl Thread {
     }
 
     fn end(&mut self, time_ns: i64, image: &mut Image, out: &mut Output) {
+        self.openmp.end_thread(time_ns, image.process, out);
         let spans = out.writer.spans(image.process);
         self.calls.pass_time(time_ns);
         self.calls.park_all(&mut image.parked, spans);
@@ -305,6 +319,7 @@ impl Thread {
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
         self.calls.emit_unfinished(end_ns, out);
         self.waits.emit_unfinished(self.calls.lane, end_ns, out);
+        self.openmp.emit_unfinished(end_ns, out);
         self.markers.emit_unfinished(end_ns, out);
         self.api_calls.emit_unfinished(end_ns, out);
     }

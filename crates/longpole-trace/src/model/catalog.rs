@@ -28,6 +28,8 @@ named_enum! {
         Python = "PYTHON",
         /// A call into the operating system.
         OsRuntime = "OS_RUNTIME",
+        /// A wait inside an OpenMP runtime.
+        OpenMp = "OPENMP",
         CudaApi = "CUDA_API",
         HipApi = "HIP_API",
         HsaApi = "HSA_API",

@@ -19,6 +19,8 @@ mod functions;
 mod gpu;
 mod imports;
 mod markers;
+mod openmp;
+mod probe_costs;
 mod processes;
 mod real_programs;
 mod recordings;
@@ -81,6 +83,8 @@ fn main() {
         gpu::TESTS,
         imports::TESTS,
         markers::TESTS,
+        openmp::TESTS,
+        probe_costs::TESTS,
         processes::TESTS,
         real_programs::TESTS,
         recordings::TESTS,

@@ -53,6 +53,7 @@ fn domain_of_paradigm(region: &Region, on_gpu: bool) -> Domain {
         _ if on_gpu => Domain::Kernel,
         (paradigm::USER, _) => Domain::Marker,
         (paradigm::COMPILER | paradigm::SAMPLING, _) => Domain::Function,
+        (paradigm::OPENMP, role::BARRIER) => Domain::OpenMp,
         (paradigm::MPI, _) => Domain::MpiApi,
         (paradigm::CUDA, _) => Domain::CudaApi,
         (paradigm::HIP, _) => Domain::HipApi,

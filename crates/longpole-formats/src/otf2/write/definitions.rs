@@ -132,12 +132,14 @@ impl<'a> Definitions<'a> {
             Domain::MemoryCopy | Domain::MemorySet => role::DATA_TRANSFER,
             Domain::MemoryAllocation if name.is_free() => role::DEALLOCATE,
             Domain::MemoryAllocation => role::ALLOCATE,
+            Domain::OpenMp => role::BARRIER,
             _ => role::FUNCTION,
         };
         let paradigm = match name.domain {
             Domain::Function => paradigm::COMPILER,
             Domain::Marker | Domain::GpuMarker | Domain::RocdecodeApi => paradigm::USER,
             Domain::Operator | Domain::Python => paradigm::USER,
+            Domain::OpenMp => paradigm::OPENMP,
             Domain::MpiApi => paradigm::MPI,
             Domain::CudaApi | Domain::NcclApi => paradigm::CUDA,
             Domain::HipApi | Domain::HsaApi | Domain::RcclApi | Domain::RocjpegApi => paradigm::HIP,
