@@ -99,29 +99,47 @@ pub fn write_to_stderr(text: &[u8]) {
 pub struct Status {
     pub inode: u64,
     pub links: u64,
-    pub mode: u32,
-    /// The device that a special file stands for.
-    pub device: u64,
-}
-
-impl Status {
-    fn new(stat: [u64; 18]) -> Self {
-        Self { inode: stat[1], links: stat[2], mode: stat[3] as u32, device: stat[5] }
-    }
-}
-
-pub fn descriptor_status(descriptor: i32) -> Outcome<Status> {
-    let mut stat = [0u64; 18];
-    // SAFETY: `struct stat` is 18 words long.
-    unsafe { syscall(5, [descriptor as usize, stat.as_mut_ptr() as usize]) }?;
-    Ok(Status::new(stat))
 }
 
 pub fn status(path: &CStr) -> Outcome<Status> {
     let mut stat = [0u64; 18];
     // SAFETY: `struct stat` is 18 words long.
     unsafe { syscall(4, [path.as_ptr() as usize, stat.as_mut_ptr() as usize]) }?;
-    Ok(Status::new(stat))
+    Ok(Status { inode: stat[1], links: stat[2] })
+}
+
+pub fn position_of(descriptor: i32) -> Outcome {
+    const SEEK_CUR: usize = 1;
+    // SAFETY: this `lseek` changes nothing.
+    unsafe { syscall(8, [descriptor as usize, 0, SEEK_CUR]) }
+}
+
+pub struct Node {
+    pub mode: u16,
+    pub inode: u64,
+    /// Of the device that a special file stands for.
+    pub major: u32,
+}
+
+/// Unlike `fstat`, which is the last resort, this has a network file system flush and ask nothing.
+pub fn node_of(descriptor: i32) -> Outcome<Node> {
+    const EMPTY_PATH_DONT_SYNC: usize = 0x5000;
+    const TYPE_AND_INODE: usize = 0x101;
+    let mut words = [0u64; 32];
+    let (file, path, out) =
+        (descriptor as usize, c"".as_ptr() as usize, words.as_mut_ptr() as usize);
+    // SAFETY: `struct statx` is 32 words long, and `struct stat` 18.
+    unsafe {
+        if syscall(332, [file, path, EMPTY_PATH_DONT_SYNC, TYPE_AND_INODE, out]).is_ok() {
+            return Ok(Node {
+                mode: (words[3] >> 32) as u16,
+                inode: words[4],
+                major: words[16] as u32,
+            });
+        }
+        syscall(5, [file, out])?;
+    }
+    Ok(Node { mode: words[3] as u16, inode: words[1], major: words[5] as u32 >> 8 })
 }
 
 pub fn read_link(path: &CStr) -> Outcome<Vec<u8>> {

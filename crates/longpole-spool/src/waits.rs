@@ -78,10 +78,10 @@ calls! {
     read __read_chk readv eventfd_read _IO_file_read recv __recv_chk recvfrom __recvfrom_chk recvmsg
     recvmmsg
     write writev eventfd_write _IO_file_write send sendto sendmsg sendmmsg
-    accept accept4 connect flock lockf lockf64
+    accept accept4 connect close shutdown flock lockf lockf64 semop semtimedop msgrcv
     pread pread64 __pread_chk __pread64_chk preadv preadv64 preadv2 preadv64v2
     pwrite pwrite64 pwritev pwritev64 pwritev2 pwritev64v2
-    fsync fdatasync sync syncfs msync sendfile sendfile64 copy_file_range splice
+    fsync fdatasync syncfs msync sendfile sendfile64 copy_file_range splice
 }
 
 impl Call {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use longpole_spool::waits::SHARED;
+use longpole_spool::waits::{Call, SHARED};
 
 use crate::{clock, sys, thread};
 
@@ -42,19 +42,30 @@ impl Target {
         if self.kind == Kind::Pipe { self.data() | SHARED >> 1 } else { 0 }
     }
 
-    fn ask_kernel(descriptor: i32) -> Self {
+    pub fn may_wake_others(self) -> bool {
+        matches!(self.kind, Kind::Pipe | Kind::Channel)
+    }
+
+    fn find(descriptor: i32, call: Call) -> Self {
+        use Call::{connect, eventfd_write, send, sendmmsg, sendmsg, sendto, shutdown};
+        const ESPIPE: i32 = 29;
         /// /dev/null, /dev/zero and /dev/urandom.
-        const MEMORY_DEVICES: u64 = 1;
-        let Ok(status) = sys::descriptor_status(descriptor) else {
-            return Self { kind: Kind::File, inode: 0 };
+        const MEMORY_DEVICES: u32 = 1;
+        let of_kind = |kind| Self { kind, inode: 0 };
+        if matches!(call, send | sendto | sendmsg | sendmmsg | connect | shutdown | eventfd_write) {
+            return of_kind(Kind::Channel);
+        }
+        // This spares most files the question, which some parallel file systems answer slowly.
+        let may_be_other = matches!(sys::position_of(descriptor), Ok(0) | Err(ESPIPE));
+        let Some(Ok(node)) = may_be_other.then(|| sys::node_of(descriptor)) else {
+            return of_kind(Kind::File);
         };
-        let kind = match status.mode >> 12 & 0o17 {
-            0o1 => Kind::Pipe,
-            0o0 | 0o14 => Kind::Channel,
-            0o2 if status.device >> 8 != MEMORY_DEVICES => Kind::Device,
-            _ => Kind::File,
-        };
-        Self { kind, inode: status.inode }
+        match node.mode >> 12 {
+            0o1 => Self { kind: Kind::Pipe, inode: node.inode },
+            0o0 | 0o14 => of_kind(Kind::Channel),
+            0o2 if node.major != MEMORY_DEVICES => of_kind(Kind::Device),
+            _ => of_kind(Kind::File),
+        }
     }
 }
 
@@ -68,7 +79,7 @@ struct Known {
 }
 
 /// The descriptors that a thread has used lately.
-pub struct Recent([Cell<Known>; 4]);
+pub struct Recent([Cell<Known>; 7]);
 
 fn place_of(descriptor: i32) -> &'static Cell<Known> {
     let Recent(places) = &thread::current().waits.descriptors;
@@ -76,20 +87,27 @@ fn place_of(descriptor: i32) -> &'static Cell<Known> {
 }
 
 #[inline]
-pub fn target(descriptor: i32, now: u64) -> Target {
+pub fn target(descriptor: i32, call: Call, now: u64) -> Target {
     let (place, lifetime) = (place_of(descriptor), clock::rough_ticks(LIFETIME_NS));
     let known = place.get();
     let age = if known.descriptor == descriptor { now.wrapping_sub(known.asked_at) } else { !0 };
     if age < lifetime && known.confirmations == CONFIRMATIONS {
         return known.target;
     }
-    let target = Target::ask_kernel(descriptor);
+    let target = Target::find(descriptor, call);
     place.set(if age < 2 * lifetime && target == known.target {
         Known { confirmations: CONFIRMATIONS.min(known.confirmations + 1), asked_at: now, ..known }
     } else {
         Known { descriptor, confirmations: 0, target, asked_at: now, last_step_at: 0 }
     });
     target
+}
+
+/// Returns what it leads to until then.
+pub fn before_closing(descriptor: i32, call: Call) -> Target {
+    let place = place_of(descriptor);
+    place.set(Known { confirmations: 0, ..place.get() });
+    Target::find(descriptor, call)
 }
 
 /// To be called after [`target`]. Whoever a left-out call wakes had not been waiting for long.

@@ -147,12 +147,16 @@ route! {
         sendfile64(to, from, offset, length)
         connect(socket, peer, peer_length)
     }
+    io::close { close(file) shutdown(socket, how) }
     io::wait_for_peer {
         accept(socket, peer, peer_length)
         accept4(socket, peer, peer_length, flags)
         flock(file, operation)
         lockf(file, operation, length)
         lockf64(file, operation, length)
+        semop(set, operations, count)
+        semtimedop(set, operations, count, timeout)
+        msgrcv(queue, message, length, kind, flags)
     }
     io::use_file {
         pread(file, buffer, length, offset)
@@ -172,7 +176,6 @@ route! {
         copy_file_range(from, from_offset, to, to_offset, length, flags)
         fsync(file)
         fdatasync(file)
-        sync()
         syncfs(file)
         msync(address, length, flags)
     }

@@ -5,11 +5,12 @@ use longpole_spool::waits::{Call, Entry, Step};
 use super::descriptors::{self, Kind};
 use super::original::{EAGAIN, Invocation, errno};
 use super::record::{self, SHORTEST_BLOCK_NS, Timed};
+use crate::clock;
 
 /// Smaller reads seldom make room in a pipe, which is freed by the page.
 const LARGE_READ: isize = 512;
 
-/// A call that was refused for want of data or room has not waited, however long it took.
+/// A call that was refused for want of data or room has not waited, but was interrupted.
 fn has_blocked(timed: &Timed) -> bool {
     const LONGER_THAN_PREEMPTION_NS: u64 = 50_000_000;
     timed.lasted(SHORTEST_BLOCK_NS)
@@ -41,9 +42,10 @@ pub fn read_from<const N: usize>(descriptor: i32, invocation: Invocation<N>) -> 
     let timed = record::time(entry_for(invocation.call()), || invocation.forward());
     let (blocked, is_large) = (has_blocked(&timed), timed.int() as isize >= LARGE_READ);
     if blocked || is_large {
-        let target = descriptors::target(descriptor, timed.end);
+        let target = descriptors::target(descriptor, timed.call, timed.end);
         if blocked {
-            write_wait(&timed, target.kind, target.data());
+            // The end of a pipe comes with no write to it, but with a close or an exit.
+            write_wait(&timed, target.kind, if timed.int() == 0 { 0 } else { target.data() });
         }
         if is_large && target.kind == Kind::Pipe && descriptors::is_step_due(descriptor, timed.end)
         {
@@ -62,8 +64,8 @@ pub fn write_to<const N: usize>(descriptor: i32, invocation: Invocation<N>) -> i
         return invocation.forward();
     }
     let mut entry = entry_for(invocation.call());
-    let target = descriptors::target(descriptor, entry.start);
-    let may_wake = matches!(target.kind, Kind::Pipe | Kind::Channel);
+    let target = descriptors::target(descriptor, entry.call, entry.start);
+    let may_wake = target.may_wake_others();
     if may_wake {
         (entry.step, entry.object) = (Step::Write, target.data());
     }
@@ -79,7 +81,21 @@ pub fn write_to<const N: usize>(descriptor: i32, invocation: Invocation<N>) -> i
     timed.result
 }
 
-/// Calls that wait for another process, whatever their descriptor is.
+/// `close` and `shutdown`, which end the wait of a reader.
+pub fn close<const N: usize>(invocation: Invocation<N>) -> isize {
+    /// Some programs close every number that there could be.
+    const WATCHED: std::ops::Range<i32> = 0..1024;
+    let (call, descriptor) = (invocation.call(), invocation.int(0));
+    if record::wants_steps()
+        && WATCHED.contains(&descriptor)
+        && descriptors::before_closing(descriptor, call).may_wake_others()
+    {
+        record::instant(call, Step::Write, 0, clock::now());
+    }
+    invocation.forward()
+}
+
+/// Calls that wait for another process, whatever they are called on.
 pub fn wait_for_peer<const N: usize>(invocation: Invocation<N>) -> isize {
     span_if_blocked(invocation, Kind::Channel)
 }

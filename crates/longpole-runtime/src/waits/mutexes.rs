@@ -15,9 +15,11 @@ use crate::{clock, session};
 static MAY_TRY: AtomicBool = AtomicBool::new(false);
 
 pub fn prepare() {
-    let lock = original::address(Call::pthread_mutex_lock);
-    let is_libcs = original::c_libraries().iter().any(|library| library.contains(lock));
-    MAY_TRY.store(is_libcs && !session::records(feature::LATE_MODULES), Relaxed);
+    use Call::{mtx_lock, pthread_mutex_lock, pthread_rwlock_wrlock, pthread_spin_lock, sem_wait};
+    let locks = [pthread_mutex_lock, mtx_lock, pthread_rwlock_wrlock, pthread_spin_lock, sem_wait];
+    let is_watched =
+        locks.into_iter().any(original::is_replaced) || session::records(feature::LATE_MODULES);
+    MAY_TRY.store(!is_watched, Relaxed);
 }
 
 /// Whether a try may stand in for a lock. A sanitizer or a traced libc would see the difference.

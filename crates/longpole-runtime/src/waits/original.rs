@@ -1,8 +1,8 @@
 //! The definitions that our exported symbols hide, and calls on their way to them.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use longpole_spool::waits::Call;
 
@@ -17,6 +17,9 @@ pub const ETIMEDOUT: c_int = 110;
 /// By [`Call`]. Zero until it is found.
 pub static ORIGINALS: [AtomicUsize; Call::ALL.len()] =
     [const { AtomicUsize::new(0) }; Call::ALL.len()];
+
+static IS_REPLACED: [AtomicBool; Call::ALL.len()] =
+    [const { AtomicBool::new(false) }; Call::ALL.len()];
 
 unsafe extern "C" {
     fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
@@ -46,9 +49,16 @@ pub fn find_originals() {
     for &call in Call::ALL {
         // A failure of `dlsym` would allocate, and leave a message for `dlerror`.
         if libraries.is_empty() || address_in(&libraries, call).is_some() {
-            address(call);
+            let next = address(call);
+            let is_libcs = libraries.iter().any(|library| library.contains(next));
+            IS_REPLACED[call as usize].store(!is_libcs, Relaxed);
         }
     }
+}
+
+/// Whether another library stands between us and libc: a sanitizer, or its own C11 threads.
+pub fn is_replaced(call: Call) -> bool {
+    IS_REPLACED[call as usize].load(Relaxed)
 }
 
 fn address_in(libraries: &[Module], call: Call) -> Option<usize> {

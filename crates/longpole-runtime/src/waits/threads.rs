@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use longpole_spool::waits::{Call, Step};
 
-use super::original::{ETIMEDOUT, Invocation};
+use super::original::{self, ETIMEDOUT, Invocation};
 use super::record::{self, SHORTEST_BLOCK_NS};
 use crate::{clock, thread};
 
@@ -36,6 +36,10 @@ pub fn spawn(call: Call, token: u64, create: impl FnOnce() -> i32) -> i32 {
 }
 
 pub(super) fn create_c11(invocation: Invocation<3>) -> isize {
+    // Other libraries have their own numbers for success.
+    if original::is_replaced(Call::thrd_create) {
+        return invocation.forward();
+    }
     let [handle, routine, argument] = [0, 1, 2].map(|index| invocation.argument(index));
     let create = |routine, argument| {
         // SAFETY: the program's own place for the handle, with a routine and its argument.

@@ -189,6 +189,11 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
             (_, false) => "Nothing was recorded: none of the chosen functions was called.",
         };
         text += &screen.hanging("", remark);
+    } else if is_recording
+        && modules.is_empty()
+        && matches!(&summary.domains[..], [only] if only.domain == Domain::OsRuntime)
+    {
+        text += &screen.hanging("", "Add --function-trace to see the program's functions.");
     }
     text + &problems.iter().map(|problem| screen.hanging("warning: ", problem)).collect::<String>()
 }

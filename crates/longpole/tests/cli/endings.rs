@@ -198,10 +198,10 @@ fn longpole_is_stopped(work: &Work) {
     send(running.longpole.id(), Signal::CONT);
     assert!(running.longpole.wait().unwrap().success());
     let report = work.report(RECORDING);
-    // The thread's name and the exit have a message each, which may be dropped too.
+    // The thread's name, its waits and the exit have messages, which may be dropped too.
     assert!(
         report.lost() > 0
-            && (3_000_000..=3_000_004).contains(&(report.function_calls("after") + report.lost())),
+            && (3_000_000..=3_000_010).contains(&(report.function_calls("after") + report.lost())),
         "{}",
         report.0
     );

@@ -116,7 +116,7 @@ fn nvtx_from_python_workers(work: &Work) {
 fn markers_can_be_left_out(work: &Work) {
     build_roctx_program(work);
     for flags in ["--kernel-trace", "--marker-trace=no", "--sys-trace --marker-trace=false"] {
-        assert_eq!(work.trace_unchanged(flags, "./app").1.list("domains").len(), 0, "{flags}");
+        assert!(work.trace_unchanged(flags, "./app").1.rows("MARKER_API").is_empty(), "{flags}");
     }
     assert_eq!(
         work.trace_unchanged("--kernel-trace --function-trace --marker-trace", "./app")

@@ -136,14 +136,19 @@ fn pipes_and_sockets_are_polled_and_written(work: &Work) {
     let steps = Steps::of_scene(work, "descriptors");
     let mut pairs = steps.pairs(Action::Poll, Action::Write);
     pairs.dedup();
-    let expected =
-        [("read", "write"), ("write", "read"), ("recv", "write"), ("epoll_wait", "write")];
+    let expected = [
+        ("read", "write"),
+        ("write", "read"),
+        ("read", "close"),
+        ("recv", "write"),
+        ("epoll_wait", "write"),
+    ];
     assert_eq!(pairs, expected);
     let main = steps.all[0].lane;
     let polls: Vec<_> = steps.with(Action::Poll).filter(|step| step.lane == main).collect();
     let on_pipe: Vec<_> = polls.iter().map(|step| step.object & SyncStep::SHARED != 0).collect();
     // The second is stdio's.
-    assert_eq!(on_pipe, [true, true, true, false, false]);
+    assert_eq!(on_pipe, [true, true, true, false, false, false]);
 }
 
 fn quick_reads_and_writes_leave_nothing(work: &Work) {

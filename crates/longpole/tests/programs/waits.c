@@ -67,6 +67,7 @@ static void print_line(void) {
     FILE *file = fdopen(ends[1], "w");
     until_main_blocks(), fputs("line\n", file), fflush(file);
 }
+static void hang_up(void) { until_main_blocks(), close(ends[1]); }
 static void drain(void) { until_main_blocks(), CHECK(read(ends[0], bytes, 65536) == 65536); }
 static int return_seven(void *unused) { return 7; }
 
@@ -129,6 +130,8 @@ static void descriptors(void) {
     FILE *file = fdopen(ends[0], "r");
     MEET(print_line, CHECK(fgets(bytes, 8, file)));
     MEET(drain, CHECK(write(ends[1], bytes, 65537) == 65537));
+    CHECK(pipe(ends) == 0);
+    MEET(hang_up, CHECK(read(ends[0], bytes, 8) == 0));
     socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
     MEET(send_word, recv(ends[0], bytes, 8, 0));
     int watcher = epoll_create1(0);

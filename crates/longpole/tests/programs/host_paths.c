@@ -1,0 +1,71 @@
+// In each scene the run waits for `first` and then for `second`, and never for `aside`.
+// The three take a fixed time by the clock, so that a loaded machine changes little.
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+static inline __attribute__((always_inline)) void spin(long milliseconds) {
+    struct timespec start, now;
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    do clock_gettime(CLOCK_MONOTONIC, &now);
+    while ((now.tv_sec - start.tv_sec) * 1000000000 + now.tv_nsec - start.tv_nsec < milliseconds * 1000000);
+}
+
+void first(void) { spin(300); }
+void second(void) { spin(200); }
+void aside(void) { spin(80); }
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t filled = PTHREAD_COND_INITIALIZER;
+static pthread_barrier_t barrier;
+static int items;
+
+static void *long_worker(void *unused) { return first(), NULL; }
+static void *short_worker(void *unused) { return aside(), NULL; }
+
+static void *take_over(void *unused) {
+    aside(), pthread_mutex_lock(&mutex), second(), pthread_mutex_unlock(&mutex);
+    return NULL;
+}
+
+static void *consume(void *unused) {
+    aside(), pthread_mutex_lock(&mutex);
+    while (!items) pthread_cond_wait(&filled, &mutex);
+    pthread_mutex_unlock(&mutex), second();
+    return NULL;
+}
+
+static void *arrive_early(void *unused) { return aside(), pthread_barrier_wait(&barrier), second(), NULL; }
+
+int main(int count, char **arguments) {
+#define SCENE(name) if (strcmp(arguments[1], name) == 0)
+    pthread_t one, two;
+    SCENE("fork-join") {
+        pthread_create(&one, NULL, long_worker, NULL), pthread_create(&two, NULL, short_worker, NULL);
+        pthread_join(one, NULL), pthread_join(two, NULL), second();
+    }
+    SCENE("lock") {
+        pthread_mutex_lock(&mutex), pthread_create(&one, NULL, take_over, NULL);
+        first(), pthread_mutex_unlock(&mutex), aside(), pthread_join(one, NULL);
+    }
+    SCENE("queue") {
+        pthread_create(&one, NULL, consume, NULL), first();
+        pthread_mutex_lock(&mutex), items++, pthread_cond_signal(&filled), pthread_mutex_unlock(&mutex);
+        aside(), pthread_join(one, NULL);
+    }
+    SCENE("barrier") {
+        pthread_barrier_init(&barrier, NULL, 2), pthread_create(&one, NULL, arrive_early, NULL);
+        first(), pthread_barrier_wait(&barrier), aside(), pthread_join(one, NULL);
+    }
+    SCENE("child") {
+        if (fork() == 0) first(), _exit(0);
+        aside(), wait(NULL), second();
+    }
+    SCENE("print") first(), puts("line"), fflush(stdout), aside();
+    SCENE("read-line") aside(), getchar(), second();
+    SCENE("print-nothing") first();
+    SCENE("close-early") first(), close(1), aside();
+}
