@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use longpole_spool::waits::{Call, Step};
 
 use super::identity;
-use super::mutexes::{Mutex, has_expired};
+use super::mutexes::{Mutex, has_expired, record_unlock};
 use super::original::{Invocation, Object};
 use super::record::{self, SHORTEST_SLEEP_NS};
 use crate::{clock, thread};
@@ -141,7 +141,7 @@ pub fn wait<const N: usize>(invocation: Invocation<N>) -> isize {
     let (condition, lock) = (condition.identity(), mutex.identity());
     let entry = record::waiting(invocation.call());
     if mutex.wants_unlock_step() {
-        record::instant(entry.call, Step::Unlock, lock, entry.start);
+        record_unlock(entry.call, lock, entry.start);
     }
     if !record::wants_waits() {
         return invocation.forward();

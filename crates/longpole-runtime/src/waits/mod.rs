@@ -38,6 +38,7 @@ static IS_ON: AtomicBool = AtomicBool::new(false);
 pub struct State {
     vfork: processes::Vfork,
     finding_original: Cell<bool>,
+    last_unlock: mutexes::LastUnlock,
     signals: conditions::Signals,
     descriptors: descriptors::Recent,
 }

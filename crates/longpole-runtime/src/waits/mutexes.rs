@@ -1,5 +1,6 @@
 //! Mutexes, of POSIX and C11. One that is free costs a try, and records nothing.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,8 +10,8 @@ use longpole_spool::waits::{Call, Step};
 use super::original::{self, ETIMEDOUT, Invocation, Object};
 use super::record::{self, SHORTEST_SLEEP_NS, Timed};
 use super::threads::THRD_TIMEDOUT;
-use super::{conditions, identity};
-use crate::{clock, session};
+use super::{conditions, identity, threads};
+use crate::{clock, session, thread};
 
 static MAY_TRY: AtomicBool = AtomicBool::new(false);
 
@@ -74,7 +75,13 @@ impl Mutex {
         identity::of(self.0.address(), self.kind() & Self::SHARED != 0)
     }
 
-    /// Whether releasing it now must be recorded.
+    /// Nobody can take it before we do, and glibc then locks it more quickly than it tries.
+    #[inline(always)]
+    fn is_free_for_sure(self) -> bool {
+        !threads::were_made() && self.word() == 0 && self.kind() & Self::SHARED == 0
+    }
+
+    /// Whether releasing it now may wake somebody.
     pub fn wants_unlock_step(self) -> bool {
         // The threads that this one has signalled are on their way to the mutex.
         !self.is_held_twice()
@@ -83,9 +90,27 @@ impl Mutex {
     }
 }
 
+/// The lock whose release a thread has last recorded, and when.
+pub struct LastUnlock(Cell<(u64, u64)>);
+
+/// A thread that takes a lock again and again would flood the recording. The step that stands for
+/// those left out is so recent that it serves as their waiters' cause.
+pub fn record_unlock(call: Call, lock: u64, time: u64) {
+    const SPACING_NS: u64 = 10_000;
+    let LastUnlock(last) = &thread::current().waits.last_unlock;
+    let (last_lock, last_time) = last.get();
+    if lock != last_lock || time.wrapping_sub(last_time) >= clock::rough_ticks(SPACING_NS) {
+        last.set((lock, time));
+        record::instant(call, Step::Unlock, lock, time);
+    }
+}
+
 #[inline(always)]
 pub fn lock<const N: usize>(invocation: Invocation<N>) -> isize {
     let mutex = Mutex(invocation.object(0));
+    if mutex.is_free_for_sure() {
+        return invocation.forward();
+    }
     let tries = may_try() && mutex.is_plain() && invocation.has_valid_deadline();
     // SAFETY: it is a mutex. C11's success is zero too.
     if tries && unsafe { mutex.0.pass_to(Call::pthread_mutex_trylock) } == 0 {
@@ -136,7 +161,7 @@ pub fn unlock(invocation: Invocation<1>) -> isize {
 fn unlock_for_others(invocation: Invocation<1>) -> isize {
     let mutex = Mutex(invocation.object(0));
     if mutex.wants_unlock_step() {
-        record::instant(invocation.call(), Step::Unlock, mutex.identity(), clock::now());
+        record_unlock(invocation.call(), mutex.identity(), clock::now());
     }
     invocation.forward()
 }

@@ -3,7 +3,7 @@
 use longpole_spool::waits::{Call, Step};
 
 use super::identity;
-use super::mutexes::{has_expired, may_try};
+use super::mutexes::{has_expired, may_try, record_unlock};
 use super::original::{Invocation, Object};
 use super::record::{self, SHORTEST_BLOCK_NS, SHORTEST_SLEEP_NS};
 use crate::clock;
@@ -74,7 +74,7 @@ pub fn unlock(invocation: Invocation<1>) -> isize {
     fn unlock_for_others(invocation: Invocation<1>) -> isize {
         let lock = ReadWriteLock(invocation.object(0));
         if lock.may_become_free() && record::wants_steps() {
-            record::instant(invocation.call(), Step::Unlock, lock.identity(), clock::now());
+            record_unlock(invocation.call(), lock.identity(), clock::now());
         }
         invocation.forward()
     }
@@ -129,8 +129,7 @@ pub fn spin_unlock(invocation: Invocation<1>) -> isize {
     #[inline(never)]
     fn unlock_for_others(invocation: Invocation<1>) -> isize {
         if may_try() && record::wants_steps() {
-            let object = invocation.argument(0) as u64;
-            record::instant(invocation.call(), Step::Unlock, object, clock::now());
+            record_unlock(invocation.call(), invocation.argument(0) as u64, clock::now());
         }
         invocation.forward()
     }

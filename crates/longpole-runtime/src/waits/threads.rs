@@ -16,11 +16,17 @@ unsafe extern "C" {
     safe fn pthread_self() -> usize;
 }
 
+static NEXT_TOKEN: AtomicU64 = AtomicU64::new(0);
+
+#[inline(always)]
+pub fn were_made() -> bool {
+    NEXT_TOKEN.load(Relaxed) != 0
+}
+
 /// Names one making of a thread. The clock keeps those after an `exec` apart from earlier ones.
 pub fn new_token() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    let _ = NEXT.compare_exchange(0, clock::now(), Relaxed, Relaxed);
-    NEXT.fetch_add(1, Relaxed)
+    let _ = NEXT_TOKEN.compare_exchange(0, clock::now(), Relaxed, Relaxed);
+    NEXT_TOKEN.fetch_add(1, Relaxed)
 }
 
 /// `create` returns zero if it has made the thread.

@@ -17,6 +17,7 @@ mod format_perfetto;
 mod format_sqlite;
 mod functions;
 mod gpu;
+mod host_paths;
 mod imports;
 mod markers;
 mod openmp;
@@ -81,6 +82,7 @@ fn main() {
         format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
+        host_paths::TESTS,
         imports::TESTS,
         markers::TESTS,
         openmp::TESTS,

@@ -23,6 +23,7 @@ crate::tests![
     sanitizers_find_what_they_did,
     python_threads_and_processes_run_unchanged,
     pipelines_and_make_run_unchanged,
+    waits_can_be_left_out,
 ];
 
 struct Steps {
@@ -79,8 +80,10 @@ impl Steps {
 
 fn free_locks_record_nothing(work: &Work) {
     let steps = Steps::of_scene(work, "uncontended");
-    assert_eq!(steps.all.iter().map(|step| step.action).collect::<Vec<_>>(), [Action::Exit]);
-    assert!(steps.report.rows("OS_RUNTIME").is_empty());
+    let actions: Vec<_> = steps.all.iter().map(|step| step.action).collect();
+    let expected = [Action::Spawn, Action::Begin, Action::End, Action::Join, Action::Exit];
+    assert!(actions.len() == 5 && expected.iter().all(|one| actions.contains(one)), "{actions:?}");
+    assert!(steps.report.counts("OS_RUNTIME").keys().all(|&name| name == "thrd_join"));
 }
 
 fn a_held_lock_is_handed_over(work: &Work) {
@@ -215,9 +218,8 @@ fn cpp_waits_in_futexes_and_crowds(work: &Work) {
     let steps = Steps::of(work, "./app");
     assert_eq!(steps.pairs(Action::Wait, Action::Signal)[..2], [("futex", "futex"); 2]);
     assert_eq!(steps.with(Action::Join).count(), 9);
-    assert!(steps.all.iter().all(|step| step.object & SyncStep::SHARED == 0
-        || step.action == Action::Write
-        || step.action == Action::Poll));
+    // libstdc++ says that its futexes may be shared, and they are not.
+    assert!(steps.objects(Action::Wait).iter().all(|object| object & SyncStep::SHARED == 0));
 }
 
 fn sanitizers_find_what_they_did(work: &Work) {
@@ -245,6 +247,13 @@ fn python_threads_and_processes_run_unchanged(work: &Work) {
     let posted = steps.objects(Action::Signal).into_iter().find(is_shared);
     assert!(posted.is_some());
     assert_eq!(steps.objects(Action::Wait).into_iter().find(is_shared), posted);
+}
+
+fn waits_can_be_left_out(work: &Work) {
+    work.build("gcc", "-pthread $SOURCES/wait_contracts.c");
+    let (_, report) = work.trace_unchanged("--wait-trace=no", "./app");
+    assert!(report.rows("OS_RUNTIME").is_empty());
+    assert!(Trace::open(&[work.path(RECORDING)]).unwrap().rows::<SyncStep>().unwrap().is_empty());
 }
 
 fn pipelines_and_make_run_unchanged(work: &Work) {

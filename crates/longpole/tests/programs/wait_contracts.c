@@ -115,5 +115,6 @@ static void old_conditions(void) {
 
 int main(void) {
     SHOW(dlerror() != NULL);
-    odd_locks(), cancellations(), old_conditions(), fflush(stdout), system_calls();
+    // Locks are taken in another way once there have been threads.
+    odd_locks(), odd_locks(), cancellations(), old_conditions(), fflush(stdout), system_calls();
 }

@@ -73,7 +73,9 @@ static int return_seven(void *unused) { return 7; }
 
 static void uncontended(void) {
     struct timespec later = in_milliseconds(CLOCK_REALTIME, 100000);
+    thrd_t thread;
     for (int n = 0; n < 100000; n++) {
+        if (n == 50000) thrd_create(&thread, return_seven, NULL), thrd_join(thread, NULL);
         pthread_mutex_lock(&mutex), pthread_cond_signal(&condition), pthread_mutex_unlock(&mutex);
         pthread_mutex_timedlock(&mutex, &later), pthread_mutex_unlock(&mutex);
         pthread_rwlock_rdlock(&rwlock), pthread_rwlock_unlock(&rwlock);

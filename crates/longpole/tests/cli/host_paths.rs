@@ -1,0 +1,48 @@
+//! The critical path through the threads and processes of recorded programs.
+
+use serde_json::Value;
+
+use crate::support::{MILLISECOND, RECORDING, Work};
+
+crate::tests![
+    the_path_follows_threads,
+    the_path_follows_children_and_pipes,
+    the_path_follows_rusts_futexes,
+];
+
+fn on_path_ms(work: &Work) -> impl Fn(&str) -> u64 {
+    let json = work.check(&format!("\"$LONGPOLE\" path {RECORDING} --format json"));
+    let path: Value = serde_json::from_str(&json).unwrap();
+    move |name| {
+        let entries = path["entries"].as_array().unwrap().iter();
+        let named = entries.filter(|entry| entry["name"] == name);
+        named.map(|entry| entry["on_path_ns"].as_u64().unwrap()).sum::<u64>() / MILLISECOND
+    }
+}
+
+fn check_paths(work: &Work, programs: &[&str]) {
+    work.build("gcc", "-pthread $SOURCES/host_paths.c");
+    for program in programs {
+        let (output, _) = work.trace("--function-include '^(first|second|aside)$'", program);
+        assert!(output.status.success(), "{program}");
+        let times = ["first", "second", "aside"].map(on_path_ms(work));
+        assert!(times[0] >= 250 && times[1] >= 150 && times[2] <= 40, "{program}: {times:?}");
+    }
+}
+
+fn the_path_follows_threads(work: &Work) {
+    check_paths(work, &["./app fork-join", "./app lock", "./app queue", "./app barrier"]);
+}
+
+fn the_path_follows_children_and_pipes(work: &Work) {
+    let pipeline = |writer| format!("sh -c './app {writer} | ./app read-line'");
+    let [written, ended, closed] = ["print", "print-nothing", "close-early"].map(pipeline);
+    check_paths(work, &["./app child", &written, &ended, &closed]);
+}
+
+fn the_path_follows_rusts_futexes(work: &Work) {
+    work.build("rustc", "--edition 2021 $SOURCES/waits.rs");
+    work.trace("", "./app");
+    let on_path_ms = on_path_ms(work);
+    assert!(on_path_ms("clock_nanosleep") + on_path_ms("nanosleep") >= 390);
+}
