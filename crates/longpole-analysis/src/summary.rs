@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use crate::busy::Union;
 use crate::gpu::GpuLedger;
 use crate::memory::{Change, Ledger};
-use crate::{CounterStatistics, GpuTime, Memory, PcProfile, StreamTime};
+use crate::{CounterStatistics, GpuTime, Memory, PcProfile, SampledProfile, StreamTime};
 
 /// Between waves of this many batches, busy times and allocations are settled, which frees memory.
 const WAVE: usize = 32;
@@ -25,6 +25,7 @@ pub struct Summary<'trace> {
     pub streams: Vec<StreamTime>,
     pub counters: Vec<CounterStatistics<'trace>>,
     pub pc_profiles: Vec<PcProfile<'trace>>,
+    pub sampled: SampledProfile<'trace>,
 }
 
 struct Worker {
@@ -120,6 +121,7 @@ pub fn summarise<'trace>(
         streams,
         counters: crate::counter_statistics(trace)?,
         pc_profiles: crate::pc_profiles(trace)?,
+        sampled: crate::sampled_profile(trace)?,
     })
 }
 

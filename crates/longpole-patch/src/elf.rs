@@ -8,7 +8,7 @@ use object::{
     RelocationTarget, SectionKind, elf,
 };
 
-use crate::Error;
+use crate::{AliasRank, Error};
 
 type File<'data> = ElfFile64<'data, LittleEndian>;
 
@@ -150,20 +150,14 @@ impl<'data> Elf<'data> {
                 continue;
             };
             if symbol.elf_symbol().st_type() == elf::STT_FUNC && self.code_from(address).is_some() {
-                let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-                // Of several names for one function, the one that a programmer would call it by.
-                let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-                ranked.push((
-                    (address, size == 0, symbol.is_local(), underscores, name.len(), name),
-                    size,
-                ));
+                ranked.push((address, AliasRank::new(name, size.into(), symbol.is_local()), size));
             }
         }
         ranked.sort_unstable();
-        ranked.dedup_by_key(|((address, ..), _)| *address);
+        ranked.dedup_by_key(|(address, ..)| *address);
         self.symbols = ranked
             .into_iter()
-            .map(|((address, .., name), size)| Symbol { address, size, name })
+            .map(|(address, alias, size)| Symbol { address, size, name: alias.name })
             .collect();
     }
 

@@ -7,6 +7,7 @@
 
 mod elf;
 mod entry;
+mod names;
 mod program;
 mod regions;
 mod safety;
@@ -17,6 +18,7 @@ mod thunks;
 use serde::{Deserialize, Serialize};
 
 pub use elf::{build_id, symbol_address};
+pub use names::{AliasRank, debug_file};
 pub use program::{ProgramKind, program_kind};
 pub use skip::Skip;
 

@@ -39,16 +39,22 @@ pub fn tsc_problem() -> Option<&'static str> {
     }
 }
 
-/// Where `clock_gettime` is in the vDSO, which is the same in every process.
-pub fn vdso_clock_offset() -> Option<u64> {
+/// It is the same in every process.
+pub fn vdso_image() -> Option<Vec<u8>> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let (start, end) =
         maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
     let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
     let mut image = vec![0; (end - start) as usize];
     fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, start).ok()?;
+    Some(image)
+}
+
+/// Where `clock_gettime` is in the vDSO.
+pub fn vdso_clock_offset() -> Option<u64> {
+    let image = vdso_image()?;
     longpole_patch::symbol_address(&image, "__vdso_clock_gettime")
-        .filter(|&offset| offset < end - start)
+        .filter(|&offset| offset < image.len() as u64)
 }
 
 /// The two clocks at one moment.

@@ -15,6 +15,7 @@ mod options;
 mod planner;
 mod recorder;
 mod recovery;
+mod sampling;
 mod session;
 mod spool_file;
 
@@ -24,5 +25,6 @@ pub use error::Error;
 pub use launch::{Program, exit_like};
 pub use options::{ClockChoice, Features, Options, Selection};
 pub use recovery::{recover_recording, watch_over};
+pub use sampling::{DEFAULT_SAMPLE_RATE, PerfAccess, Sampling, perf_access};
 pub use session::record;
 pub use spool_file::spool_folders;

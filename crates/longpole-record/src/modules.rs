@@ -28,12 +28,12 @@ pub struct PlannedModule {
 
 impl PlannedModule {
     pub fn symbol_of<'a>(&self, function: &'a Function) -> Cow<'a, [u8]> {
-        symbol_or_address(&self.path, function.address, &function.symbol)
+        symbol_or_address(&self.path, function.address.into(), &function.symbol)
     }
 }
 
 /// A function with no symbol goes by its file and address, such as `zstd+0x4a10`.
-pub fn symbol_or_address<'a>(path: &str, address: u32, symbol: &'a [u8]) -> Cow<'a, [u8]> {
+pub fn symbol_or_address<'a>(path: &str, address: u64, symbol: &'a [u8]) -> Cow<'a, [u8]> {
     if symbol.is_empty() {
         format!("{}+{address:#x}", file_name(path)).into_bytes().into()
     } else {

@@ -4,7 +4,7 @@ use std::process::Command;
 use longpole_spool::feature;
 use regex::Regex;
 
-use crate::Program;
+use crate::{Program, Sampling};
 
 pub struct Options {
     pub program: Program,
@@ -13,6 +13,7 @@ pub struct Options {
     pub replace: bool,
     pub features: Features,
     pub selection: Selection,
+    pub sampling: Sampling,
     pub clock: ClockChoice,
     /// The library to preload.
     pub runtime: &'static [u8],

@@ -210,7 +210,7 @@ impl<'a> Planner<'a> {
         is_traced: bool,
     ) -> Result<PlannedModule, Box<dyn Error>> {
         let build_id = longpole_patch::build_id(File::open(file)?).map(|id| text::hex(&id));
-        let debug_file = build_id.as_deref().and_then(debug_file_for);
+        let debug_file = longpole_patch::debug_file(file);
         // A stripped copy has the build id of its original, and a new longpole may plan better.
         let inputs = (
             (build_id.as_ref().unwrap_or(&path), modules::file_name(&path), version, &debug_file),
@@ -228,8 +228,8 @@ impl<'a> Planner<'a> {
             None => {
                 self.analysed += 1;
                 let debug_file = debug_file.and_then(|path| fs::read(path).ok());
-                let wish = |address, symbol: &[u8]| {
-                    self.wish(is_traced, &modules::symbol_or_address(&path, address, symbol))
+                let wish = |address: u32, symbol: &[u8]| {
+                    self.wish(is_traced, &modules::symbol_or_address(&path, address.into(), symbol))
                 };
                 let planned = longpole_patch::plan(&fs::read(file)?, debug_file.as_deref(), wish)?;
                 let store = |name, bytes: &[u8]| {
@@ -310,11 +310,4 @@ fn matches_library(pattern: &Regex, path: &str) -> bool {
         } else {
             modules::file_name(path)
         })
-}
-
-/// Where distributions put the symbols of their stripped files.
-fn debug_file_for(build_id: &str) -> Option<PathBuf> {
-    let (folder, name) = build_id.split_at_checked(2)?;
-    Some(PathBuf::from(format!("/usr/lib/debug/.build-id/{folder}/{name}.debug")))
-        .filter(|path| path.exists())
 }

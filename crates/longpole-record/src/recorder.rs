@@ -14,7 +14,7 @@ use crate::clock::TickClock;
 use crate::decode::{Decoder, Fate, Notes, Output};
 use crate::drain::Chunks;
 use crate::spool_file::{self, SpoolFile};
-use crate::{Error, cache};
+use crate::{Error, cache, sampling};
 
 /// How often the spool is read, and the processes are checked, if nobody wakes us.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -119,7 +119,8 @@ impl<'map> Recorder<'map> {
     }
 
     pub fn read(&mut self) {
-        if self.decoder.read(&self.spool, &mut self.chunks, &mut self.out) {
+        let Self { decoder, spool, chunks, out, .. } = self;
+        if sampling::read_with(out, |out| decoder.read(spool, chunks, out)) {
             self.changed_at.get_or_insert_with(Instant::now);
         }
     }
@@ -170,6 +171,7 @@ impl<'map> Recorder<'map> {
         self.read();
         let any_left = self.decoder.give_up();
         self.read();
+        sampling::finish(&mut self.out);
         self.warn_of_stalls();
         self.write_commit();
         let sealed = self.out.writer.seal(&mut self.out.index.catalog);

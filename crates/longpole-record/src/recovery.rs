@@ -102,6 +102,6 @@ fn recover(folder: &Path, opened: Option<(&Path, &str)>, patience: Duration) -> 
     let host = state.host.clone();
     let (writer, catalog) = PartWriter::resume(&destination.recording, &destination.part, state)?;
     let index = Index::new(catalog, host, Arc::new(Modules::open(folder)));
-    let out = Output { writer, index, clock, notes, planner: None, image: 0 };
+    let out = Output { writer, index, clock, notes, planner: None, sampler: None, image: 0 };
     Recorder::new(&file, spool, destination, chunks, decoder, out).finish()
 }

@@ -18,6 +18,7 @@ use crate::launch::{self, Signals};
 use crate::modules::Modules;
 use crate::planner::Planner;
 use crate::recorder::{self, Destination, Recorder, TICK};
+use crate::sampling::Preparation;
 use crate::spool_file::{self, SpoolFile};
 use crate::{Cache, ClockChoice, Error, Options, recovery};
 
@@ -31,6 +32,7 @@ const GRACE: Duration = Duration::from_millis(500);
 pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), Error> {
     let first_reading = Reading::now();
     let signals = Signals::take_over().map_err(Error::system("take over signals"))?;
+    let sampling = Preparation::begin(options.sampling);
     recovery::recover_leftovers();
     let cache = Cache::open(options.runtime)?;
     let settings = settings(&options);
@@ -56,10 +58,20 @@ pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), E
         } else {
             TickClock::identity()
         };
-        let out = Output { writer, index, clock, notes: Notes::default(), planner: None, image: 0 };
+        let out = Output {
+            writer,
+            index,
+            clock,
+            notes: Notes::default(),
+            planner: None,
+            sampler: None,
+            image: 0,
+        };
         let mut recorder =
             Recorder::new(&file, spool, destination, chunks, Decoder::default(), out);
         recorder.commit();
+        recorder.out.sampler =
+            sampling.and_then(|sampling| sampling.start(&spool, &cache.runtime, &mut recorder.out));
 
         let started_ns = clock::now_ns();
         let child = launch::start(&options, &cache, &file.folder, &signals)

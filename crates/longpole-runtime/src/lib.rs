@@ -23,6 +23,7 @@ mod loader;
 mod markers;
 mod openmp;
 mod process;
+mod sampling;
 mod session;
 mod stream;
 mod sys;

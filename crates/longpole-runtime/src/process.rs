@@ -12,7 +12,7 @@ use longpole_spool::{SPOOL_VARIABLE, feature};
 use crate::environment::{self, Strings};
 use crate::heap::FreeLists;
 use crate::session::{self, Session};
-use crate::{clock, cuda, exec, functions, loader, sys, thread, waits};
+use crate::{clock, cuda, exec, functions, loader, sampling, sys, thread, waits};
 
 /// A page that the kernel zeroes in a forked child, even if no fork handler runs.
 #[repr(C, align(4096))]
@@ -96,6 +96,7 @@ pub fn start(arguments: Strings, variables: Strings) {
         functions::calibrate();
     }
     loader::follow();
+    sampling::start_timer();
 }
 
 fn begin_image(session: &Session) {
@@ -129,6 +130,7 @@ extern "C" fn on_fork_child() {
         FORK_LOCAL.end_mask.store(0, Relaxed);
     }
     thread::current().stream.try_make_room(EVENT_BYTES);
+    sampling::start_timer();
 }
 
 /// False in the child of a `vfork`, which runs in its parent's memory.
@@ -147,6 +149,7 @@ pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
 
 pub extern "C" fn before_exit() {
     before_leaving(|time| {
+        sampling::stop_timer();
         waits::processes::exit(time);
         Message::Exiting { time }
     });

@@ -30,7 +30,7 @@ pub type Outcome<T = usize> = Result<T, i32>;
 
 /// # Safety
 /// The arguments must suit the call.
-unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Outcome {
+pub unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Outcome {
     let argument = |index: usize| given.get(index).copied().unwrap_or(0);
     let result: isize;
     // SAFETY: the kernel's calling convention; the caller vouches for the effects.
@@ -89,6 +89,11 @@ pub fn thread_name() -> [u8; 16] {
     // SAFETY: `prctl(PR_GET_NAME)` writes at most 16 bytes.
     let _ = unsafe { syscall(157, [16, name.as_mut_ptr() as usize]) };
     name
+}
+
+pub fn name_thread(name: &CStr) {
+    // SAFETY: `prctl(PR_SET_NAME)` only reads the name.
+    let _ = unsafe { syscall(157, [15, name.as_ptr() as usize]) };
 }
 
 pub fn write_to_stderr(text: &[u8]) {
@@ -301,15 +306,16 @@ pub fn wake_all(word: &AtomicU32) {
     let _ = unsafe { syscall(202, [word.as_ptr() as usize, 1, i32::MAX as usize]) };
 }
 
+/// SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
+pub const FAULT_SIGNALS: u64 = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30;
+
 /// Holds back signals from this thread until dropped. Faults still reach their handlers.
 pub struct SignalsBlocked(u64);
 
 impl SignalsBlocked {
     pub fn new() -> Self {
         const SIG_BLOCK: usize = 0;
-        // SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
-        const FAULTS: u64 = 1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 10 | 1 << 30;
-        Self(Self::change(SIG_BLOCK, !FAULTS))
+        Self(Self::change(SIG_BLOCK, !FAULT_SIGNALS))
     }
 
     fn change(how: usize, mask: u64) -> u64 {

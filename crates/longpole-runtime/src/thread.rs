@@ -12,7 +12,7 @@ use longpole_spool::waits::Call;
 
 use crate::stream::Stream;
 use crate::sys::{self, Next, SignalsBlocked};
-use crate::{clock, markers, session, waits};
+use crate::{clock, markers, sampling, session, waits};
 
 /// All zeroes is a new thread's state.
 #[repr(C)]
@@ -31,6 +31,7 @@ pub struct Thread {
     destructor_rounds: Cell<u8>,
     has_ended: Cell<bool>,
     pub waits: waits::State,
+    pub sampling: sampling::ThreadState,
 }
 
 impl Thread {
@@ -120,12 +121,15 @@ fn arm_destructor() {
     pthread_setspecific(END_KEY.load(Relaxed), 1);
 }
 
+pub fn stack_top() -> usize {
+    // glibc puts the thread-local block at the top of each stack but the first.
+    let block = std::ptr::from_ref(current()) as usize;
+    if &raw const block as usize > block { __libc_stack_end } else { block }
+}
+
 /// Called when the thread's stream gets its first chunk.
 pub fn announce() {
-    let thread = current();
-    // glibc puts the thread-local block at the top of each stack but the first.
-    let block = std::ptr::from_ref(thread) as usize;
-    let stack_top = if &raw const block as usize > block { __libc_stack_end } else { block };
+    let (thread, stack_top) = (current(), stack_top());
     thread.tid.set(sys::tid());
     let again = thread.destructor_rounds.get() >= DESTRUCTOR_ROUNDS;
     write(&Message::ThreadStart { time: clock::now(), stack_top: stack_top as u64, again });
@@ -145,6 +149,7 @@ extern "C" fn on_thread_end(_: usize) {
     if thread.destructor_rounds.get() < DESTRUCTOR_ROUNDS {
         return arm_destructor();
     }
+    sampling::stop_timer();
     write_name();
     waits::threads::end();
     thread.has_ended.set(true);
@@ -227,15 +232,22 @@ unsafe extern "C" fn begin_thread(order: *mut Order) {
 extern "C" fn register_thread(order: Box<Order>) -> Start {
     current().stream.try_make_room(EVENT_BYTES);
     waits::threads::begin(order.call, order.token);
+    sampling::start_timer();
     order.start
 }
 
 /// Starts a thread of the runtime's own, which gets none of the program's signals and no lane.
 pub fn spawn_hidden(routine: extern "C" fn(usize) -> usize) -> bool {
+    extern "C" fn begin(routine: extern "C" fn(usize) -> usize) -> usize {
+        sys::name_thread(longpole_spool::sampling::HIDDEN_THREAD_NAME);
+        routine(0)
+    }
     let _inherited = SignalsBlocked::new();
+    let begin = begin as *const () as usize;
     let mut handle = 0;
-    // SAFETY: that is the function's type, and `routine` is a start routine.
+    // SAFETY: that is the function's type, and `begin` is a start routine that takes `routine`.
     unsafe {
-        PTHREAD_CREATE.function::<Create>()(&mut handle, std::ptr::null(), routine as usize, 0) == 0
+        PTHREAD_CREATE.function::<Create>()(&mut handle, std::ptr::null(), begin, routine as usize)
+            == 0
     }
 }

@@ -51,6 +51,7 @@ pub struct Header {
     pub dropped: AtomicU64,
     /// How long threads have waited for chunks, added up.
     pub stalled_ticks: AtomicU64,
+    pub sampling: crate::sampling::Request,
 }
 
 /// Positions in a pool's ring of free chunks. They only grow.

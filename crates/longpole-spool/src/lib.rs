@@ -12,6 +12,7 @@ pub mod layout;
 pub mod message;
 pub mod openmp;
 pub mod plan;
+pub mod sampling;
 pub mod waits;
 pub mod wire;
 

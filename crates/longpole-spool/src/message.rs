@@ -1,6 +1,7 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
 use crate::openmp;
+use crate::sampling::StackCopy;
 use crate::waits::Entry;
 use crate::wire::{wire_enum, wire_struct};
 
@@ -87,6 +88,11 @@ wire_enum! {
         // MPI, from 100.
 
         // Samples, from 120.
+        120 => ReturnSlot { time: u64, slot: u64, return_address: u64 },
+        /// `cpu_ns` is the thread's CPU time since its last one.
+        121 => TimerSample { time: u64, cpu_ns: u64, stack: StackCopy<'a> },
+        /// A wrapped call has returned. Those of one `site` probably have the same callers.
+        122 => LongWait { time: u64, start: u64, site: u64, stack: StackCopy<'a> },
     }
 }
 
@@ -107,6 +113,9 @@ impl Message<'_> {
             | Self::OpenMpResume { time, .. }
             | Self::OpenMpEvent { time, .. }
             | Self::OpenMpUnlock { time, .. }
+            | Self::ReturnSlot { time, .. }
+            | Self::TimerSample { time, .. }
+            | Self::LongWait { time, .. }
             | Self::Mark { time, .. }
             | Self::RangePush { time, .. }
             | Self::RangePop { time, .. }

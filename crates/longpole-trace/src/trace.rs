@@ -70,7 +70,8 @@ impl Trace {
         })
     }
 
-    fn visit_rows<T: Row, E: From<Error>>(
+    /// Streams the whole of a table other than the spans and the catalog.
+    pub fn visit_rows<T: Row, E: From<Error>>(
         &self,
         mut visit: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {

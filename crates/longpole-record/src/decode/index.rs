@@ -109,8 +109,11 @@ impl Index {
 
     /// The latest lane like this one, which is added if there is none.
     pub fn lane(&mut self, lane: Lane) -> LaneId {
-        let known = self.lanes.get(&(lane.process, lane.agent, lane.number)).copied();
-        known.unwrap_or_else(|| self.new_lane(lane))
+        self.find_lane(&lane).unwrap_or_else(|| self.new_lane(lane))
+    }
+
+    pub fn find_lane(&self, lane: &Lane) -> Option<LaneId> {
+        self.lanes.get(&(lane.process, lane.agent, lane.number)).copied()
     }
 
     pub fn new_lane(&mut self, lane: Lane) -> LaneId {

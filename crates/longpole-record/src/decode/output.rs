@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Index;
 use crate::clock::TickClock;
 use crate::planner::{Request, RequestedFile};
+use crate::sampling::Sampler;
 
 /// What must not be done twice, also after a recovery.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +30,8 @@ pub struct Output {
     pub notes: Notes,
     /// `None` during recovery, when nobody waits for an answer any more.
     pub planner: Option<Sender<Request>>,
+    /// `None` during recovery too.
+    pub sampler: Option<Sampler>,
     /// The image whose stream is being read.
     pub image: u32,
 }

@@ -15,7 +15,7 @@ use super::image::{Image, Intent};
 use super::openmp::OpenMp;
 use super::ranges::{Nest, Open};
 use super::waits::Waits;
-use crate::clock;
+use crate::{clock, sampling};
 
 /// Messages nest only as deep as signal handlers do. More are the remains of dropped ones.
 const MOST_PARTIAL_MESSAGES: usize = 8;
@@ -150,6 +150,9 @@ impl Thread {
     fn apply(&mut self, message: Message, image: &mut Image, out: &mut Output) -> bool {
         let time_ns = message.time().map_or(0, |time| out.clock.ns(time));
         image.last_event_ns = image.last_event_ns.max(time_ns);
+        if sampling::take_message(&message, time_ns, (image.pid, self.tid), image.foreign, out) {
+            return true;
+        }
         let process = image.process;
         match message {
             Message::ThreadStart { stack_top, again, .. } => {

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::sys::Mapping;
-use crate::thread;
+use crate::{sampling, thread};
 
 const SLOT_BYTES: usize = 16;
 /// The code of all slots, then their return addresses at the same stride, then the index.
@@ -73,7 +73,7 @@ fn region() -> usize {
 /// Two threads may race to add the same site. Both slots work, and the first is used from then on.
 pub extern "C" fn add(return_address: usize) -> crate::stream::Room {
     use crate::stream::Room;
-    let Some(_inside) = thread::enter_runtime() else { return Room::Unwanted };
+    let Some(inside) = thread::enter_runtime() else { return Room::Unwanted };
     let offset = NEXT_OFFSET.fetch_add(SLOT_BYTES, Relaxed);
     if offset >= CODE_BYTES || fill_block(offset / BLOCK_BYTES).is_none() {
         return Room::None;
@@ -89,6 +89,8 @@ pub extern "C" fn add(return_address: usize) -> crate::stream::Room {
     {
         probe += 1;
     }
+    drop(inside);
+    sampling::note_return_slot(region() + offset, return_address);
     Room::Made
 }
 

@@ -10,7 +10,7 @@ use longpole_spool::waits::{Call, Entry, Step};
 
 use super::IS_ON;
 use super::original::Invocation;
-use crate::{clock, thread};
+use crate::{clock, sampling, thread};
 
 /// A thread that went to sleep takes longer than this to come back.
 pub const SHORTEST_SLEEP_NS: u64 = 2_000;
@@ -93,6 +93,9 @@ impl Timed {
 
     pub fn write(&self, step: Step, object: u64, has_span: bool) {
         write(Entry { call: self.call, step, has_span, start: self.start, object }, self.end);
+        if has_span {
+            sampling::after_wait(self.start, self.end, self.call as u32);
+        }
     }
 
     pub fn write_wait(&self, step: Step, object: u64) {

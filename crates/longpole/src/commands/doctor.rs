@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use longpole_record::Cache;
+use longpole_record::{Cache, DEFAULT_SAMPLE_RATE, PerfAccess};
 use longpole_spool::cupti;
 use longpole_trace::Trace;
 use serde::Serialize;
@@ -48,6 +48,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "host functions",
             host_functions().unwrap_or_else(|error| (Status::Broken, format!("{error:#}"))),
         ),
+        ("call stacks", call_stacks()),
         (
             "markers",
             (Status::Ok, "ROCTx and NVTX ranges and marks need no GPU and no set-up".into()),
@@ -149,6 +150,26 @@ fn host_functions() -> Result<Finding> {
         );
     }
     Ok((Status::Ok, format!("a test trace of /bin/sh recorded {calls} calls")))
+}
+
+fn call_stacks() -> Finding {
+    let allowed =
+        format!("perf events are allowed, so `trace` samples at {DEFAULT_SAMPLE_RATE} Hz");
+    match longpole_record::perf_access() {
+        PerfAccess::Whole => (Status::Ok, allowed),
+        PerfAccess::UserOnly => (
+            Status::Ok,
+            format!(
+                "{allowed}. To see which functions cause the time in the kernel, give --sample a rate, or set the sysctl kernel.perf_event_paranoid to 1"
+            ),
+        ),
+        PerfAccess::Denied(cause) => (
+            Status::Limited,
+            format!(
+                "perf events are denied ({cause}), so only `trace --sample HZ` samples, by a timer. To allow them, set the sysctl kernel.perf_event_paranoid to 2 or less, and in Docker add --cap-add PERFMON"
+            ),
+        ),
+    }
 }
 
 fn nvidia_driver() -> Option<String> {

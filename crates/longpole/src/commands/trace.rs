@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use longpole_record::{ClockChoice, Features, Options, Program, Selection};
+use longpole_record::{ClockChoice, Features, Options, Program, Sampling, Selection};
 use longpole_trace::Trace;
 use regex::Regex;
 
@@ -111,6 +111,10 @@ with_switches! {
         /// All of the above, and every CUDA driver call
         #[arg(short = 's')]
         switch sys_trace,
+        ;
+        /// Sample call stacks this often, by a timer if need be; 0 for never [default: 199, with the default domains and where perf events are allowed]
+        #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
+        sample: Option<u32>,
     }
 }
 
@@ -128,10 +132,8 @@ impl Functions {
 }
 
 impl Domains {
-    fn features(&self) -> Features {
-        let all_driver_calls = self.sys_trace == Some(true);
-        let all_runtime_calls = self.runtime_trace.unwrap_or(all_driver_calls);
-        let single = [
+    fn single(&self) -> [Option<bool>; 7] {
+        [
             self.kernel_trace,
             self.memory_copy_trace,
             self.memory_allocation_trace,
@@ -139,10 +141,28 @@ impl Domains {
             self.cuda_trace,
             self.wait_trace,
             self.mpi_trace,
-        ];
-        let by_default = all_driver_calls || all_runtime_calls || !single.contains(&Some(true));
+        ]
+    }
+
+    /// Whether what no flag mentions is recorded.
+    fn has_defaults(&self) -> bool {
+        [self.sys_trace, self.runtime_trace].contains(&Some(true))
+            || !self.single().contains(&Some(true))
+    }
+
+    fn sampling(&self) -> Sampling {
+        match self.sample {
+            Some(rate) => Sampling::Rate(rate),
+            None if self.has_defaults() => Sampling::IfAllowed,
+            None => Sampling::Off,
+        }
+    }
+
+    fn features(&self) -> Features {
+        let all_driver_calls = self.sys_trace == Some(true);
+        let all_runtime_calls = self.runtime_trace.unwrap_or(all_driver_calls);
         let [kernels, copies, allocations, markers, calls, waits, mpi] =
-            single.map(|switch| switch.unwrap_or(by_default));
+            self.single().map(|switch| switch.unwrap_or(self.has_defaults()));
         Features {
             markers,
             kernels,
@@ -201,6 +221,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         replace: force,
         features,
         selection,
+        sampling: domains.sampling(),
         clock: match clock {
             Clock::Auto => ClockChoice::Auto,
             Clock::Tsc => ClockChoice::Tsc,

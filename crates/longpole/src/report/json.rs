@@ -6,7 +6,7 @@ use longpole_analysis::{Change, GpuTime, MemoryUse, Place, SampleCounts, StreamT
 use longpole_trace::{AgentId, Domain, DomainSummary, Module, SamplingMethod, Statistics, Trace};
 use serde_json::{Value, json};
 
-use super::Holdings;
+use super::{Holdings, sampled};
 use crate::inputs::SourceNote;
 use crate::print;
 
@@ -29,6 +29,7 @@ pub enum CsvTable {
     NeverFreed,
     Counters,
     PcSamples,
+    SampledFunctions,
 }
 
 impl Report<'_> {
@@ -75,6 +76,7 @@ impl Report<'_> {
             "frees": {"null": memory.null_frees, "unknown": memory.unknown_frees, "missing": memory.missing_frees},
             "counters": self.counters(),
             "pc_samples": Value::from_iter(pc_samples),
+            "sampled_functions": sampled::json(&self.summary.sampled),
             "modules": trace.rows::<Module>()?,
             "sources": sources,
             "health": trace.health,
@@ -118,6 +120,7 @@ impl Report<'_> {
             CsvTable::Counters => {
                 ("kernel counter dispatches sum min max mean stddev", self.counters())
             }
+            CsvTable::SampledFunctions => (sampled::COLUMNS, sampled::rows(&self.summary.sampled)),
             CsvTable::PcSamples => {
                 let rows = self.summary.pc_profiles.iter().flat_map(|profile| {
                     profile.by_instruction.iter().map(|(place, counts)| {

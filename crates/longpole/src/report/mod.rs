@@ -2,6 +2,7 @@
 
 mod holdings;
 mod json;
+mod sampled;
 mod sections;
 mod text;
 

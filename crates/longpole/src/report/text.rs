@@ -29,6 +29,7 @@ pub fn full_report(
         table + &parts.left_out(domain.rows.len())
     }));
     if let Some(holdings) = holdings {
+        sections.extend([parts.sampled_on_cpu(), parts.sampled_off_cpu()]);
         sections.extend([parts.gpus(), parts.streams(), parts.memory()]);
         sections.extend(parts.holdings(holdings));
         sections.push(parts.counters());
@@ -59,6 +60,9 @@ pub fn short_summary(trace: &Trace, summary: &Summary, screen: Screen) -> String
         };
         statistics(domain, rows.into_iter().take(ROWS), 4, &remark, screen)
     }));
+    if summary.domains.iter().all(|domain| domain.domain != Domain::Function) {
+        sections.push(Sections { trace, summary, most_rows: ROWS, screen }.sampled_on_cpu());
+    }
     let parts = Sections { trace, summary, most_rows: AGENTS, screen };
     sections.extend([parts.gpus(), parts.memory(), footnotes(trace, summary, true, screen)]);
     sections.retain(|section| !section.is_empty());
@@ -178,7 +182,8 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
             ),
         );
     }
-    if summary.domains.is_empty() && summary.counters.is_empty() && summary.pc_profiles.is_empty() {
+    let has_samples = summary.sampled.all.samples > 0 || !summary.pc_profiles.is_empty();
+    if summary.domains.is_empty() && summary.counters.is_empty() && !has_samples {
         let remark = match (trace.span_count(), modules.is_empty()) {
             (1.., _) => "The trace has nothing in the chosen domains.",
             _ if !problems.is_empty() || !is_recording => "Nothing was recorded.",

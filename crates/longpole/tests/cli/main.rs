@@ -26,6 +26,7 @@ mod processes;
 mod real_programs;
 mod recordings;
 mod report;
+mod sampling;
 mod statistics;
 mod support;
 mod usage;
@@ -91,6 +92,7 @@ fn main() {
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,
+        sampling::TESTS,
         statistics::TESTS,
         usage::TESTS,
         waits::TESTS,

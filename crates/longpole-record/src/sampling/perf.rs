@@ -1,0 +1,224 @@
+//! The kernel's perf events: one for each CPU, which all descendants inherit, with its buffer.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use longpole_spool::layout::PAGE_BYTES;
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+/// The registers in a sample: all but the flags and the segments.
+const REGISTER_MASK: u64 = 0xff_01ff;
+const SMALLEST_BUFFER: usize = 16 << 10;
+/// Clearing more than this would make the start slow.
+const ALL_BUFFERS: usize = 32 << 20;
+
+/// The start of `struct perf_event_attr`.
+#[repr(C)]
+#[derive(Default)]
+struct Attributes {
+    kind: u32,
+    size: u32,
+    config: u64,
+    period: u64,
+    sample_fields: u64,
+    _read_format: u64,
+    flags: u64,
+    wakeup_bytes: u32,
+    _breakpoint: u32,
+    _more_config: [u64; 3],
+    user_registers: u64,
+    user_stack_bytes: u32,
+    clock: i32,
+}
+
+mod flag {
+    pub const DISABLED: u64 = 1 << 0;
+    pub const INHERIT: u64 = 1 << 1;
+    pub const EXCLUDE_KERNEL: u64 = 1 << 5;
+    pub const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
+    pub const MMAP: u64 = 1 << 8;
+    pub const COMM: u64 = 1 << 9;
+    pub const ENABLE_ON_EXEC: u64 = 1 << 12;
+    pub const TASK: u64 = 1 << 13;
+    pub const WATERMARK: u64 = 1 << 14;
+    pub const SAMPLE_ID_ALL: u64 = 1 << 18;
+    pub const EXCLUDE_KERNEL_CALLCHAIN: u64 = 1 << 21;
+    pub const MMAP2: u64 = 1 << 23;
+    pub const COMM_EXEC: u64 = 1 << 24;
+    pub const USE_CLOCK: u64 = 1 << 25;
+    pub const CONTEXT_SWITCH: u64 = 1 << 26;
+}
+
+/// The event is off in the calling thread and its threads, and comes on in a child that executes.
+fn open_event(cpu: i32, period_ns: u32, buffer: usize, sees_kernel: bool) -> io::Result<OwnedFd> {
+    use flag::*;
+    const SOFTWARE: u32 = 1;
+    const CPU_CLOCK: u64 = 0;
+    const THREAD_TIME_REGISTERS_STACK: u64 = 1 << 1 | 1 << 2 | 1 << 12 | 1 << 13;
+    const CLOSE_ON_EXEC: libc::c_ulong = 8;
+    let attributes = Attributes {
+        kind: SOFTWARE,
+        size: size_of::<Attributes>() as u32,
+        config: CPU_CLOCK,
+        period: period_ns.into(),
+        sample_fields: THREAD_TIME_REGISTERS_STACK,
+        flags: (DISABLED | INHERIT | ENABLE_ON_EXEC | WATERMARK | SAMPLE_ID_ALL | USE_CLOCK)
+            | (MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH)
+            | (EXCLUDE_HYPERVISOR | EXCLUDE_KERNEL_CALLCHAIN)
+            | if sees_kernel { 0 } else { EXCLUDE_KERNEL },
+        wakeup_bytes: buffer as u32 / 4,
+        user_registers: REGISTER_MASK,
+        user_stack_bytes: stack_bytes(buffer, period_ns) as u32,
+        clock: libc::CLOCK_BOOTTIME,
+        ..Attributes::default()
+    };
+    // SAFETY: the attributes are as long as they say, and a descriptor that comes back is new.
+    unsafe {
+        match libc::syscall(libc::SYS_perf_event_open, &attributes, 0, cpu, -1, CLOSE_ON_EXEC) {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(OwnedFd::from_raw_fd(descriptor as i32)),
+        }
+    }
+}
+
+/// A buffer should hold a tenth of a second's samples, since we may not get a CPU at once.
+fn samples_to_hold(period_ns: u32) -> usize {
+    (100_000_000 / period_ns.max(1) as usize).max(8)
+}
+
+fn stack_bytes(buffer: usize, period_ns: u32) -> usize {
+    (buffer / samples_to_hold(period_ns)).clamp(4 << 10, 32 << 10) / 8 * 8
+}
+
+#[derive(Debug)]
+pub enum PerfAccess {
+    Whole,
+    /// Samples that fall in the kernel are withheld.
+    UserOnly,
+    Denied(io::Error),
+}
+
+pub fn perf_access() -> PerfAccess {
+    let attempt = |sees_kernel| open_event(-1, 1_000_000_000, SMALLEST_BUFFER, sees_kernel);
+    match attempt(true) {
+        Ok(_) => PerfAccess::Whole,
+        Err(_) => attempt(false).map_or_else(PerfAccess::Denied, |_| PerfAccess::UserOnly),
+    }
+}
+
+pub struct Cpu {
+    number: usize,
+    /// The program starts with it in its affinity.
+    is_likely: bool,
+}
+
+/// Those to which a program could move itself. This changes the calling thread's affinity.
+pub fn usable_cpus() -> Vec<Cpu> {
+    let given = sched_getaffinity(None).unwrap_or_default();
+    let mut all = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|number| all.set(number));
+    let usable =
+        sched_setaffinity(None, &all).and_then(|()| sched_getaffinity(None)).unwrap_or(given);
+    let numbers = (0..CpuSet::MAX_CPU).filter(|&number| usable.is_set(number));
+    numbers.map(|number| Cpu { number, is_likely: given.is_set(number) }).collect()
+}
+
+pub enum Failure {
+    Denied,
+    /// Of descriptors or locked memory.
+    Scarce(io::Error),
+}
+
+pub struct Perf {
+    pub buffers: Vec<Buffer>,
+    pub sees_kernel: bool,
+}
+
+impl Perf {
+    pub fn open(cpus: &[Cpu], period_ns: u32) -> Result<Self, Failure> {
+        let sees_kernel = match perf_access() {
+            PerfAccess::Denied(_) => return Err(Failure::Denied),
+            access => matches!(access, PerfAccess::Whole),
+        };
+        let likely = cpus.iter().filter(|cpu| cpu.is_likely).count();
+        if likely == 0 {
+            return Err(Failure::Scarce(io::Error::other("the CPUs cannot be listed")));
+        }
+        let wanted = (samples_to_hold(period_ns) * (16 << 10)).next_power_of_two();
+        let mut bytes = wanted.min(1 << (ALL_BUFFERS / likely).ilog2());
+        // The user's other recorders share the limit on locked memory, so only trying tells.
+        loop {
+            let open = |cpu: &Cpu| {
+                let bytes = if cpu.is_likely { bytes } else { (bytes / 16).max(SMALLEST_BUFFER) };
+                Buffer::open(open_event(cpu.number as i32, period_ns, bytes, sees_kernel)?, bytes)
+            };
+            match cpus.iter().map(open).collect() {
+                Ok(buffers) => return Ok(Self { buffers, sees_kernel }),
+                Err(cause) if bytes <= SMALLEST_BUFFER => return Err(Failure::Scarce(cause)),
+                Err(_) => bytes /= 2,
+            }
+        }
+    }
+}
+
+/// A page of positions, then a ring that the kernel fills with records.
+pub struct Buffer {
+    event: OwnedFd,
+    map: MmapRaw,
+    /// For a record that wraps around.
+    joined: Vec<u8>,
+    /// The kernel tells of a loss only with the next record that fits.
+    pub may_have_overflowed: bool,
+}
+
+impl Buffer {
+    fn open(event: OwnedFd, bytes: usize) -> io::Result<Self> {
+        let map = MmapOptions::new().len(PAGE_BYTES + bytes).map_raw(&event)?;
+        Ok(Self { event, map, joined: Vec::new(), may_have_overflowed: false })
+    }
+
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.event.as_fd()
+    }
+
+    /// Hands over each new record, with its header, and frees its room.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u8])) {
+        const POSITIONS_OFFSET: usize = 1024;
+        let (base, size) = (self.map.as_ptr(), self.map.len() - PAGE_BYTES);
+        // SAFETY: `data_head` and `data_tail` lie there, in the mapped first page.
+        let [head, tail] = unsafe { &*base.add(POSITIONS_OFFSET).cast::<[AtomicU64; 2]>() };
+        let (first, end) = (tail.load(Acquire) as usize, head.load(Acquire) as usize);
+        let unread = |position: usize, length: usize| {
+            let offset = position % size;
+            // SAFETY: this stays inside the ring, and the kernel leaves it alone until the tail moves.
+            unsafe {
+                std::slice::from_raw_parts(base.add(PAGE_BYTES + offset), length.min(size - offset))
+            }
+        };
+        let (mut position, mut longest) = (first, 0);
+        while position < end {
+            let &[.., low, high] = unread(position, 8) else { break };
+            let length = usize::from(u16::from_le_bytes([low, high]));
+            if length < 8 || length > end - position {
+                break;
+            }
+            let record = unread(position, length);
+            if record.len() == length {
+                visit(record);
+            } else {
+                self.joined.clear();
+                self.joined.extend(record);
+                self.joined.extend(unread(0, length - record.len()));
+                visit(&self.joined);
+            }
+            (position, longest) = (position + length, longest.max(length));
+        }
+        if end > first {
+            self.may_have_overflowed = end - first + longest > size;
+        }
+        tail.store(end as u64, Release);
+    }
+}

@@ -1,0 +1,163 @@
+//! Gives samples their lanes and stacks in the recording.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use foldhash::HashMap;
+use longpole_trace::store::PartWriter;
+use longpole_trace::{Domain, Id, Lane, NameId, Process, ProcessId, Sample, Stack, StackId};
+
+use super::event::ThreadId;
+use super::resolver::Resolved;
+use super::stacks::{FunctionName, Node, NodeId};
+use super::waiting::Stretch;
+use crate::decode::Index;
+
+/// A sample this long after a process's end is of another one with the same pid.
+const EXIT_NS: i64 = 5_000_000_000;
+
+#[derive(Default)]
+pub struct Rows {
+    /// Names and stacks are added on first use, since some are only evidence that goes unused.
+    functions: Vec<(FunctionName, Option<NameId>)>,
+    nodes: Vec<(Node, Option<StackId>)>,
+    stacks: HashMap<(Option<StackId>, NameId), StackId>,
+    /// The latest process with each pid, among the catalog's first `processes_seen`.
+    processes: HashMap<u32, ProcessId>,
+    processes_seen: usize,
+    /// What threads in other pid namespaces call themselves.
+    inner_ids: HashMap<ThreadId, Option<ThreadId>>,
+    /// Set once the runtime has run in such a namespace.
+    pub has_foreign: bool,
+    /// By pid, the processes in which the runtime has not spoken up. It never will in a static one.
+    strangers: BTreeMap<u32, Stranger>,
+}
+
+#[derive(Default)]
+struct Stranger {
+    name: String,
+    samples: Vec<(u32, Stretch)>,
+}
+
+impl Rows {
+    /// Returns whether there were any samples.
+    pub fn add(&mut self, resolved: Resolved, index: &mut Index, writer: &mut PartWriter) -> bool {
+        self.functions.extend(resolved.functions.into_iter().map(|name| (name, None)));
+        self.nodes.extend(resolved.nodes.into_iter().map(|node| (node, None)));
+        self.meet_processes(index, writer);
+        for (pid, name) in resolved.programs {
+            if !self.processes.contains_key(&pid) {
+                self.strangers.entry(pid).or_default().name = name;
+            }
+        }
+        for &(thread, stretch) in &resolved.samples {
+            let ThreadId { pid, tid } = self.own_id(thread);
+            let is_current = |&process: &ProcessId| {
+                index.catalog.processes[process]
+                    .end_ns
+                    .is_none_or(|end_ns| stretch.time_ns < end_ns + EXIT_NS)
+            };
+            match self.processes.get(&pid).copied().filter(is_current) {
+                Some(process) => self.write(process, tid, stretch, index, writer),
+                None => self.strangers.entry(pid).or_default().samples.push((tid, stretch)),
+            }
+        }
+        !resolved.samples.is_empty()
+    }
+
+    /// Adds the processes that only samples tell of.
+    pub fn finish(mut self, index: &mut Index, writer: &mut PartWriter) {
+        const WORTH_SAYING: usize = 10;
+        self.meet_processes(index, writer);
+        let mut unplaced = 0;
+        for (pid, Stranger { name, samples }) in std::mem::take(&mut self.strangers) {
+            let ran = || {
+                samples.iter().filter(|(_, sample)| sample.stall.is_none() && sample.node.is_some())
+            };
+            // It may be a process that the recording knows by another pid.
+            if self.has_foreign {
+                unplaced += ran().count();
+                continue;
+            }
+            let times = || ran().map(|(_, sample)| sample.time_ns);
+            let Some(start_ns) = times().min() else { continue };
+            let (host, end_ns) = (index.host.clone(), times().max());
+            let row = Process { host, pid, command: name, start_ns, end_ns, ..Process::default() };
+            let process = index.catalog.processes.push(row);
+            samples
+                .into_iter()
+                .for_each(|(tid, sample)| self.write(process, tid, sample, index, writer));
+        }
+        if unplaced >= WORTH_SAYING {
+            writer.state.health.warn(format!(
+                "samples were left out because their processes, in other pid namespaces, ended before they could be identified: {unplaced}. Run longpole inside the namespace"
+            ));
+        }
+    }
+
+    fn meet_processes(&mut self, index: &mut Index, writer: &mut PartWriter) {
+        while let Some(row) = index.catalog.processes.rows().get(self.processes_seen) {
+            let (pid, process) = (row.pid, ProcessId::from_index(self.processes_seen));
+            self.processes.insert(pid, process);
+            self.processes_seen += 1;
+            for (tid, sample) in self.strangers.remove(&pid).unwrap_or_default().samples {
+                self.write(process, tid, sample, index, writer);
+            }
+        }
+    }
+
+    /// The ids that the runtime reports for a thread.
+    fn own_id(&mut self, thread: ThreadId) -> ThreadId {
+        if !self.has_foreign {
+            return thread;
+        }
+        let look_up = || {
+            let status =
+                fs::read(format!("/proc/{}/task/{}/status", thread.pid, thread.tid)).ok()?;
+            let status = String::from_utf8_lossy(&status);
+            let innermost = |key| {
+                let ids = status.lines().find_map(|line| line.strip_prefix(key))?;
+                ids.split_whitespace().next_back()?.parse().ok()
+            };
+            Some(ThreadId { pid: innermost("NStgid:")?, tid: innermost("NSpid:")? })
+        };
+        self.inner_ids.entry(thread).or_insert_with(look_up).unwrap_or(thread)
+    }
+
+    fn write(
+        &mut self,
+        process: ProcessId,
+        tid: u32,
+        sample: Stretch,
+        index: &mut Index,
+        writer: &mut PartWriter,
+    ) {
+        let blank = Lane::thread(process, tid);
+        // A thread that the runtime never saw gets a lane only for work that we can name.
+        let lane = match (sample.stall, sample.node) {
+            (None, Some(_)) => Some(index.lane(blank)),
+            _ => index.find_lane(&blank),
+        };
+        if let Some(lane) = lane {
+            let stack = sample.node.and_then(|node| self.stack(node, index));
+            let Stretch { time_ns, weight_ns, stall, .. } = sample;
+            writer.add_row(&Sample { lane, time_ns, weight_ns: Some(weight_ns), stack, stall });
+        }
+    }
+
+    fn stack(&mut self, NodeId(number): NodeId, index: &mut Index) -> Option<StackId> {
+        let (Node { caller, function }, None) = *self.nodes.get(number)? else {
+            return self.nodes[number].1;
+        };
+        let caller = caller.and_then(|caller| self.stack(caller, index));
+        let (FunctionName { path, symbol }, name) = self.functions.get_mut(function)?;
+        let name =
+            *name.get_or_insert_with(|| index.name(Domain::Function, path.as_bytes(), symbol));
+        let stack = *self.stacks.entry((caller, name)).or_insert_with(|| {
+            let row = Stack { caller, name: Some(name), address: None, file: None, line: None };
+            index.catalog.stacks.push(row)
+        });
+        self.nodes[number].1 = Some(stack);
+        Some(stack)
+    }
+}

@@ -1,0 +1,183 @@
+//! Empties the perf buffers in time, and looks at blocked threads.
+
+use std::collections::BTreeMap;
+use std::io::PipeReader;
+use std::ops::Bound;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::event::{Batch, Event, Kind, Source, ThreadId};
+use super::peek::peek;
+use super::perf::Perf;
+use super::records::{self, Record};
+use super::threads::Threads;
+use crate::clock;
+
+const ROUND_NS: i64 = 40_000_000;
+const PEEKS_A_ROUND: usize = 8;
+/// A record is in its buffer this long after its time.
+const WRITING_NS: i64 = 500_000;
+const MOST_QUEUED_BYTES: usize = 512 << 20;
+
+#[derive(Default)]
+pub struct Shared {
+    pub lost: AtomicU64,
+    /// Of the stacks that wait for the resolver.
+    pub queued_bytes: AtomicUsize,
+    /// Without perf events: the threads to look at, and when that was last done.
+    threads: Mutex<BTreeMap<ThreadId, i64>>,
+}
+
+impl Shared {
+    pub fn threads(&self) -> MutexGuard<'_, BTreeMap<ThreadId, i64>> {
+        self.threads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counts an event into the resolver's queue, or as lost.
+    pub fn admit(&self, event: Event) -> Option<Event> {
+        let bytes = event.kind.stack_bytes();
+        if bytes > 0 && self.queued_bytes.load(Relaxed) > MOST_QUEUED_BYTES {
+            self.lost.fetch_add(1, Relaxed);
+            return None;
+        }
+        self.queued_bytes.fetch_add(bytes, Relaxed);
+        Some(event)
+    }
+}
+
+pub struct Watcher {
+    perf: Option<Perf>,
+    /// Perf events use the host's clock, whatever our time namespace.
+    clock_offset_ns: i64,
+    /// Read, but perhaps later than one that is still to come from another CPU.
+    early: Vec<Record>,
+    threads: Threads,
+    last_peeked: ThreadId,
+    shared: Arc<Shared>,
+    batches: Sender<Batch>,
+}
+
+impl Watcher {
+    pub fn new(
+        perf: Option<Perf>,
+        period_ns: i64,
+        shared: Arc<Shared>,
+        batches: Sender<Batch>,
+    ) -> Self {
+        let threads = Threads::new(period_ns, perf.as_ref().is_some_and(|perf| !perf.sees_kernel));
+        let (early, last_peeked) = Default::default();
+        Self {
+            perf,
+            clock_offset_ns: boot_time_offset_ns(),
+            early,
+            threads,
+            last_peeked,
+            shared,
+            batches,
+        }
+    }
+
+    /// Runs until the other end of `hung_up` is closed.
+    pub fn run(mut self, hung_up: &PipeReader) {
+        let mut round_ends_ns = clock::now_ns() + ROUND_NS / 4;
+        while self.sleep(hung_up, round_ends_ns) {
+            let settled_ns = clock::now_ns() - WRITING_NS;
+            self.read_buffers(settled_ns);
+            if settled_ns + WRITING_NS < round_ends_ns {
+                continue;
+            }
+            round_ends_ns = settled_ns + ROUND_NS;
+            for thread in self.threads.pass_time(settled_ns, PEEKS_A_ROUND) {
+                self.look_at(thread, None);
+            }
+            self.look_at_next_threads();
+            self.send(settled_ns);
+        }
+        self.read_buffers(i64::MAX);
+        self.threads.end_all(clock::now_ns());
+        let buffers = self.perf.iter().flat_map(|perf| &perf.buffers);
+        self.threads.lost += buffers.filter(|buffer| buffer.may_have_overflowed).count() as u64;
+        self.send(i64::MAX);
+    }
+
+    /// Returns false when it is time to stop.
+    fn sleep(&self, hung_up: &PipeReader, until_ns: i64) -> bool {
+        let buffers = self.perf.iter().flat_map(|perf| &perf.buffers);
+        let sources =
+            [hung_up.as_fd()].into_iter().chain(buffers.map(|buffer| buffer.descriptor()));
+        let mut sources: Vec<_> =
+            sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let timeout =
+            Timespec { tv_sec: 0, tv_nsec: (until_ns - clock::now_ns()).clamp(0, ROUND_NS) };
+        let _ = poll(&mut sources, Some(&timeout));
+        sources[0].revents().is_empty()
+    }
+
+    fn read_buffers(&mut self, settled_ns: i64) {
+        for (cpu, buffer) in self.perf.iter_mut().flat_map(|perf| &mut perf.buffers).enumerate() {
+            buffer.drain(|bytes| {
+                self.early.extend(records::parse(bytes, cpu).map(|record| Record {
+                    time_ns: record.time_ns + self.clock_offset_ns,
+                    ..record
+                }))
+            });
+        }
+        self.early.sort_by_key(|record| record.time_ns);
+        let settled = self.early.partition_point(|record| record.time_ns <= settled_ns);
+        self.early.drain(..settled).for_each(|record| self.threads.apply(record));
+    }
+
+    /// Returns false if the thread is out of reach.
+    fn look_at(&mut self, thread: ThreadId, since_ns: Option<i64>) -> bool {
+        let Ok(found) = peek(thread) else { return false };
+        self.threads.events.extend(found.map(|snapshot| Event {
+            time_ns: clock::now_ns(),
+            thread,
+            kind: Kind::Peeked { since_ns, snapshot },
+        }));
+        true
+    }
+
+    /// With no records of context switches, all threads are looked at in turn.
+    fn look_at_next_threads(&mut self) {
+        let turn: Vec<_> = {
+            let threads = self.shared.threads();
+            let later = threads.range((Bound::Excluded(self.last_peeked), Bound::Unbounded));
+            let all = later.chain(threads.range(..=self.last_peeked));
+            all.take(PEEKS_A_ROUND).map(|(&thread, &since_ns)| (thread, since_ns)).collect()
+        };
+        for (thread, since_ns) in turn {
+            self.last_peeked = thread;
+            if self.look_at(thread, Some(since_ns)) {
+                self.shared.threads().insert(thread, clock::now_ns());
+            } else {
+                self.shared.threads().remove(&thread);
+            }
+        }
+    }
+
+    fn send(&mut self, complete_to_ns: i64) {
+        self.shared.lost.fetch_add(std::mem::take(&mut self.threads.lost), Relaxed);
+        let events = self.threads.events.drain(..).filter_map(|event| self.shared.admit(event));
+        // The resolver ends only after we do.
+        let _ = self.batches.send(Batch {
+            source: Source::Watcher,
+            events: events.collect(),
+            complete_to_ns,
+        });
+    }
+}
+
+fn boot_time_offset_ns() -> i64 {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let offset = offsets.lines().find_map(|line| {
+        let mut numbers = line.strip_prefix("boottime")?.split_whitespace().map(str::parse::<i64>);
+        numbers.next()?.ok()?.checked_mul(1_000_000_000)?.checked_add(numbers.next()?.ok()?)
+    });
+    offset.unwrap_or(0)
+}

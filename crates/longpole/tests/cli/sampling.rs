@@ -1,0 +1,262 @@
+//! Call stacks by sampling.
+
+use std::collections::HashSet;
+
+use longpole_trace::{Sample, Stall, Trace};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::support::*;
+
+crate::tests![
+    shares_are_right_by_perf_events,
+    shares_are_right_by_the_timer,
+    perf_events_follow_threads_children_and_libraries,
+    the_timer_follows_threads_children_and_libraries,
+    time_in_the_kernel_is_neither_lost_nor_given_to_others,
+    blocked_time_has_its_stack,
+    the_timer_disturbs_nothing,
+    stacks_pass_through_traced_calls_and_share_their_names,
+    stripped_and_static_programs_are_named,
+    the_default_depends_on_domains_and_permission,
+    lost_samples_are_counted,
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    /// As an ordinary user, which root becomes by giving up its capabilities.
+    Perf,
+    Timer,
+}
+
+impl Way {
+    fn prefix(self, work: &Work) -> &'static str {
+        match self {
+            Self::Perf
+                if matches!(
+                    longpole_record::perf_access(),
+                    longpole_record::PerfAccess::Denied(_)
+                ) =>
+            {
+                skip("needs perf events")
+            }
+            Self::Perf if rustix::process::geteuid().is_root() => {
+                need_commands(&["setpriv"]);
+                "setpriv --bounding-set=-all --inh-caps=-all"
+            }
+            Self::Perf => "",
+            Self::Timer => {
+                work.check("gcc -o no_perf $SOURCES/no_perf.c");
+                "./no_perf"
+            }
+        }
+    }
+
+    /// Returns the program's output too.
+    fn trace(self, work: &Work, flags: &str, program: &str) -> (String, Profile) {
+        let prefix = self.prefix(work);
+        let output =
+            work.check(&format!("{prefix} $LONGPOLE trace --force -o run {flags} -- {program}"));
+        (output, Profile(work.report(RECORDING).0["sampled_functions"].take()))
+    }
+}
+
+struct Profile(Value);
+
+impl Profile {
+    fn rows(&self) -> &[Value] {
+        self.0["rows"].as_array().unwrap()
+    }
+
+    fn ms(&self, name: &str, key: &str) -> f64 {
+        let rows = self.rows().iter().filter(|row| row["name"] == name);
+        rows.map(|row| row[key].as_f64().unwrap() / 1e6).sum()
+    }
+
+    fn cpu_ms(&self) -> f64 {
+        self.0["cpu_ns"].as_f64().unwrap() / 1e6
+    }
+
+    /// Loosely, since a virtual machine's host takes time too.
+    #[track_caller]
+    fn check(&self, name: &str, key: &str, expected_ms: f64) {
+        let found = self.ms(name, key);
+        assert!(
+            (0.7..1.4).contains(&(found / expected_ms)),
+            "{name}: {found} ms of {key} in {}",
+            self.0
+        );
+    }
+}
+
+fn build_sampled(work: &Work, flags: &str) {
+    work.build("gcc", &format!("-O2 -fomit-frame-pointer {flags} $SOURCES/sampled.c -pthread"));
+}
+
+fn check_shares(work: &Work, way: Way, rounds: u32) {
+    work.build("gcc", "-O2 -fomit-frame-pointer $SOURCES/split.c -pthread");
+    let (_, profile) = way.trace(work, "--sample 1000", &format!("./app {rounds}"));
+    let own = [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0), ("forty", 0.0)];
+    let inclusive = [("sixty", 60.0), ("forty", 40.0), ("all", 100.0), ("main", 100.0)];
+    for (key, shares) in [("self_ns", own), ("inclusive_ns", inclusive)] {
+        for (name, expected) in shares {
+            let share = profile.ms(name, key) * 100.0 / profile.cpu_ms();
+            assert!((share - expected).abs() < 3.0, "{name} has {share}% of {key}: {}", profile.0);
+        }
+    }
+}
+
+fn shares_are_right_by_perf_events(work: &Work) {
+    check_shares(work, Way::Perf, 400);
+    let table = work.check("$LONGPOLE report run.longpole --format csv --table sampled-functions");
+    assert!(table.lines().nth(1).unwrap().starts_with("sixty,/"), "{table}");
+    assert!(work.check("$LONGPOLE report run.longpole").contains("Sampled functions"));
+}
+
+/// The timer is no faster than the kernel's tick, so it needs longer.
+fn shares_are_right_by_the_timer(work: &Work) {
+    check_shares(work, Way::Timer, 1200);
+}
+
+/// Each sample's functions, innermost first.
+fn chains(trace: &Trace) -> Vec<(Sample, Vec<&str>)> {
+    let stacks = &trace.catalog.stacks;
+    let chain = |sample: Sample| {
+        let nodes = std::iter::successors(sample.stack, |&node| stacks[node].caller);
+        (sample, nodes.map(|node| &*trace.catalog.names[stacks[node].name.unwrap()].name).collect())
+    };
+    trace.rows().unwrap().into_iter().map(chain).collect()
+}
+
+fn check_everywhere(work: &Work, way: Way) {
+    work.check("gcc -O2 -DLIBRARY -shared -fPIC -o late.so $SOURCES/sampled.c");
+    build_sampled(work, "");
+    let (_, profile) = way.trace(work, "--sample 500", "sh -c './app everywhere; true'");
+    for name in ["in_thread", "in_child", "in_library", "in_handler", "at_the_bottom"] {
+        profile.check(name, "self_ns", 200.0);
+    }
+    for name in ["thread_main", "calls_library", "reads_clock", "raises", "recurses"] {
+        profile.check(name, "inclusive_ns", 200.0);
+    }
+    let in_file = |part| profile.rows().iter().any(|row| row["file"].to_string().contains(part));
+    assert!(in_file("[vdso]") && in_file("/late.so") && !in_file("/runtime-"), "{}", profile.0);
+
+    let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+    let nodes = trace.catalog.stacks.rows();
+    let distinct: HashSet<_> = nodes.iter().map(|node| (node.caller, node.name)).collect();
+    assert_eq!(distinct.len(), nodes.len());
+    for (sample, chain) in chains(&trace) {
+        let lane = &trace.catalog.lanes[sample.lane];
+        if chain.first() == Some(&"in_thread") {
+            assert_ne!(lane.number, u64::from(trace.catalog.processes[lane.process].pid));
+            assert!((lane.start_ns..lane.end_ns).contains(&Some(sample.time_ns)));
+        }
+    }
+}
+
+fn perf_events_follow_threads_children_and_libraries(work: &Work) {
+    check_everywhere(work, Way::Perf);
+}
+
+fn the_timer_follows_threads_children_and_libraries(work: &Work) {
+    check_everywhere(work, Way::Timer);
+}
+
+fn time_in_the_kernel_is_neither_lost_nor_given_to_others(work: &Work) {
+    build_sampled(work, "");
+    for (way, flags) in [(Way::Perf, ""), (Way::Perf, "--sample 500"), (Way::Timer, "--sample 500")]
+    {
+        let (_, profile) = way.trace(work, flags, "./app kernel");
+        profile.check("computes", "inclusive_ns", 200.0);
+        assert!((570.0..800.0).contains(&profile.cpu_ms()), "{way:?} {flags}: {}", profile.0);
+        if !flags.is_empty() {
+            profile.check("makes_calls", "inclusive_ns", 400.0);
+        }
+    }
+}
+
+fn blocked_time_has_its_stack(work: &Work) {
+    for (way, flags) in [(Way::Perf, "-O0"), (Way::Timer, "")] {
+        build_sampled(work, flags);
+        let (_, profile) = way.trace(work, "--sample 100", "./app blocks");
+        for (name, least_ms) in
+            [("naps", 190.0), ("polls", 290.0), ("sleeps_raw", 300.0), ("blocks", 800.0)]
+        {
+            assert!(profile.ms(name, "off_cpu_ns") >= least_ms, "{way:?} {name}: {}", profile.0);
+        }
+        let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+        let mut stalls: Vec<_> = chains(&trace).into_iter().map(|(sample, _)| sample).collect();
+        stalls.retain(|sample| sample.stall == Some(Stall::Blocked));
+        stalls.sort_by_key(|sample| sample.time_ns);
+        assert!(stalls.is_sorted_by(|a, b| a.time_ns + a.weight_ns.unwrap() <= b.time_ns));
+    }
+}
+
+fn the_timer_disturbs_nothing(work: &Work) {
+    let program = "./app touchy ./app computes";
+    for flags in ["", "-fsanitize=address"] {
+        build_sampled(work, flags);
+        let (output, profile) = Way::Timer.trace(work, "--sample 10000", program);
+        assert!(output.starts_with("setuid: 0\nsignals: 0, interruptions: 0,"), "{output}");
+        assert_eq!(output.lines().count(), 2);
+        for name in ["in_thread", "in_fiber", "computes"] {
+            profile.check(name, "inclusive_ns", 200.0);
+        }
+    }
+    let descriptors = "ls /proc/self/fd";
+    assert_eq!(Way::Perf.trace(work, "", descriptors).0, work.check(descriptors));
+}
+
+fn stacks_pass_through_traced_calls_and_share_their_names(work: &Work) {
+    work.build("gcc", "-O2 $SOURCES/split.c -pthread");
+    for way in [Way::Perf, Way::Timer] {
+        way.trace(work, "--function-trace --sample 500", "./app 50");
+        let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+        let chains = chains(&trace);
+        let mut in_thirty =
+            chains.iter().filter(|(_, chain)| chain.first() == Some(&"thirty")).peekable();
+        assert!(in_thirty.peek().is_some());
+        for (_, chain) in in_thirty {
+            assert!(chain.starts_with(&["thirty", "forty", "all", "main"]), "{way:?}: {chain:?}");
+        }
+        let names = trace.catalog.names.rows();
+        assert_eq!(names.iter().filter(|name| name.name == "thirty").count(), 1);
+    }
+}
+
+fn stripped_and_static_programs_are_named(work: &Work) {
+    let top = || Way::Perf.trace(work, "", "sh -c './app 50; true'").1.rows()[0]["name"].clone();
+    work.build("gcc", "-O2 -Wl,--build-id $SOURCES/split.c -pthread");
+    let address = work.check("nm app | sed -n 's/^0*\\(.*\\) T sixty$/\\1/p'");
+    work.check("objcopy --only-keep-debug app symbols && strip app");
+    assert_eq!(top(), format!("app+0x{}", address.trim()));
+    work.check("objcopy --add-gnu-debuglink=symbols app");
+    assert_eq!(top(), "sixty");
+    work.build("gcc", "-O2 -static $SOURCES/split.c -pthread");
+    assert_eq!(top(), "sixty");
+}
+
+fn the_default_depends_on_domains_and_permission(work: &Work) {
+    work.build("gcc", "-O2 $SOURCES/split.c -pthread");
+    let is_sampled = |way: Way, flags| !way.trace(work, flags, "./app 20").1.0.is_null();
+    assert!(!is_sampled(Way::Timer, ""));
+    assert_eq!(work.report(RECORDING).warnings(), "[]");
+    assert!(work.check("./no_perf $LONGPOLE doctor --format csv").contains("call stacks,limited,"));
+    assert!(is_sampled(Way::Perf, ""));
+    assert!(!is_sampled(Way::Perf, "--sample 0"));
+    assert!(!is_sampled(Way::Perf, "--kernel-trace"));
+    assert!(is_sampled(Way::Perf, "--kernel-trace --sample 200"));
+    assert!(messages(&work.trace("", "./app 20").0).contains(" sixty"));
+}
+
+fn lost_samples_are_counted(work: &Work) {
+    Way::Perf.prefix(work);
+    build_sampled(work, "");
+    let mut running = work.start("--sample 2000", "sh -c './app ready; ./app kernel; touch done'");
+    send(running.longpole.id(), Signal::STOP);
+    running.longpole.stdin.take();
+    wait_until("the program has ended", || work.path("done").exists());
+    send(running.longpole.id(), Signal::CONT);
+    assert!(running.longpole.wait().unwrap().success());
+    assert!(work.report(RECORDING).warnings().contains("samples and context switches were lost"));
+}
