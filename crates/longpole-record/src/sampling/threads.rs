@@ -10,6 +10,8 @@ use super::records::{Body, Record};
 
 /// More stalls in a second than this, and only the longer ones are kept.
 const STALLS_A_SECOND: i64 = 10_000;
+/// A sample comes at most this long after it is due.
+const LATEST_SAMPLE_NS: i64 = 200_000;
 /// A thread that has been blocked this long is worth a look.
 const PEEK_AFTER_NS: i64 = 1_000_000;
 
@@ -81,7 +83,7 @@ impl Threads {
             }
             return;
         }
-        let period_ns = self.period_ns;
+        let (period_ns, has_company) = (self.period_ns, self.threads.len() > 1);
         let thread = self.threads.entry(id).or_insert_with(|| {
             *self.thread_counts.entry(id.pid).or_default() += 1;
             Thread::default()
@@ -95,8 +97,8 @@ impl Threads {
         }
         match body {
             Body::Sample(snapshot) => {
-                thread.chance_samples +=
-                    u64::from(!matches!(thread.state, State::Running { in_step: true, .. }));
+                let in_step = matches!(thread.state, State::Running { in_step: true, .. });
+                thread.chance_samples += u64::from(has_company && !in_step);
                 thread.stop_running(time_ns);
                 thread.state = State::Running { since_ns: time_ns, in_step: true };
                 thread.unsampled_ns -= period_ns;
@@ -209,7 +211,7 @@ impl Thread {
     /// Within one turn on a CPU, samples are a period apart. Those that are missing were withheld.
     fn catch_up(&mut self, time_ns: i64, period_ns: i64, emit: &mut impl FnMut(i64, Kind)) {
         let State::Running { since_ns, .. } = &mut self.state else { return };
-        while time_ns - *since_ns >= period_ns + period_ns / 2 {
+        while time_ns - *since_ns >= period_ns + LATEST_SAMPLE_NS.min(period_ns / 2) {
             *since_ns += period_ns;
             emit(*since_ns, Kind::RanInKernel { weight_ns: period_ns });
         }
@@ -217,7 +219,7 @@ impl Thread {
 
     /// Turns that are shorter than a period show no gaps, so only the sum can tell.
     fn is_owed_a_sample(&self, period_ns: i64) -> bool {
-        let periods = self.unsampled_ns / period_ns - self.cpus.len() as i64 - 1;
+        let periods = self.unsampled_ns / period_ns - self.cpus.len().max(1) as i64;
         periods > 0 && periods.unsigned_abs() > 2 * self.chance_samples.isqrt()
     }
 }

@@ -14,7 +14,7 @@ pub use timer::{start_timer, stop_timer};
 pub use waits::after_wait;
 
 use crate::stream::Room;
-use crate::{session, thread};
+use crate::{clock, session, thread};
 
 /// All zeroes is a new thread's state.
 #[derive(Default)]
@@ -33,13 +33,17 @@ fn mode() -> Mode {
     Mode::from_number(number.unwrap_or(0))
 }
 
+/// A note that finds no room is no lost record: the figures are whole without it.
+fn has_room_for_a_note() -> bool {
+    const NOTE_BYTES: usize = 64;
+    thread::current().stream.try_make_room(NOTE_BYTES) == Room::Made
+}
+
 /// Tells the unwinder what a return slot stands for, since a copy of a stack does not show it.
 pub fn note_return_slot(slot: usize, return_address: usize) {
-    const MESSAGE_ROOM: usize = 48;
-    let stream = &thread::current().stream;
-    if mode() != Mode::Off && stream.try_make_room(MESSAGE_ROOM) == Room::Made {
+    if mode() != Mode::Off && has_room_for_a_note() {
         let _inside = thread::enter_runtime();
         let (slot, return_address) = (slot as u64, return_address as u64);
-        stream.write(&Message::ReturnSlot { time: crate::clock::now(), slot, return_address });
+        thread::write(&Message::ReturnSlot { time: clock::now(), slot, return_address });
     }
 }

@@ -42,6 +42,9 @@ fn note(session: &Session, (start, time): (u64, u64), call: u32, shortest: u64) 
     if super::mode() == Mode::Timer && !has_blocked_lately() {
         return;
     }
+    if !super::has_room_for_a_note() {
+        return;
+    }
     let mut registers = [0; REGISTERS];
     // SAFETY: this stores the callee-saved registers and the program counter at their numbers.
     unsafe {
@@ -53,7 +56,7 @@ fn note(session: &Session, (start, time): (u64, u64), call: u32, shortest: u64) 
     // Waits at one depth of the stack are likely to have one chain of callers.
     let depth = thread::stack_top().wrapping_sub(registers.as_ptr() as usize) as u64;
     let site = depth << 16 ^ u64::from(call);
-    let stack = if has_room(session) && may_copy(site, time, time - start, shortest) {
+    let stack = if has_room_for_a_stack(session) && may_copy(site, time, time - start, shortest) {
         // SAFETY: the stack pointer is this function's.
         unsafe { stack::copy(&registers, STACK_BYTES) }
     } else {
@@ -63,7 +66,7 @@ fn note(session: &Session, (start, time): (u64, u64), call: u32, shortest: u64) 
 }
 
 /// A stack is not worth waiting for the recorder.
-fn has_room(session: &Session) -> bool {
+fn has_room_for_a_stack(session: &Session) -> bool {
     const SPARE_CHUNKS: u64 = 3;
     let ring = session.spool.ring(Size::Large);
     ring.tail.load(Relaxed) >= ring.head.load(Relaxed) + SPARE_CHUNKS

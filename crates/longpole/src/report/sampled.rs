@@ -43,15 +43,18 @@ fn time(ns: u64) -> String {
 }
 
 impl Sections<'_> {
-    pub fn sampled_on_cpu(&self) -> String {
+    /// `with_callers` adds the functions that have only inclusive time.
+    pub fn sampled_on_cpu(&self, with_callers: bool) -> String {
         let SampledProfile { all, functions } = &self.summary.sampled;
         let heading = format!(
             "Sampled functions: {} on the CPU, in {}",
             time(all.cpu_ns),
             counted(all.samples, "sample")
         );
-        let rows: Vec<_> =
-            functions.iter().filter(|row| all.samples > 0 && row.inclusive.cpu_ns > 0).collect();
+        let is_shown = |row: &&SampledFunction| {
+            all.samples > 0 && if with_callers { row.inclusive } else { row.own }.cpu_ns > 0
+        };
+        let rows: Vec<_> = functions.iter().filter(is_shown).collect();
         let table = Table::of_symbols(&["self", "share", "inclusive", "off the CPU"], "name");
         self.table(&heading, table, &rows, |table, row| {
             let share = format!("{:.1}%", row.own.cpu_ns as f64 * 100.0 / all.cpu_ns as f64);

@@ -29,7 +29,7 @@ pub fn full_report(
         table + &parts.left_out(domain.rows.len())
     }));
     if let Some(holdings) = holdings {
-        sections.extend([parts.sampled_on_cpu(), parts.sampled_off_cpu()]);
+        sections.extend([parts.sampled_on_cpu(true), parts.sampled_off_cpu()]);
         sections.extend([parts.gpus(), parts.streams(), parts.memory()]);
         sections.extend(parts.holdings(holdings));
         sections.push(parts.counters());
@@ -61,7 +61,7 @@ pub fn short_summary(trace: &Trace, summary: &Summary, screen: Screen) -> String
         statistics(domain, rows.into_iter().take(ROWS), 4, &remark, screen)
     }));
     if summary.domains.iter().all(|domain| domain.domain != Domain::Function) {
-        sections.push(Sections { trace, summary, most_rows: ROWS, screen }.sampled_on_cpu());
+        sections.push(Sections { trace, summary, most_rows: ROWS, screen }.sampled_on_cpu(false));
     }
     let parts = Sections { trace, summary, most_rows: AGENTS, screen };
     sections.extend([parts.gpus(), parts.memory(), footnotes(trace, summary, true, screen)]);
