@@ -21,6 +21,7 @@ mod functions;
 mod heap;
 mod loader;
 mod markers;
+mod mpi;
 mod openmp;
 mod process;
 mod sampling;

@@ -204,6 +204,7 @@ fn update(moment: Moment) {
         let path = executable.as_deref().unwrap_or(module.name());
         thread::write(&Message::ModuleLoaded { time, base: module.base as u64, path });
         markers::roctx::redirect(module);
+        crate::mpi::adopt_library(module);
     }
     crate::openmp::redirect(&modules);
     let wanted = if moment == Moment::StartUp { feature::FUNCTIONS } else { feature::LATE_MODULES };

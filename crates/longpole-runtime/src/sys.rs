@@ -83,6 +83,25 @@ pub fn boot_time_ns() -> u64 {
     time[0] * 1_000_000_000 + time[1]
 }
 
+#[derive(Clone, Copy)]
+pub struct ThreadUsage {
+    pub cpu_ns: u64,
+    /// How often it has given up its processor to wait.
+    pub blockings: u64,
+}
+
+pub fn thread_usage() -> ThreadUsage {
+    const THREAD_CPU_CLOCK: usize = 3;
+    const RUSAGE_THREAD: usize = 1;
+    let (mut time, mut usage) = ([0u64; 2], [0u64; 18]);
+    // SAFETY: `clock_gettime` fills in two words, and `getrusage` 18.
+    unsafe {
+        let _ = syscall(228, [THREAD_CPU_CLOCK, time.as_mut_ptr() as usize]);
+        let _ = syscall(98, [RUSAGE_THREAD, usage.as_mut_ptr() as usize]);
+    }
+    ThreadUsage { cpu_ns: time[0] * 1_000_000_000 + time[1], blockings: usage[16] }
+}
+
 /// The calling thread's name, padded with NULs.
 pub fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];

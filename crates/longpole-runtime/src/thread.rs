@@ -32,6 +32,7 @@ pub struct Thread {
     has_ended: Cell<bool>,
     pub waits: waits::State,
     pub sampling: sampling::ThreadState,
+    pub mpi: crate::mpi::ThreadState,
 }
 
 impl Thread {

@@ -10,6 +10,7 @@ pub mod cupti;
 pub mod event;
 pub mod layout;
 pub mod message;
+pub mod mpi;
 pub mod openmp;
 pub mod plan;
 pub mod sampling;

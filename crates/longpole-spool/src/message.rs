@@ -1,5 +1,6 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
+use crate::mpi::Part;
 use crate::openmp;
 use crate::sampling::StackCopy;
 use crate::waits::Entry;
@@ -86,6 +87,10 @@ wire_enum! {
         85 => OpenMpUnlock { time: u64, lock: u64 },
 
         // MPI, from 100.
+        100 => MpiEnter { time: u64, name: &'a [u8], follows_loss: bool },
+        101 => MpiPart { part: Part },
+        /// A loop of polls is one call, which stands for `calls`.
+        102 => MpiLeave { time: u64, result: i32, calls: u64 },
 
         // Samples, from 120.
         120 => ReturnSlot { time: u64, slot: u64, return_address: u64 },
@@ -123,6 +128,8 @@ impl Message<'_> {
             | Self::RangeStop { time, .. }
             | Self::LibcCall { end: time, .. }
             | Self::CudaSync { end: time, .. }
+            | Self::MpiEnter { time, .. }
+            | Self::MpiLeave { time, .. }
             | Self::CudaCallEnter { time, .. }
             | Self::CudaCallExit { time, .. } => Some(time),
             _ => None,

@@ -79,6 +79,17 @@ impl<'a> Wire<'a> for &'a [u8] {
     }
 }
 
+impl<'a, T: Wire<'a>> Wire<'a> for Option<T> {
+    fn encode(&self, sink: &mut impl Sink) {
+        self.is_some().encode(sink);
+        self.iter().for_each(|value| value.encode(sink));
+    }
+
+    fn decode(input: &mut &'a [u8]) -> Option<Self> {
+        if bool::decode(input)? { T::decode(input).map(Some) } else { Some(None) }
+    }
+}
+
 impl<'a, T: Wire<'a>> Wire<'a> for Vec<T> {
     fn encode(&self, sink: &mut impl Sink) {
         (self.len() as u32).encode(sink);

@@ -5,6 +5,7 @@ mod gpu;
 mod gpu_streams;
 mod image;
 mod index;
+mod mpi;
 mod openmp;
 mod output;
 mod ranges;
@@ -105,10 +106,9 @@ impl Decoder {
             if progress.ended || closing {
                 stream.thread.waits.finish(stream.thread.calls.lane, out);
                 stream.thread.openmp.finish(image.end_ns(), image.process, out);
-                stream.thread.emit_unfinished(
-                    if stream.orphaned { 0 } else { image.end_ns() },
-                    out.writer.spans(image.process),
-                );
+                let end_ns = if stream.orphaned { 0 } else { image.end_ns() };
+                stream.thread.mpi.abandon(end_ns, image.process, out);
+                stream.thread.emit_unfinished(end_ns, out.writer.spans(image.process));
             }
             !(progress.ended || closing)
         });

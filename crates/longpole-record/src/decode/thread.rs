@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Output;
 use super::calls::CallStack;
 use super::image::{Image, Intent};
+use super::mpi::MpiCalls;
 use super::openmp::OpenMp;
 use super::ranges::{Nest, Open};
 use super::waits::Waits;
@@ -31,6 +32,7 @@ pub struct Thread {
     pub calls: CallStack,
     pub waits: Waits,
     pub openmp: OpenMp,
+    pub mpi: MpiCalls,
     markers: Nest,
     api_calls: Nest,
     partial_messages: Vec<Vec<u8>>,
@@ -236,6 +238,9 @@ impl Thread {
             Message::LibcCall { entry, .. } => {
                 self.waits.add(entry, time_ns, (process, self.calls.lane), out)
             }
+            Message::MpiEnter { .. } | Message::MpiPart { .. } | Message::MpiLeave { .. } => {
+                self.mpi.apply(message, time_ns, (process, self.calls.lane), out)
+            }
             Message::CudaCallEnter { correlation, name, .. } => {
                 let detail =
                     Some(Detail { correlation: Some(correlation.into()), ..Detail::default() });
@@ -286,6 +291,7 @@ impl Thread {
 
     fn end(&mut self, time_ns: i64, image: &mut Image, out: &mut Output) {
         self.openmp.end_thread(time_ns, image.process, out);
+        self.mpi.abandon(time_ns, image.process, out);
         let spans = out.writer.spans(image.process);
         self.calls.pass_time(time_ns);
         self.calls.park_all(&mut image.parked, spans);
@@ -323,6 +329,7 @@ impl Thread {
         self.calls.emit_unfinished(end_ns, out);
         self.waits.emit_unfinished(self.calls.lane, end_ns, out);
         self.openmp.emit_unfinished(end_ns, out);
+        self.mpi.emit_unfinished(end_ns, out);
         self.markers.emit_unfinished(end_ns, out);
         self.api_calls.emit_unfinished(end_ns, out);
     }

@@ -43,12 +43,43 @@ named_enum! {
         /// Did what may end a `Poll`. The object is as there.
         Write = "write",
 
-        /// MPI. The object is a communicator, the same in all of its ranks.
+        /// The process is rank `peer` of an MPI job with `members` ranks. The object tells jobs apart.
+        Rank = "rank",
+        /// Here and below the object is a communicator, the same in all of its ranks, or 0 if it
+        /// is not known. With a `request`, unique in its process, the operation is only begun.
         Send = "send",
+        /// Cannot end before its receive is posted.
+        SynchronousSend = "synchronous_send",
+        /// Never waits for its receive.
+        BufferedSend = "buffered_send",
+        /// One that is only begun has no `peer` or `tag` where it takes any.
         Receive = "receive",
-        Collective = "collective",
-        /// Ended the non-blocking operation with the same `request`.
+        /// Found the message that the next receive takes.
+        Probe = "probe",
+        /// Ended the operation with the same `request`, and says what a receive got. With no
+        /// request, it waited for something that is not followed.
         Complete = "complete",
+        /// Found that the operation with the same `request` was cancelled.
+        Cancel = "cancel",
+        /// Polled for requests or messages, and found none.
+        Test = "test",
+        /// Records of the thread's MPI calls are missing between the two times.
+        Lost = "lost",
+        /// A part in a collective of `members` ranks. `tag` numbers a communicator's collectives;
+        /// without it, their order does. This rank both contributes and collects.
+        Collective = "collective",
+        /// Gave what the ranks that collect need.
+        Contribute = "contribute",
+        /// Needed all ranks that contribute.
+        Collect = "collect",
+        /// Neither contributed nor collected.
+        Attend = "attend",
+        /// Contributed, and may have waited for any rank: only the times tell.
+        Meet = "meet",
+        /// Needed `peer`, the rank before it in the communicator, and all before that one.
+        Scan = "scan",
+        /// Goes with the part before it in the same call, which also needed `peer`.
+        CollectFrom = "collect_from",
 
         /// Put the event that is the object into `stream`. An event may be recorded again.
         RecordEvent = "record_event",
@@ -80,6 +111,7 @@ table! {
         pub peer: Option<u32>,
         pub tag: Option<i64>,
         pub bytes: Option<u64>,
+        pub members: Option<u32>,
         pub stream: Option<LaneId>,
         pub agent: Option<AgentId>,
     }
@@ -102,6 +134,7 @@ impl SyncStep {
             peer,
             tag,
             bytes,
+            members: None,
             stream,
             agent,
         }

@@ -20,6 +20,7 @@ mod gpu;
 mod host_paths;
 mod imports;
 mod markers;
+mod mpi;
 mod openmp;
 mod probe_costs;
 mod processes;
@@ -88,6 +89,7 @@ fn main() {
         markers::TESTS,
         openmp::TESTS,
         probe_costs::TESTS,
+        mpi::TESTS,
         processes::TESTS,
         real_programs::TESTS,
         recordings::TESTS,

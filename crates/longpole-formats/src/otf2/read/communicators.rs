@@ -88,6 +88,34 @@ impl Communicators {
         }
     }
 
+    pub fn is_inter(&self, communicator: u32) -> bool {
+        self.communicators.get(&communicator).is_some_and(|known| known.other_group.is_some())
+    }
+
+    pub fn size(&self, communicator: u32) -> Option<u32> {
+        let communicator = self.communicators.get(&communicator)?;
+        let size = |group| match self.groups.get(&group)? {
+            Group { kind: group::SELF, .. } => Some(1),
+            Group { kind: group::RANKS, paradigm, .. } => {
+                Some(self.locations_by_rank.get(paradigm)?.len())
+            }
+            group => Some(group.members.len()),
+        };
+        (size(communicator.group)? + communicator.other_group.map_or(Some(0), size)?)
+            .try_into()
+            .ok()
+    }
+
+    /// The rank that comes just before one in a communicator, both among all processes.
+    pub fn rank_before(&self, communicator: u32, rank: Option<u32>) -> Option<u32> {
+        let group = self.groups.get(&self.communicators.get(&communicator)?.group)?;
+        if group.kind == group::RANKS {
+            return rank?.checked_sub(1);
+        }
+        let place = group.members.iter().position(|&member| Some(member) == rank.map(u64::from))?;
+        group.members[place.checked_sub(1)?].try_into().ok()
+    }
+
     pub fn location(&self, communicator: u32, rank: u32) -> Option<u64> {
         let paradigm = self.groups.get(&self.communicators.get(&communicator)?.group)?.paradigm;
         let world_rank = usize::try_from(self.world_rank(communicator, rank, None)?).ok()?;

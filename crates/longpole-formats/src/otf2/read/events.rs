@@ -12,6 +12,7 @@ use super::messages::Message;
 use super::names;
 use super::pairing::{Call, Pairing};
 use super::places::Place;
+use super::steps::Steps;
 use crate::otf2::codes::{event, location, types};
 use crate::otf2::fields::{Fields, Typed};
 
@@ -22,6 +23,7 @@ const MOST_WORDS: usize = 256;
 pub struct Shared<'a> {
     definitions: &'a Definitions,
     attributes: Attributes<'a>,
+    steps: Steps<'a>,
     /// By region, category and whether it ran on a GPU.
     names: HashMap<(u32, Option<u32>, bool), Option<NameId>>,
     pub invalid: u64,
@@ -29,9 +31,10 @@ pub struct Shared<'a> {
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(definitions: &'a Definitions, agents: HashMap<u64, AgentId>) -> Self {
+    pub fn new(definitions: &'a Definitions, agents: HashMap<u64, AgentId>, job: u64) -> Self {
         let attributes = Attributes::new(definitions, agents);
-        Self { definitions, attributes, names: HashMap::default(), invalid: 0, samples: 0 }
+        let steps = Steps::new(&definitions.communicators, job);
+        Self { definitions, attributes, steps, names: HashMap::default(), invalid: 0, samples: 0 }
     }
 }
 
@@ -147,7 +150,7 @@ impl<'a, 'b> LocationReader<'a, 'b> {
     }
 
     fn call(&self, name: NameId, detail: Option<Box<Detail>>) -> Call {
-        Call { name, start_ns: self.time_ns, flags: 0, detail, messages: 0 }
+        Call { name, start_ns: self.time_ns, flags: 0, detail, messages: Vec::new() }
     }
 
     #[inline]
@@ -176,6 +179,9 @@ impl<'a, 'b> LocationReader<'a, 'b> {
     /// It ends now.
     #[inline]
     fn add_span(&mut self, call: Call) {
+        if let Some(lane) = self.place.lane {
+            self.shared.steps.add(&call, lane, self.time_ns, self.builder);
+        }
         let times = (call.start_ns, self.time_ns);
         if times != self.ended_times {
             self.add_ended();

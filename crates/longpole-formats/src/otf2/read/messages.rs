@@ -13,18 +13,19 @@ use crate::otf2::fields::Fields;
 
 #[derive(Default)]
 pub struct Message {
+    pub kind: u8,
     what: &'static str,
-    operation: Option<&'static str>,
+    pub operation: Option<&'static str>,
     pub communicator: Option<u32>,
     /// These two are ranks within the communicator.
     pub peer: Option<u32>,
-    root: Option<u32>,
-    tag: Option<u32>,
+    pub root: Option<u32>,
+    pub tag: Option<u32>,
     pub sent_bytes: Option<u64>,
     pub received_bytes: Option<u64>,
     pub request: Option<u64>,
     /// Ties a probe, which has the peer, to the receive of the message that it found.
-    probed: Option<u64>,
+    pub probed: Option<u64>,
 }
 
 impl Message {
@@ -63,7 +64,7 @@ impl Message {
             event::RMA_GET => "get",
             _ => "collective",
         };
-        let mut message = Self { what, ..Self::default() };
+        let mut message = Self { kind, what, ..Self::default() };
         match kind {
             event::SEND | event::ISEND | event::RECV | event::IRECV | event::PROBE => {
                 message.peer = Some(fields.id()?);
@@ -117,7 +118,7 @@ impl Message {
     }
 
     pub fn add_to(
-        &self,
+        self,
         call: &mut Call,
         own_rank: Option<u32>,
         definitions: &Definitions,
@@ -144,8 +145,8 @@ impl Message {
             ("request", self.request),
             ("probed", self.probed),
         ];
-        call.messages = call.messages.saturating_add(1);
-        let suffix = if call.messages == 1 { String::new() } else { format!(".{}", call.messages) };
+        let nth = call.messages.len() + 1;
+        let suffix = if nth == 1 { String::new() } else { format!(".{nth}") };
         let values = (texts.into_iter().map(|(name, text)| (name, text.map(Value::Text))))
             .chain(numbers.map(|(name, number)| (name, number.map(Value::Uint))));
         let detail = call.detail();
@@ -156,5 +157,6 @@ impl Message {
         }));
         let bytes = [detail.bytes, self.sent_bytes, self.received_bytes];
         detail.bytes = bytes.into_iter().flatten().reduce(u64::saturating_add);
+        call.messages.push(self);
     }
 }

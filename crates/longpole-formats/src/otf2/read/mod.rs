@@ -8,7 +8,9 @@ mod names;
 mod pairing;
 mod places;
 mod rocprofv3_places;
+mod steps;
 
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 
 use longpole_trace::{Builder, Health};
@@ -28,7 +30,8 @@ pub fn read(input: &Input, builder: &mut Builder) -> Result<Format, Error> {
     let definitions = read_definitions(input, &anchor, &folder, &mut builder.health)?;
     builder.clock_is_relative = definitions.clock_is_relative();
     let places = places::find(&definitions, &input.name(), builder);
-    let mut shared = Shared::new(&definitions, places.agents);
+    let job = foldhash::fast::FixedState::default().hash_one(&input.path);
+    let mut shared = Shared::new(&definitions, places.agents, job);
     let path_of = |location: u64, extension| folder.join(format!("{location}.{extension}"));
     // An archive may do without local definitions, but then it has none at all.
     let has_local_definitions =

@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 use longpole_trace::{Detail, NameId};
 
+use super::messages::Message;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     /// Events are in the order in which they happened.
@@ -23,7 +25,7 @@ pub struct Call {
     pub start_ns: i64,
     pub flags: u16,
     pub detail: Option<Box<Detail>>,
-    pub messages: u32,
+    pub messages: Vec<Message>,
 }
 
 impl Call {
