@@ -77,6 +77,11 @@ impl Stream {
                 word.store(u64::from_le_bytes(*bytes), Relaxed);
             }
             words[1].store(PIECE, Release);
+            // A locked instruction usually follows, and would wait for a store that missed the cache.
+            // SAFETY: a prefetch never faults.
+            unsafe {
+                asm!("prefetchw [{} + 256]", in(reg) words.as_ptr(), options(nostack, readonly))
+            };
         }
     }
 

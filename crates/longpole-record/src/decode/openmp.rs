@@ -26,21 +26,20 @@ struct Open {
 pub struct OpenMp {
     open: Option<Open>,
     has_worked: bool,
+    names: [Option<NameId>; NAMES.len()],
 }
 
-fn name_of(what: Waiting, out: &mut Output) -> NameId {
-    let name = match what {
-        Waiting::Barrier => "omp barrier",
-        Waiting::Join => "omp join",
-        Waiting::Idle => "omp idle",
-        Waiting::Taskwait => "omp taskwait",
-        Waiting::Taskgroup => "omp taskgroup",
-        Waiting::Ordered => "omp ordered",
-        Waiting::Critical => "omp critical",
-        Waiting::Lock => "omp lock",
-    };
-    out.index.name(Domain::OpenMp, b"", name.as_bytes())
-}
+/// In the order of [`Waiting`].
+const NAMES: [&str; 8] = [
+    "omp barrier",
+    "omp join",
+    "omp idle",
+    "omp taskwait",
+    "omp taskgroup",
+    "omp ordered",
+    "omp critical",
+    "omp lock",
+];
 
 /// It is no address, and differs between the programs that one process runs.
 fn region_object(region: u64, out: &Output) -> u64 {
@@ -64,6 +63,11 @@ fn add_wait(
 }
 
 impl OpenMp {
+    fn name(&mut self, what: Waiting, out: &mut Output) -> NameId {
+        let look_up = || out.index.name(Domain::OpenMp, b"", NAMES[what as usize].as_bytes());
+        *self.names[what as usize].get_or_insert_with(look_up)
+    }
+
     pub fn apply(
         &mut self,
         message: Message,
@@ -73,7 +77,7 @@ impl OpenMp {
     ) {
         let (action, object) = match message {
             Message::OpenMpWait { what, object, .. } => {
-                let (name, is_idle) = (name_of(what, out), what == Waiting::Idle);
+                let (name, is_idle) = (self.name(what, out), what == Waiting::Idle);
                 self.open = Some(Open { lane, name, start_ns: time_ns, object, is_idle });
                 return;
             }
@@ -105,7 +109,13 @@ impl OpenMp {
             Some(open) => open,
             None if is_new_worker => {
                 let start_ns = out.index.catalog.lanes[lane].start_ns.unwrap_or(end_ns);
-                Open { lane, name: name_of(Waiting::Idle, out), start_ns, object: 0, is_idle: true }
+                Open {
+                    lane,
+                    name: self.name(Waiting::Idle, out),
+                    start_ns,
+                    object: 0,
+                    is_idle: true,
+                }
             }
             // Its start was dropped, or is in the parent of a forked process.
             None => return,
@@ -117,14 +127,19 @@ impl OpenMp {
             Ending::Event => (Action::Wait, events_object(open.object, out), None, open.name),
             Ending::Acquired => (Action::Lock, open.object, None, open.name),
             Ending::Barrier { round } => {
-                (Action::Barrier, region, Some(round.into()), name_of(Waiting::Barrier, out))
+                (Action::Barrier, region, Some(round.into()), self.name(Waiting::Barrier, out))
             }
             Ending::Join => {
-                (Action::Barrier, region, Some(LAST_ROUND), name_of(Waiting::Join, out))
+                (Action::Barrier, region, Some(LAST_ROUND), self.name(Waiting::Join, out))
             }
             Ending::Region { region } => {
                 open.arrive(out);
-                (Action::Wait, region_object(region.into(), out), None, name_of(Waiting::Idle, out))
+                (
+                    Action::Wait,
+                    region_object(region.into(), out),
+                    None,
+                    self.name(Waiting::Idle, out),
+                )
             }
         };
         add_wait(Open { name, ..open }.span(end_ns), (action, object, request), process, out);

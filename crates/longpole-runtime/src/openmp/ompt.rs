@@ -13,7 +13,10 @@ use crate::dynamic::Dynamic;
 use crate::{exec, loader, thread};
 
 /// Every definition is wrapped, so we hear of it whichever the runtime calls.
-pub const HOOKS: &[Hook] = &[Hook::new(&[c"ompt_start_tool"], start_tool as _)];
+pub const TOOL_HOOKS: &[Hook] = &[Hook::new(&[c"ompt_start_tool"], start_tool as _)];
+
+pub const HOOKS: &[Hook] =
+    &[Hook::new(&[c"omp_pause_resource", c"omp_pause_resource_all"], pause as _)];
 
 /// The words that the runtime keeps for a tool. They begin as zero.
 type RegionData<'a> = Option<&'a Cell<u64>>;
@@ -72,6 +75,18 @@ fn step_aside() {
     runtimes
         .retain(|module| Dynamic::of(module).is_some_and(|symbols| redirect::is_llvm(&symbols)));
     thunks::bypass(|function| runtimes.iter().any(|module| module.contains(function)));
+}
+
+unsafe extern "C" fn pause(kind: usize, device: usize, wrapped: Wrapped) -> usize {
+    const HARD: c_int = 2;
+    // SAFETY: these are the arguments that we were given.
+    let error = unsafe { wrapped.original().call([kind, device]) };
+    if (kind as c_int, error as c_int) == (HARD, 0) {
+        thread::warn(
+            "OpenMP's waits after omp_pause_hard were not recorded: it ends the runtime's tool",
+        );
+    }
+    error
 }
 
 extern "C" fn initialize(lookup: Lookup) -> c_int {

@@ -39,14 +39,14 @@ pub fn is_llvm(symbols: &Dynamic) -> bool {
     symbols.defines(c"__kmpc_fork_call") && symbols.defines(c"omp_get_num_threads")
 }
 
-fn hooks_for(symbols: &Dynamic) -> [&'static [Hook]; 2] {
+fn hooks_for(symbols: &Dynamic) -> &'static [&'static [Hook]] {
     if is_llvm(symbols) {
         // OMPT also tells of the regions that begin through this runtime's GOMP functions.
-        [ompt::HOOKS, locks::HOOKS]
+        &[ompt::TOOL_HOOKS, ompt::HOOKS, locks::HOOKS]
     } else if symbols.defines(c"GOMP_barrier") && symbols.defines(c"omp_get_num_threads") {
-        [gomp::HOOKS, locks::HOOKS]
+        &[gomp::HOOKS, locks::HOOKS]
     } else {
-        [ompt::HOOKS, &[]]
+        &[ompt::TOOL_HOOKS]
     }
 }
 
@@ -73,7 +73,7 @@ fn redirect_symbols(module: &Module, done: &mut Vec<Change>) -> Option<()> {
     let Some(symbols) = Dynamic::of(module) else { return Some(()) };
     // All are looked up before any is changed, so that partners are the originals.
     let mut changes = Vec::new();
-    for hook in hooks_for(&symbols).into_iter().flatten() {
+    for hook in hooks_for(&symbols).iter().copied().flatten() {
         let partners = hook.partner.map(|name| symbols.functions(name));
         for function in hook.names.iter().flat_map(|name| symbols.functions(name)) {
             // Old versions of the lock functions have locks of another layout.

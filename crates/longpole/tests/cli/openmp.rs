@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use longpole_trace::{Action, Domain, Span, SyncStep, Trace};
 use rustix::process::Signal;
+use serde_json::Value;
 
-use crate::support::{RECORDING, Report, Work, need_commands, text};
+use crate::support::{MILLISECOND, RECORDING, Report, Work, need_commands, text};
 
 crate::tests![
+    the_path_follows_the_slow_thread_of_each_phase,
+    the_path_follows_tasks_and_locks,
     every_region_and_barrier_is_recorded_once,
     clauses_and_cancellation_leave_results_alone,
     tasks_lie_outside_waits,
@@ -103,6 +106,68 @@ impl Recorded {
     fn spans_of(&self, domain: Domain) -> impl Iterator<Item = (&str, &Span)> {
         let named = self.spans.iter().map(|span| (&self.trace.catalog.names[span.name], span));
         named.filter(move |(name, _)| name.domain == domain).map(|(name, span)| (&*name.name, span))
+    }
+}
+
+const WORK: &str = "--function-include '^(serial|slow_.*|quick|task_work|hold)$'";
+
+struct Path(Value);
+
+impl Path {
+    fn of(work: &Work, flags: &str) -> Self {
+        let json = work.check(&format!("\"$LONGPOLE\" path {RECORDING} --format json {flags}"));
+        Self(serde_json::from_str(&json).unwrap())
+    }
+
+    fn on_path_ms(&self, name: &str) -> u64 {
+        let entries = self.0["entries"].as_array().unwrap().iter();
+        let named = entries.filter(|entry| entry["name"] == name);
+        named.map(|entry| entry["on_path_ns"].as_u64().unwrap()).sum::<u64>() / MILLISECOND
+    }
+
+    /// A sleep is never shorter than was asked for.
+    #[track_caller]
+    fn expect(&self, program: &str, sleeps: &[(&str, u64)]) {
+        for &(name, least_ms) in sleeps {
+            assert!(self.on_path_ms(name) >= least_ms, "{program}: {name} in {}", self.0);
+        }
+        assert_eq!(self.0["health"]["moved"], 0, "{program}");
+    }
+
+    fn gain_ms(&self) -> u64 {
+        let [before, after] = [&self.0, &self.0["what_if"]].map(|run| run["elapsed_ns"].as_u64());
+        (before.unwrap() - after.unwrap()) / MILLISECOND
+    }
+}
+
+fn the_path_follows_the_slow_thread_of_each_phase(work: &Work) {
+    for app in build_all(work) {
+        work.trace(WORK, &format!("./{app} phases"));
+        let path = Path::of(work, "--what-if slow_first=2x");
+        path.expect(
+            app,
+            &[("slow_first", 300), ("slow_second", 200), ("slow_third", 150), ("serial", 200)],
+        );
+        assert_eq!(path.on_path_ms("quick"), 0, "{app}");
+        assert!(path.gain_ms().abs_diff(path.on_path_ms("slow_first") / 2) <= 2, "{app}");
+        // Then the quick threads, which take 20 ms, hold the phase back.
+        let gain_ms = Path::of(work, "--what-if slow_first=1000x").gain_ms();
+        assert!((150..path.on_path_ms("slow_first") - 2).contains(&gain_ms), "{app}: {gain_ms}");
+    }
+}
+
+fn the_path_follows_tasks_and_locks(work: &Work) {
+    let cases: [(_, &[_]); 3] = [
+        ("taskwait", &[("slow_second", 200), ("slow_third", 150), ("serial", 100)]),
+        ("locks", &[("hold", 300), ("serial", 100)]),
+        ("paused", &[("slow_second", 200)]),
+    ];
+    for app in &build_all(work)[..2] {
+        for (case, sleeps) in cases {
+            let program = format!("./{app} {case}");
+            work.trace(WORK, &program);
+            Path::of(work, "").expect(&program, sleeps);
+        }
     }
 }
 

@@ -248,6 +248,14 @@ static void cancelled(void) {
     }
 }
 
+/* The pause ends the workers, and joins them. */
+static void paused(void) {
+#pragma omp parallel num_threads(3)
+    add(1);
+    slow_second();
+    add(omp_pause_resource_all(omp_pause_hard));
+}
+
 static void forked(void) {
     if (fork() == 0) constructs(), _exit(0);
     wait(NULL);
@@ -267,7 +275,8 @@ static void stuck(void) {
 int main(int argc, char **argv) {
 #define CASE(name) if (argc > 1 && !strcmp(argv[1], #name)) name();
     CASE(phases) CASE(constructs) CASE(clauses) CASE(alone) CASE(nested) CASE(tasks) CASE(taskwait)
-    CASE(tiny_tasks) CASE(locks) CASE(free_locks) CASE(cancelled) CASE(forked) CASE(stuck)
+    CASE(tiny_tasks) CASE(locks) CASE(free_locks) CASE(cancelled) CASE(paused)
+    CASE(forked) CASE(stuck)
     printf("%ld\n", sum);
     return 0;
 }
