@@ -6,6 +6,7 @@ use std::path::Path;
 use longpole_trace::{AgentKind, Domain, LaneKind};
 use rustix::process::Signal;
 
+use crate::cuda_paths::{check_dependency_paths, check_stream_path};
 use crate::cuda_syncs::{check_dependencies, check_streams};
 use crate::support::{RECORDING, Report, Work, has_command, send, skip, text};
 
@@ -206,6 +207,7 @@ fn trace_dependencies(work: &Work, program: &str) {
     work.build("nvcc", "-O2 -arch=native $SOURCES/dependencies.cu -lcuda");
     assert_eq!(text(&work.trace_unchanged("", program).0.stdout), "cudaSuccess\n");
     check_dependencies(work, RECORDING.as_ref());
+    check_dependency_paths(work, RECORDING.as_ref());
 }
 
 fn known_dependencies(work: &Work) {
@@ -221,4 +223,5 @@ fn streams_joined_by_events(work: &Work) {
     work.build("nvcc", "-O2 -arch=native $SOURCES/../../../../bench/predictions/streams.cu");
     assert!(work.trace("", "./app").0.status.success());
     check_streams(work, RECORDING.as_ref());
+    check_stream_path(work, RECORDING.as_ref());
 }

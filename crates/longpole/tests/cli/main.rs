@@ -5,6 +5,7 @@
 
 mod constructed;
 mod cuda;
+mod cuda_paths;
 mod cuda_syncs;
 mod endings;
 mod export;
@@ -72,6 +73,7 @@ fn run(test: fn(&Work)) -> Result<Completion, Failed> {
 fn main() {
     let all = [
         cuda::TESTS,
+        cuda_paths::TESTS,
         cuda_syncs::TESTS,
         endings::TESTS,
         export::TESTS,
