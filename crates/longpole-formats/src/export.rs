@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use longpole_trace::{
     AgentId, Batch, Detail, Domain, DomainSummary, Id, Lane, LaneKind, MemoryCurve, Name,
-    ProcessId, Span, Trace,
+    PathSegment, ProcessId, Span, Trace,
 };
 
 use crate::Error;
@@ -22,6 +22,8 @@ pub struct Export<'a> {
     /// Empty unless statistics were asked for.
     pub statistics: &'a [DomainSummary<'a>],
     pub memory: &'a [MemoryCurve],
+    /// Waits for the critical path's segments, in time order.
+    pub path: &'a dyn Fn() -> Vec<PathSegment>,
     /// Is told of the spans that have been written since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
     pids: Vec<u32>,
@@ -53,7 +55,15 @@ impl<'a> Export<'a> {
             if used.insert(process.pid) { process.pid } else { FIRST_SPARE_PID + id.0 }
         });
         let (pids, agent_numbers) = (pids.collect(), number_agents(trace));
-        Self { trace, statistics: &[], memory: &[], progress: &|_| {}, pids, agent_numbers }
+        Self {
+            trace,
+            statistics: &[],
+            memory: &[],
+            path: &Vec::new,
+            progress: &|_| {},
+            pids,
+            agent_numbers,
+        }
     }
 
     /// Its own, unless an earlier process has the same.

@@ -83,6 +83,6 @@ pub enum TrackNote {
         name: String,
         agent: Option<u32>,
     },
-    /// A counter that follows from the rest of the file.
+    /// A track that follows from the rest of the file.
     Derived,
 }

@@ -320,6 +320,18 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Such as `thread 12 (worker)` or `GPU 0 stream 7`.
+    pub fn lane_label(&self, id: LaneId) -> String {
+        let lane = &self.lanes[id];
+        let agent = lane.agent.map(|agent| self.agents[agent].label() + " ").unwrap_or_default();
+        let label = format!("{agent}{} {}", lane.kind.as_str(), lane.number);
+        match &lane.name {
+            Some(name) if name.starts_with(&label) => name.clone(),
+            Some(name) => format!("{label} ({name})"),
+            None => label,
+        }
+    }
+
     /// For each process. One that recorded nothing still had its main thread.
     pub fn thread_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.processes.rows.len()];

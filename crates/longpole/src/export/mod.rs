@@ -1,5 +1,6 @@
 //! Writes a trace as rocprofv3 would have. `export` and `trace` share it.
 
+mod critical_path;
 mod path_keys;
 mod statistics_files;
 mod summary_tables;
@@ -13,7 +14,7 @@ use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use longpole_analysis::{Summary, kernel_names};
 use longpole_formats::{Error, Export, Output, rocprofv3};
-use longpole_trace::{MemoryCurve, Process, ProcessId, Trace};
+use longpole_trace::{MemoryCurve, PathSegment, Process, ProcessId, Trace};
 use regex::Regex;
 
 pub use path_keys::PathKeys;
@@ -21,6 +22,7 @@ pub use window::{Selection, WindowFlags};
 
 use crate::flags::with_switches;
 use crate::print;
+use critical_path::PendingPath;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum OutputFormat {
@@ -131,6 +133,9 @@ impl ExportFlags {
     }
 }
 
+/// Gives the critical path's segments in a part of the trace.
+type PathIn<'a> = &'a dyn Fn(&Trace) -> Vec<PathSegment>;
+
 pub struct Job<'a> {
     pub formats: &'a [OutputFormat],
     pub flags: &'a ExportFlags,
@@ -152,6 +157,11 @@ impl Job<'_> {
         if self.formats.is_empty() && !self.flags.wants_statistics() {
             return Ok(());
         }
+        let path =
+            self.formats.contains(&OutputFormat::Pftrace).then(|| PendingPath::start(&trace));
+        let segments = |part: &Trace, members: Option<&[ProcessId]>| {
+            path.as_ref().map(|path| path.within(part, members)).unwrap_or_default()
+        };
         let processes = &trace.catalog.processes;
         let mut has_records: Vec<_> =
             processes.rows().iter().map(|process| process.last_event_ns.is_some()).collect();
@@ -170,10 +180,14 @@ impl Job<'_> {
             let prefix = groups.into_keys().next().unwrap_or_else(|| {
                 self.prefix(processes.rows().first().unwrap_or(&Process::default()), ranks)
             });
-            return self.write_set(trace, &prefix);
+            return self.write_set(trace, &|part| segments(part, None), &prefix);
         }
         groups.iter().try_for_each(|(prefix, members)| {
-            self.write_set(trace.of_processes(|id| members.contains(&id)), prefix)
+            self.write_set(
+                trace.of_processes(|id| members.contains(&id)),
+                &|part| segments(part, Some(members)),
+                prefix,
+            )
         })
     }
 
@@ -183,7 +197,7 @@ impl Job<'_> {
         prefix
     }
 
-    fn write_set(&self, mut trace: Trace, prefix: &Path) -> Result<()> {
+    fn write_set(&self, mut trace: Trace, path: PathIn, prefix: &Path) -> Result<()> {
         // What was allocated before a window is still held in it.
         let mut curves = if self.formats.is_empty() {
             Vec::new()
@@ -206,7 +220,7 @@ impl Job<'_> {
 
         if !self.formats.is_empty() || self.flags.stats == Some(true) || tables_file.is_some() {
             let written = self
-                .write_files(&trace, &curves, summary.as_ref(), tables_file, prefix)
+                .write_files(&trace, &curves, path, summary.as_ref(), tables_file, prefix)
                 .map_err(|error| match error {
                     Error::Write(cause) => anyhow!(
                         "cannot write {}_*: {cause}. Choose another folder with -d",
@@ -234,6 +248,7 @@ impl Job<'_> {
         &self,
         trace: &Trace,
         memory: &[MemoryCurve],
+        path: PathIn,
         summary: Option<&Summary>,
         tables_file: Option<&str>,
         prefix: &Path,
@@ -243,8 +258,8 @@ impl Job<'_> {
             OutputFormat::value_variants().iter().filter(|format| self.formats.contains(format))
         {
             print::with_progress(trace, "exporting", |progress| {
-                let mut export = Export::new(trace);
-                (export.memory, export.progress) = (memory, progress);
+                let (mut export, path) = (Export::new(trace), || path(trace));
+                (export.memory, export.path, export.progress) = (memory, &path, progress);
                 export.statistics = summary.map_or(&[], |summary| &summary.domains);
                 format.writer().write(&export, &output)
             })?;

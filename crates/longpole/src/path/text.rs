@@ -67,16 +67,13 @@ fn wins(path: &CriticalPath, most: usize, screen: Screen) -> String {
 }
 
 fn lane_title(catalog: &Catalog, id: LaneId) -> String {
-    let lane = &catalog.lanes[id];
-    let process = &catalog.processes[lane.process];
+    let process = &catalog.processes[catalog.lanes[id].process];
     let owner = match process.rank {
         Some(rank) => format!("rank {rank}, "),
         None if catalog.processes.rows().len() > 1 => format!("process {}, ", process.pid),
         None => String::new(),
     };
-    let agent = lane.agent.map(|agent| catalog.agents[agent].label() + " ").unwrap_or_default();
-    let name = lane.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
-    format!("{owner}{agent}{} {}{name}", lane.kind.as_str(), lane.number)
+    owner + &catalog.lane_label(id)
 }
 
 struct Page<'a> {
@@ -161,7 +158,12 @@ impl Page<'_> {
     }
 
     fn candidates(&self) -> String {
-        match wins(self.path, self.most_rows.min(self.path.candidates.len()), self.screen) {
+        let worthwhile = self
+            .path
+            .candidates
+            .iter()
+            .filter(|candidate| candidate.win_ns > self.path.baseline_ns / 200);
+        match wins(self.path, self.most_rows.min(worthwhile.count().max(3)), self.screen) {
             wins if wins.is_empty() => wins,
             wins => self.screen.heading("What to speed up (own time, without callees)") + &wins,
         }

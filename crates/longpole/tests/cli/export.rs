@@ -15,8 +15,11 @@ crate::tests![
     file_names
 ];
 
+/// The critical path's slices and arrows are hidden from it.
 pub fn query(work: &Work, sql: &str) -> Value {
-    query_file(work, "out_results.pftrace", sql)
+    let spans = "slice as (select * from main.slice where coalesce(category, '') not like '%-critical-trace')";
+    let arrows = "flow as (select * from main.flow where slice_out in (select id from slice))";
+    query_file(work, "out_results.pftrace", &format!("with {spans}, {arrows} {sql}"))
 }
 
 pub fn query_file(work: &Work, file: &str, sql: &str) -> Value {

@@ -17,6 +17,7 @@ use longpole_trace::{Argument, Builder, NameId};
 
 pub use packets::recognise;
 
+use super::notes::TrackNote;
 use crate::input::Input;
 use crate::{Error, Format};
 use clocks::Clocks;
@@ -130,6 +131,9 @@ impl<'a> Reader<'a> {
     fn add_edge(&mut self, event: Event) {
         let Event { kind, time_ns, flow, mut arguments, .. } = event;
         let (track, dialect) = (self.slices.places.tracks.index(event.track), self.slices.dialect);
+        if let Some(TrackNote::Derived) = self.slices.places.tracks.all[track].note {
+            return;
+        }
         if track >= self.timelines.len() {
             self.timelines.resize_with(track + 1, Timeline::default);
         }

@@ -1,8 +1,9 @@
-//! Writes `_results.pftrace`: one slice for each span, and counter tracks.
+//! Writes `_results.pftrace`: one slice for each span, counter tracks, and the critical path.
 
 mod annotations;
 mod counters;
 mod packets;
+mod path;
 mod tracks;
 
 use foldhash::HashSet;
@@ -45,6 +46,7 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     counters::write_memory(export, &uuids, &allocating_agents, &mut packets)?;
     hardware_counters.write(export, &uuids, &mut packets)?;
     counters::write_gauges(export, &uuids, &mut packets)?;
+    path::write(export, &uuids, &mut packets)?;
     Ok(packets.finish()?)
 }
 
