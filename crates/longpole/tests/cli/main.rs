@@ -23,6 +23,7 @@ mod imports;
 mod markers;
 mod mpi;
 mod openmp;
+mod path;
 mod probe_costs;
 mod processes;
 mod real_programs;
@@ -92,6 +93,7 @@ fn main() {
         openmp::TESTS,
         probe_costs::TESTS,
         mpi::TESTS,
+        path::TESTS,
         processes::TESTS,
         real_programs::TESTS,
         recordings::TESTS,
