@@ -113,17 +113,17 @@ impl Context<'_> {
         blamed.into_iter().map(describe).collect()
     }
 
-    /// In time order. Neighbours that are alike are one.
+    /// In time order. Neighbours on a thread that are alike are one; two kernels stay two.
     pub fn segments(&self, mut slices: Vec<Slice>) -> Vec<PathSegment> {
-        let lane = |slice: &Slice| self.pieces[slice.piece as usize].lane(self.graph);
-        let is_of_thread =
-            |slice: &Slice| self.pieces[slice.piece as usize].is_of_thread(self.graph);
+        let piece = |slice: &Slice| &self.pieces[slice.piece as usize];
+        let lane = |slice: &Slice| piece(slice).lane(self.graph);
         slices.sort_unstable_by_key(|slice| slice.start_ns);
         slices.dedup_by(|later, earlier| {
-            let key = |slice: &Slice| (lane(slice), slice.label, slice.class, is_of_thread(slice));
-            let are_one = earlier.end_ns == later.start_ns
-                && key(earlier) == key(later)
-                && is_of_thread(later);
+            let key = |slice: &Slice| {
+                let edge = Some(piece(slice)).filter(|piece| !piece.is_of_thread(self.graph));
+                (lane(slice), edge.map(|piece| piece.node), slice.label, slice.class)
+            };
+            let are_one = earlier.end_ns == later.start_ns && key(earlier) == key(later);
             if are_one {
                 earlier.end_ns = later.end_ns;
             }
