@@ -11,10 +11,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from common import measured, show
 
 FILE_BYTES = 1_000_000_000
 CALLS = 10_000_000
@@ -139,21 +140,6 @@ def write(sample: Sample, path: Path) -> int:
             count += len(numbers)
         file.write(sample.tail)
     return count
-
-
-def measured(command: list[str], output: Path) -> tuple[float, int]:
-    """Returns the seconds and the most bytes resident."""
-    began = time.perf_counter()
-    with output.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(command)} failed")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024
-
-
-def show(line: str, is_met: bool) -> bool:
-    print(f"{line}  {'met' if is_met else 'MISSED'}", flush=True)
-    return is_met
 
 
 def reading(longpole: str, sample: Sample, rounds: int, folder: Path) -> bool:
