@@ -44,7 +44,7 @@ impl Cache {
             .map_err(|tried| Error::NoCache { tried })
     }
 
-    fn open_in(folder: &Path, runtime: &[u8]) -> io::Result<Self> {
+    pub(crate) fn open_in(folder: &Path, runtime: &[u8]) -> io::Result<Self> {
         if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
             return Err(io::Error::other("LD_PRELOAD cannot name this path"));
         }

@@ -8,6 +8,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use longpole_trace::HostClock;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,31 @@ const LATEST_NS: i64 = 1 << 61;
 pub fn now_ns() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+/// What tells our clock from other hosts', and where it stands against the wall clock.
+pub fn host_clock() -> HostClock {
+    let wall_ns = || {
+        let time = clock_gettime(ClockId::Realtime);
+        time.tv_sec * 1_000_000_000 + time.tv_nsec
+    };
+    let attempts = [(); 8].map(|()| (now_ns(), wall_ns(), now_ns()));
+    let tightest = attempts.into_iter().min_by_key(|(before, _, after)| after - before);
+    let (before, wall_ns, after) = tightest.unwrap_or_default();
+    let namespace_offset_ns = || {
+        let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
+        let mut words = offsets.split_whitespace().skip_while(|word| *word != "boottime").skip(1);
+        let mut number = || words.next()?.parse::<i64>().ok();
+        number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
+    };
+    HostClock {
+        boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .ok()
+            .map(|id| id.trim().into()),
+        namespace_offset_ns: namespace_offset_ns().unwrap_or(0),
+        boot_ns: before.midpoint(after),
+        wall_ns,
+    }
 }
 
 /// Why the TSC cannot serve as a clock here, if it cannot.

@@ -18,6 +18,8 @@ pub enum Error {
     NoCache { tried: String },
     #[error("cannot {action}: {cause}")]
     System { action: &'static str, cause: io::Error },
+    #[error("cannot wait for the program: {0}")]
+    Wait(io::Error),
     #[error(transparent)]
     Store(#[from] longpole_trace::Error),
 }

@@ -1,4 +1,3 @@
-use std::path::PathBuf;
 use std::process::Command;
 
 use longpole_spool::feature;
@@ -8,9 +7,6 @@ use crate::{Program, Sampling};
 
 pub struct Options {
     pub program: Program,
-    pub recording: PathBuf,
-    /// Replace a recording that is there.
-    pub replace: bool,
     pub features: Features,
     pub selection: Selection,
     pub sampling: Sampling,

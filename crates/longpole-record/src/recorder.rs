@@ -173,6 +173,7 @@ impl<'map> Recorder<'map> {
         self.read();
         sampling::finish(&mut self.out);
         self.warn_of_stalls();
+        crate::ranks::unlabel_launchers(&mut self.out.index.catalog);
         self.write_commit();
         let sealed = self.out.writer.seal(&mut self.out.index.catalog);
         if any_left {

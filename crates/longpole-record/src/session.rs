@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, ExitStatus};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use crate::drain::Chunks;
 use crate::launch::{self, Signals};
 use crate::modules::Modules;
 use crate::planner::Planner;
+use crate::ranks::{self, Company, Invitation, Launch, Place};
 use crate::recorder::{self, Destination, Recorder, TICK};
 use crate::sampling::Preparation;
 use crate::spool_file::{self, SpoolFile};
@@ -29,21 +31,31 @@ const GRACE: Duration = Duration::from_millis(500);
 ///
 /// The outer error means that the program never ran. The inner one means that it did, and that
 /// the recording could not be sealed.
-pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), Error> {
+pub fn record(
+    mut options: Options,
+    place: &Place,
+) -> Result<(ExitStatus, Result<(), Error>), Error> {
     let first_reading = Reading::now();
     let signals = Signals::take_over().map_err(Error::system("take over signals"))?;
     let sampling = Preparation::begin(options.sampling);
     recovery::recover_leftovers();
-    let cache = Cache::open(options.runtime)?;
+    let mut cache = Cache::open(options.runtime)?;
     let settings = settings(&options);
-    let file = SpoolFile::create(settings)?;
+    let file = SpoolFile::create(settings, Launch::ranks_on_host())?;
     let outcome = (|| {
         let spool = file
             .spool()
             .ok_or_else(|| Error::system("map the spool")(io::ErrorKind::InvalidData.into()))?;
         let chunks = Chunks::new(&file, &spool, !options.selection.is_empty());
-        let created = store::create(&options.recording, options.replace)?;
-        let (destination, writer) = create_part(&options, &file).inspect_err(|_| created.undo())?;
+        let (destination, writer) = create_part(place, &file)?;
+        let invitation = matches!(place.company, Company::Alone)
+            .then(|| Invitation::write(&destination.recording, &options))
+            .flatten();
+        if let Company::Invited { runtime, .. } = &place.company {
+            cache.runtime.clone_from(runtime);
+        } else if let Some(copy) = invitation.as_ref().and_then(Invitation::runtime) {
+            cache.runtime = copy.into();
+        }
         let _watchdog = options
             .watchdog
             .take()
@@ -74,11 +86,18 @@ pub fn record(mut options: Options) -> Result<(ExitStatus, Result<(), Error>), E
             sampling.and_then(|sampling| sampling.start(&spool, &cache.runtime, &mut recorder.out));
 
         let started_ns = clock::now_ns();
-        let child = launch::start(&options, &cache, &file.folder, &signals)
-            .inspect_err(|_| created.undo())?;
-        let run = Run { options: &options, cache: &cache, file: &file, spool, created, started_ns };
-        let (status, recorder) =
-            run.follow(child, recorder, &signals).map_err(Error::system("wait for the program"))?;
+        let started =
+            launch::start(&options, &cache, &file.folder, &signals, place, invitation.as_ref());
+        let child = match started {
+            Ok(child) => child,
+            Err(error) => {
+                recorder.out.writer.discard();
+                return Err(error);
+            }
+        };
+        let run = Run { options: &options, cache: &cache, file: &file, spool, place, started_ns };
+        let (status, recorder) = run.follow(child, recorder, &signals).map_err(Error::Wait)?;
+        drop(invitation);
         Ok((status, recorder.finish()))
     })();
     file.remove();
@@ -99,14 +118,19 @@ fn settings(options: &Options) -> Settings {
     }
 }
 
-fn create_part(options: &Options, file: &SpoolFile) -> Result<(Destination, PartWriter), Error> {
-    let recording = std::path::absolute(&options.recording)
-        .map_err(Error::system("find the working folder"))?;
+fn create_part(place: &Place, file: &SpoolFile) -> Result<(Destination, PartWriter), Error> {
+    let recording =
+        std::path::absolute(&place.recording).map_err(Error::system("find the working folder"))?;
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let plain_host: String =
         host.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    let part = format!("{plain_host}-{}", std::process::id());
-    let state = PartState { host, spool: Some(file.folder.clone()), ..PartState::default() };
+    let mut part = format!("{plain_host}-{}", std::process::id());
+    // Containers may have the same name and the same pids.
+    if !matches!(place.company, Company::Alone) {
+        part += &format!("-{:x}", clock::now_ns() as u32);
+    }
+    let (spool, clock) = (Some(file.folder.clone()), Some(clock::host_clock()));
+    let state = PartState { host, spool, clock, ..PartState::default() };
     let writer = PartWriter::create(&recording, &part, state)?;
     Ok((Destination { recording, part }, writer))
 }
@@ -116,7 +140,7 @@ struct Run<'a> {
     cache: &'a Cache,
     file: &'a SpoolFile,
     spool: Spool<'a>,
-    created: store::Created,
+    place: &'a Place,
     started_ns: i64,
 }
 
@@ -137,7 +161,7 @@ impl Run<'_> {
             // Owned here, so that a panic hangs up on the planner instead of waiting for it.
             let mut recorder = recorder;
             recorder.out.planner = Some(requests);
-            scope.spawn(|| self.created.keep());
+            scope.spawn(|| self.place.keep());
             let planner = scope.spawn(|| planner.serve(received, &self.spool, &self.file.folder));
             scope.spawn(|| {
                 ended.get_or_init(|| (signals.forward_until_exit(&mut child), clock::now_ns()));
@@ -149,15 +173,30 @@ impl Run<'_> {
             if let Some((Ok(status), time_ns)) = ended.get() {
                 self.note_end(&mut recorder, pid, *status, *time_ns);
             }
+            if let Company::Invited { invitation, .. } = &self.place.company {
+                wait_for_daemons(&mut recorder, invitation);
+            }
             wait_for_children(&mut recorder);
             recorder.out.planner = None;
-            for warning in planner.join().unwrap_or_default() {
+            let warnings = planner.join().unwrap_or_default();
+            let is_launcher_alone =
+                !warnings.is_empty() && self.has_ranks_only_elsewhere(&recorder);
+            for warning in warnings.into_iter().filter(|_| !is_launcher_alone) {
                 recorder.out.writer.state.health.warn(warning);
             }
             recorder
         });
         let (status, _) = ended.into_inner().ok_or(io::ErrorKind::Other)?;
         Ok((status?, recorder))
+    }
+
+    /// Then it is no news that the user's patterns chose nothing here.
+    fn has_ranks_only_elsewhere(&self, recorder: &Recorder) -> bool {
+        let processes = recorder.out.index.catalog.processes.rows();
+        let is_launcher = |process: &Process| ranks::is_launcher(&process.command);
+        processes.iter().any(is_launcher)
+            && processes.iter().all(|process| process.rank.is_none() || is_launcher(process))
+            && store::part_states(&self.place.recording).is_ok_and(|parts| parts.len() > 1)
     }
 
     fn note_end(&self, recorder: &mut Recorder, pid: u32, status: ExitStatus, time_ns: i64) {
@@ -187,6 +226,17 @@ impl Run<'_> {
             .state
             .health
             .warn(format!("nothing was recorded of {} itself: {cause}", program.name()));
+    }
+}
+
+/// Open MPI's daemon leaves its parent before it starts the ranks.
+fn wait_for_daemons(recorder: &mut Recorder, invitation: &Path) {
+    let is_daemon =
+        |process: &Process| process.end_ns.is_none() && ranks::is_launcher(&process.command);
+    recorder.read();
+    while recorder.out.index.catalog.processes.rows().iter().any(is_daemon) && invitation.exists() {
+        recorder.step(TICK, None, || false);
+        recorder.decoder.check_processes(recorder::is_running);
     }
 }
 

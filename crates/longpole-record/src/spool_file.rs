@@ -39,7 +39,8 @@ pub struct SpoolFile {
 
 impl SpoolFile {
     /// Allocates the first chunks, and takes the lock that says that the recorder lives.
-    pub fn create(mut settings: Settings) -> Result<Self, Error> {
+    /// `neighbours` counts the recorders of this launch on this host.
+    pub fn create(mut settings: Settings, neighbours: u32) -> Result<Self, Error> {
         (settings.magic, settings.capacity) = (MAGIC, CAPACITY);
         let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
         while settings.file_bytes() as u64 > limit && settings.capacity != FIRST_CHUNKS {
@@ -47,6 +48,7 @@ impl SpoolFile {
                 [0, 1].map(|size| (settings.capacity[size] / 2).max(FIRST_CHUNKS[size]));
         }
         first_usable(&spool_folders(), |parent| {
+            let settings = within_share(settings, parent, neighbours)?;
             let folder =
                 parent.join(format!("{FOLDER_PREFIX}{}-{:x}", std::process::id(), clock::now_ns()));
             DirBuilder::new().mode(0o700).create(&folder)?;
@@ -121,6 +123,32 @@ impl SpoolFile {
         let _ =
             rustix::fs::fallocate(&self.file, punch, start, settings.file_bytes() as u64 - start);
     }
+}
+
+/// The ranks on a host together take at most half of a file system, since MPI needs it too.
+fn within_share(mut settings: Settings, parent: &Path, neighbours: u32) -> io::Result<Settings> {
+    /// A rank may have this many threads, whatever its share. Unused chunks take no memory.
+    const LEAST: [u32; 2] = [1 << 12, FIRST_CHUNKS[1]];
+    let space = rustix::fs::statvfs(parent)?;
+    let total = space.f_blocks.saturating_mul(space.f_frsize);
+    if neighbours <= 1 || total == 0 {
+        return Ok(settings);
+    }
+    let share = (total / 2 / u64::from(neighbours)) as usize;
+    let mut first_bytes = 0;
+    for size in Size::ALL {
+        let capacity = &mut settings.capacity[size as usize];
+        while *capacity as usize * size.chunk_bytes() > share / 2
+            && *capacity > LEAST[size as usize]
+        {
+            *capacity /= 2;
+        }
+        first_bytes += FIRST_CHUNKS[size as usize] as usize * size.chunk_bytes();
+    }
+    if settings.control_bytes() + first_bytes > share {
+        return Err(io::Error::other(format!("it is too small for {neighbours} ranks")));
+    }
+    Ok(settings)
 }
 
 /// Touching a page that the file system cannot supply would kill the program with `SIGBUS`.

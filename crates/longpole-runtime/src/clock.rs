@@ -14,7 +14,7 @@ pub static USE_TSC: AtomicBool = AtomicBool::new(false);
 pub static VDSO_CLOCK: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
-    safe fn getauxval(key: usize) -> usize;
+    pub safe fn getauxval(key: usize) -> usize;
 }
 
 pub fn vdso_address() -> usize {

@@ -1,13 +1,14 @@
 //! Keeps our variables in the environment of programs that are started with one of their own.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
+use longpole_spool::launcher::{INVITATION_VARIABLE, RECORDER_VARIABLE};
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE};
 
 use crate::sys::{self, Mapping};
 
-const PRELOAD: &str = "LD_PRELOAD";
+pub const PRELOAD: &str = "LD_PRELOAD";
 
 /// A null-terminated array of C strings, such as `argv`. It may itself be null.
 #[derive(Clone, Copy)]
@@ -37,6 +38,19 @@ impl Strings {
         self.iter().find_map(|entry| value_of(entry, name))
     }
 
+    pub fn address(self) -> usize {
+        self.0 as usize
+    }
+
+    /// # Safety
+    /// The array must be writable, and nobody else may be reading it.
+    pub unsafe fn replace(self, is_it: impl Fn(&[u8]) -> bool, entry: &'static CStr) {
+        if let Some(index) = self.iter().position(is_it) {
+            // SAFETY: passed on to the caller.
+            unsafe { self.0.cast_mut().add(index).write(entry.as_ptr()) };
+        }
+    }
+
     /// What follows the terminating null, as the environment does in a call of `execle`.
     ///
     /// # Safety
@@ -47,7 +61,7 @@ impl Strings {
     }
 }
 
-fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
     entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
@@ -64,14 +78,18 @@ unsafe extern "C" {
     fn dladdr(address: *const c_void, info: &mut [*const c_char; 4]) -> c_int;
 }
 
-pub fn remember(environment: Strings) {
+/// The path by which this library was loaded.
+pub fn own_path() -> &'static [u8] {
     let mut info = [std::ptr::null(); 4];
     // SAFETY: `Dl_info` is four pointers, of which the first is the file's name.
-    let library = unsafe {
+    unsafe {
         dladdr((&raw const NEEDS).cast(), &mut info);
         sys::c_bytes(info[0])
-    };
-    NEEDS.get_or_init(|| Needs::new(library, environment));
+    }
+}
+
+pub fn remember(environment: Strings) {
+    NEEDS.get_or_init(|| Needs::new(own_path(), environment));
 }
 
 /// Calls `start` with `environment`, completed if need be. Safe after `vfork`: it uses no heap.
@@ -87,11 +105,11 @@ impl Needs {
         let entry = |name: &'static str| {
             let value = environment
                 .value(name)
-                .filter(|&value| name == SPOOL_VARIABLE || value == library)?;
+                .filter(|&value| !INJECTION_VARIABLES.contains(&name) || value == library)?;
             Some((name, CString::new([name.as_bytes(), b"=", value].concat()).ok()?))
         };
-        let variables =
-            INJECTION_VARIABLES.into_iter().chain([SPOOL_VARIABLE]).filter_map(entry).collect();
+        let ours = [SPOOL_VARIABLE, INVITATION_VARIABLE, RECORDER_VARIABLE];
+        let variables = INJECTION_VARIABLES.into_iter().chain(ours).filter_map(entry).collect();
         Self { library: library.to_vec(), variables }
     }
 
@@ -99,9 +117,21 @@ impl Needs {
         list.split(|byte| b": ".contains(byte)).any(|path| path == self.library)
     }
 
+    /// A launcher's daemon gives its ranks the variables from the host where the launch began. A
+    /// spool other than ours under the same invitation is that host's.
+    fn names_distant_spool(&self, environment: Strings) -> bool {
+        let ours =
+            |name| self.variables.iter().find_map(|(_, entry)| value_of(entry.to_bytes(), name));
+        let invitation = ours(INVITATION_VARIABLE).filter(|path| !path.is_empty());
+        invitation.is_some()
+            && environment.value(INVITATION_VARIABLE) == invitation
+            && environment.value(SPOOL_VARIABLE) != ours(SPOOL_VARIABLE)
+    }
+
     fn are_met_by(&self, environment: Strings) -> bool {
         environment.value(PRELOAD).is_some_and(|list| self.is_preloaded(list))
             && self.variables.iter().all(|(name, _)| environment.value(name).is_some())
+            && !self.names_distant_spool(environment)
     }
 
     #[inline(never)]
@@ -129,11 +159,15 @@ impl Needs {
             for (offset, &byte) in preload.into_iter().flatten().enumerate() {
                 text.add(offset).write(byte);
             }
-            let kept = environment
-                .pointers()
-                .filter(|&entry| value_of(sys::c_bytes(entry), PRELOAD).is_none());
-            let missing =
-                self.variables.iter().filter(|(name, _)| environment.value(name).is_none());
+            let replaced = self.names_distant_spool(environment).then_some(SPOOL_VARIABLE);
+            let is_replaced = |entry| {
+                replaced.into_iter().chain([PRELOAD]).any(|name| value_of(entry, name).is_some())
+            };
+            let kept = environment.pointers().filter(|&entry| !is_replaced(sys::c_bytes(entry)));
+            let missing = self
+                .variables
+                .iter()
+                .filter(|(name, _)| replaced == Some(name) || environment.value(name).is_none());
             let all = kept
                 .chain(missing.map(|(_, entry)| entry.as_ptr()))
                 .chain([text.cast_const().cast()]);

@@ -13,6 +13,7 @@
 mod clock;
 mod cuda;
 mod dynamic;
+mod elsewhere;
 mod environment;
 mod exec;
 #[cfg(longpole_injected)]

@@ -64,8 +64,7 @@ pub fn start(arguments: Strings, variables: Strings) {
     let Some(folder) = variables.value(SPOOL_VARIABLE) else { return };
     let session = match session::connect(folder) {
         Ok(session) => session,
-        // The recording has ended, and this program was started by one that outlived it.
-        Err(sys::ENOENT) => return,
+        Err(sys::ENOENT) => return crate::elsewhere::start_recorder(arguments, variables),
         Err(code) => {
             let folder = String::from_utf8_lossy(folder);
             let pid = sys::pid();
@@ -78,16 +77,14 @@ pub fn start(arguments: Strings, variables: Strings) {
     clock::configure(session.spool.settings());
     let time = clock::now();
     environment::remember(variables);
+    crate::elsewhere::yield_to_users_list(arguments, variables);
     thread::prepare();
     begin_image(session);
     pthread_atfork(None, None, Some(on_fork_child));
     thread::write(&Message::ProgramStart {
         time,
         parent_pid: sys::parent_pid(),
-        rank: longpole_spool::RANK_VARIABLES
-            .iter()
-            .find_map(|name| variables.value(name))
-            .unwrap_or_default(),
+        rank: longpole_spool::launcher::rank(|name| variables.value(name)).unwrap_or_default().1,
         arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
     });
     waits::start();

@@ -71,6 +71,18 @@ pub fn exit_process(status: i32) -> ! {
     }
 }
 
+/// Runs the program that is the first of `arguments`, or returns the `errno`.
+///
+/// # Safety
+/// Both must be arrays of C strings that end with a null.
+pub unsafe fn execute(arguments: &[*const c_char], variables: &[*const c_char]) -> i32 {
+    let program = arguments.first().map_or(0, |&path| path as usize);
+    // SAFETY: passed on to the caller.
+    unsafe { syscall(59, [program, arguments.as_ptr() as usize, variables.as_ptr() as usize]) }
+        .err()
+        .unwrap_or(0)
+}
+
 pub fn signal_this_thread(signal: i32) {
     // SAFETY: `tgkill` touches no memory.
     let _ = unsafe { syscall(234, [pid() as usize, tid() as usize, signal as usize]) };

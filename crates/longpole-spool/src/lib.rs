@@ -8,6 +8,7 @@
 
 pub mod cupti;
 pub mod event;
+pub mod launcher;
 pub mod layout;
 pub mod message;
 pub mod mpi;
@@ -49,14 +50,3 @@ pub mod feature {
     pub const ANY_CALLS: u32 = KEY_CALLS | ALL_RUNTIME_CALLS | ALL_DRIVER_CALLS;
     pub const ANY_GPU: u32 = KERNELS | COPIES | ALLOCATIONS | ANY_CALLS;
 }
-
-/// Where launchers put a process's rank, most specific first.
-pub const RANK_VARIABLES: [&str; 7] = [
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMI_RANK",
-    "PMIX_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "PALS_RANKID",
-    "SLURM_PROCID",
-];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::merge::IdMap;
 use crate::pack::{Pack, Packed, Packer};
 use crate::store::{self, Part, Row, TableFile};
-use crate::{Detail, Error, Id, ProcessId, Span, Spans};
+use crate::{Detail, Error, Id, ProcessId, Shift, Span, Spans};
 
 #[derive(Clone)]
 pub struct Batch {
@@ -18,6 +18,8 @@ pub struct Batch {
     pub(crate) source: Source,
     /// From the source's ids to the trace's, in order.
     pub(crate) maps: Vec<Arc<IdMap>>,
+    /// From the source's times to the trace's, in order.
+    pub(crate) shifts: Vec<Shift>,
 }
 
 #[derive(Clone)]
@@ -64,7 +66,7 @@ impl Batch {
     ) -> Self {
         let (start_ns, end_ns) = crate::model::bounds(&spans[range.clone()]);
         let (rows, source) = (range.len(), Source::Memory { spans, range, details });
-        Self { process, start_ns, end_ns, rows, source, maps: Vec::new() }
+        Self { process, start_ns, end_ns, rows, source, maps: Vec::new(), shifts: Vec::new() }
     }
 
     pub(crate) fn of(process: ProcessId, batch: &Spans) -> Self {
@@ -92,6 +94,9 @@ impl Batch {
                 store::read_spans(&file.group(*group)?, &part.ids, columns, spans)?;
                 self.map_details(spans);
             }
+        }
+        for shift in &self.shifts {
+            spans.spans.iter_mut().for_each(|span| shift.apply(span));
         }
         for map in &self.maps {
             for span in &mut spans.spans {

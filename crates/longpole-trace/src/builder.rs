@@ -253,7 +253,7 @@ impl Builder {
         let in_memory =
             |(table, rows): (_, Packer)| (Tables::Memory(table, Arc::new(rows.packed)), Vec::new());
         let tables = events.into_iter().map(in_memory).collect();
-        Trace { catalog, health, event_window: None, batches, tables }
+        Trace { catalog, health, event_window: None, batches, tables, ..Trace::default() }
     }
 
     fn drop_false_zeroes(&mut self) {

@@ -6,6 +6,7 @@
 
 mod batch;
 mod builder;
+mod clocks;
 mod error;
 mod merge;
 mod model;
@@ -20,6 +21,7 @@ mod window;
 
 pub use batch::{Batch, Columns};
 pub use builder::Builder;
+pub use clocks::{Clock, ClockMethod, HostClock, Shift};
 pub use error::Error;
 pub use model::*;
 pub use results::{DomainSummary, MemoryCurve, PathSegment};

@@ -48,6 +48,9 @@ impl Trace {
             if is_chosen(id) { &mut chosen_hosts } else { &mut other_hosts }.push(&process.host);
             map.processes.push(is_chosen(id).then(|| self.catalog.processes.push(process.clone())));
         }
+        for (timing, id) in other.timings.iter().zip(&map.processes) {
+            id.iter().for_each(|&id| self.timing(id).clone_from(timing));
+        }
         for agent in from.agents.rows() {
             let is_wanted =
                 chosen_hosts.contains(&&agent.host) || !other_hosts.contains(&&agent.host);

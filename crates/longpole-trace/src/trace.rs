@@ -1,11 +1,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::clocks::Timing;
 use crate::merge::IdMap;
 use crate::pack::{Pack, Packed};
 use crate::store::{self, Part, Row};
 use crate::{
-    Batch, Catalog, Columns, Detail, Error, Event, Health, ProcessId, Span, Spans, Window,
+    Batch, Catalog, Clock, Columns, Detail, Error, Event, Health, ProcessId, Span, Spans, Window,
 };
 
 /// What one or more runs did, whether longpole recorded them or another tool.
@@ -15,6 +16,10 @@ pub struct Trace {
     pub health: Health,
     /// Hides the events that lie outside it.
     pub event_window: Option<Window>,
+    /// Empty unless there were several, which are now one.
+    pub clocks: Vec<Clock>,
+    /// By process, and perhaps shorter.
+    pub(crate) timings: Vec<Timing>,
     pub(crate) batches: Vec<Batch>,
     /// Each with the maps from its ids to the trace's.
     pub(crate) tables: Vec<(Tables, Vec<Arc<IdMap>>)>,
@@ -77,7 +82,10 @@ impl Trace {
     ) -> Result<(), E> {
         for (tables, maps) in &self.tables {
             let mut visit = |mut row: T| match maps.iter().try_for_each(|map| row.map_ids(map)) {
-                Some(()) => visit(row),
+                Some(()) => {
+                    self.shift_row(&mut row);
+                    visit(row)
+                }
                 None => Ok(()),
             };
             match tables {

@@ -2,12 +2,13 @@
 
 /// Declares arguments whose switches take rocprofv3's optional boolean, as in `--kernel-trace=no`.
 macro_rules! with_switches {
-    (#[command($($command:tt)*)] struct $name:ident {
+    (#[command($($command:tt)*)] $(#[$meta:meta])* struct $name:ident {
         $($(#[$switch_meta:meta])* switch $switch:ident,)*
         $(;$($rest:tt)*)?
     }) => {
         #[derive(clap::Args)]
         #[command($($command)*)]
+        $(#[$meta])*
         pub struct $name {
             $(
                 $(#[$switch_meta])*

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use longpole_formats::Source;
+use longpole_analysis::clocks;
+use longpole_formats::{Format, Source};
 use longpole_trace::{Trace, store};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -48,7 +49,7 @@ pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
         all => all.par_iter().map(|found| found.read()).collect(),
     });
     let mut sources = sources.into_iter().collect::<Result<Vec<_>, _>>()?;
-    longpole_formats::remove_duplicates(&mut sources)?;
+    remove_duplicates(&mut sources)?;
     let parts = sources.into_iter().map(|Source { format, paths, trace, repeats }| {
         (
             trace,
@@ -60,7 +61,28 @@ pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
         )
     });
     let (traces, sources) = parts.unzip();
-    Ok(Inputs { trace: Trace::merge(traces), sources })
+    let mut trace = Trace::merge(traces);
+    clocks::align(&mut trace)?;
+    Ok(Inputs { trace, sources })
+}
+
+/// A recording's exports have its times on one clock, so that is how it is compared with them.
+fn remove_duplicates(sources: &mut [Source]) -> Result<()> {
+    let is_recording = |source: &Source| source.format == Format::Recording;
+    let mut as_stored = Vec::new();
+    if !sources.iter().all(is_recording) {
+        for source in sources.iter_mut().filter(|source| is_recording(source)) {
+            let mut aligned = source.trace.of_processes(|_| true);
+            clocks::align(&mut aligned)?;
+            as_stored.push(std::mem::replace(&mut source.trace, aligned));
+        }
+    }
+    longpole_formats::remove_duplicates(sources)?;
+    // A recording is never the one that is left out.
+    for (source, trace) in sources.iter_mut().filter(|source| is_recording(source)).zip(as_stored) {
+        source.trace = trace;
+    }
+    Ok(())
 }
 
 fn recover(recording: &Path) {

@@ -42,6 +42,9 @@ enum Command {
     /// Started by `trace`, to finish the recording if `trace` is killed
     #[command(hide = true)]
     Watchdog { spool: PathBuf },
+    /// Started by a traced process on another host, to record it there
+    #[command(hide = true)]
+    Join(commands::join::Arguments),
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
@@ -51,6 +54,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::Join(arguments) => commands::join::run(&arguments),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
     }
 }

@@ -10,20 +10,32 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use longpole_spool::launcher::INVITATION_VARIABLE;
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
 
 pub use program::Program;
 pub use signals::{Signals, exit_like};
 
-use crate::{Cache, Error, Options};
+use crate::ranks::Invitation;
+use crate::{Cache, Company, Error, Options, Place};
 
 pub fn start(
     options: &Options,
     cache: &Cache,
     spool_folder: &Path,
     signals: &Signals,
+    place: &Place,
+    invitation: Option<&Invitation>,
 ) -> Result<Child, Error> {
     let mut command = options.program.command();
+    match (invitation, &place.company) {
+        (Some(invitation), _) => invitation.pass_to(&mut command),
+        (None, Company::Invited { .. }) => {}
+        // One that we inherited is to another recording.
+        (None, _) => {
+            command.env(INVITATION_VARIABLE, "");
+        }
+    }
     command.env(SPOOL_VARIABLE, spool_folder);
     command.env("LD_PRELOAD", prepended(cache.runtime.clone().into(), "LD_PRELOAD"));
     // AddressSanitizer otherwise refuses to run behind another preloaded library.
@@ -36,6 +48,9 @@ pub fn start(
         }
     }
     signals.restore_in(&mut command);
+    if matches!(place.company, Company::Invited { .. }) {
+        signals::share_our_fate(&mut command);
+    }
     command.spawn().map_err(|cause| options.program.failed_to_start(&cause))
 }
 

@@ -14,6 +14,7 @@ use rustix::fs::Access;
 
 use crate::Error;
 
+#[derive(Clone)]
 pub struct Program {
     /// As the user gave it, with its arguments.
     words: Vec<OsString>,
@@ -57,6 +58,17 @@ impl Program {
             ));
         }
         Ok(Self { words: [&[name.into()], arguments].concat(), path, kind })
+    }
+
+    /// Has the program called by another name than its path.
+    pub fn called(mut self, name: &OsStr) -> Self {
+        self.words[0] = name.into();
+        self
+    }
+
+    /// Replaces this process with the program, untraced.
+    pub fn run_instead(&self) -> Error {
+        self.failed_to_start(&self.command().exec())
     }
 
     pub fn name(&self) -> String {

@@ -200,6 +200,15 @@ fn witness(signals: &sigset_t, reports: c_int, other_end: c_int) -> ! {
     }
 }
 
+/// For a program whose parent takes us for it: killing us must kill it.
+pub fn share_our_fate(command: &mut Command) {
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command
+            .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?));
+    }
+}
+
 /// Ends this process in the way that the program ended.
 pub fn exit_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {

@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Health};
+use crate::{Error, Health, HostClock};
 
 pub const FORMAT_VERSION: u64 = 1;
 const FORMAT_NAME: &str = "longpole-recording";
 const MANIFEST: &str = "manifest.json";
 const PARTS: &str = "parts";
 const REPLACED: &str = ".replaced";
+pub const LAUNCH_PREFIX: &str = ".launch-";
 
 /// The series of a table that is not split by process.
 pub const ONLY_SERIES: &str = "all";
@@ -40,6 +41,8 @@ pub struct PartState {
     /// How many spans its files should hold, those that are still open aside.
     pub spans: u64,
     pub health: Health,
+    #[serde(default)]
+    pub clock: Option<HostClock>,
 }
 
 /// A recording that has just been made. One that it replaces is kept until [`Self::keep`].
@@ -49,20 +52,29 @@ pub struct Created {
 
 /// Makes an empty recording. `replace` replaces a recording that is there, and never anything else.
 pub fn create(root: &Path, replace: bool) -> Result<Created, Error> {
+    if needs_replacing(root, replace)? {
+        set_aside(root, None).map_err(Error::io("replace", root))?;
+    }
+    begin(root)
+}
+
+/// Fails if something is there that may not be replaced.
+pub fn needs_replacing(root: &Path, replace: bool) -> Result<bool, Error> {
     let is_vacant = match fs::read_dir(root) {
         Ok(mut entries) => entries.next().is_none(),
         Err(_) => root.symlink_metadata().is_err(),
     };
     match (is_vacant, replace) {
-        (true, _) => {}
-        (false, false) => return Err(Error::Exists { path: root.into() }),
-        (false, true) if is_recording(root) => {
-            set_aside(root).map_err(Error::io("replace", root))?
-        }
-        (false, true) => return Err(Error::InTheWay { path: root.into() }),
+        (true, _) => Ok(false),
+        (false, false) => Err(Error::Exists { path: root.into() }),
+        (false, true) if is_recording(root) => Ok(true),
+        (false, true) => Err(Error::InTheWay { path: root.into() }),
     }
+}
+
+pub fn begin(root: &Path) -> Result<Created, Error> {
     fs::create_dir_all(root).map_err(Error::io("create", root))?;
-    let created = Created { root: root.into() };
+    let created = Created::at(root);
     let written_by = concat!("longpole ", env!("CARGO_PKG_VERSION")).into();
     let manifest = Manifest { format: FORMAT_NAME.into(), version: FORMAT_VERSION, written_by };
     // Of two launches that race for one name, only one gets past this.
@@ -78,6 +90,10 @@ pub fn create(root: &Path, replace: bool) -> Result<Created, Error> {
 }
 
 impl Created {
+    pub(super) fn at(root: &Path) -> Self {
+        Self { root: root.into() }
+    }
+
     /// Removes the recording that this one replaces.
     pub fn keep(&self) {
         let _ = fs::remove_dir_all(self.root.join(REPLACED));
@@ -90,7 +106,7 @@ impl Created {
             for path in entries_but_replaced(&self.root)? {
                 fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path))?;
             }
-            move_entries(&replaced, &self.root)?;
+            move_entries(&replaced, &self.root, None)?;
             fs::remove_dir(&replaced)
         };
         let _ = if replaced.exists() { restore() } else { fs::remove_dir_all(&self.root) };
@@ -98,16 +114,17 @@ impl Created {
 }
 
 /// The folder itself stays, since it may be a link or a mount point.
-fn set_aside(root: &Path) -> io::Result<()> {
+pub fn set_aside(root: &Path, spared: Option<&Path>) -> io::Result<()> {
     let replaced = root.join(REPLACED);
     let _ = fs::remove_dir_all(&replaced);
     fs::create_dir(&replaced)?;
-    move_entries(root, &replaced)
+    move_entries(root, &replaced, spared)
 }
 
-fn move_entries(from: &Path, to: &Path) -> io::Result<()> {
+fn move_entries(from: &Path, to: &Path, spared: Option<&Path>) -> io::Result<()> {
     entries_but_replaced(from)?
         .iter()
+        .filter(|path| Some(path.as_path()) != spared)
         .try_for_each(|path| fs::rename(path, to.join(path.file_name().unwrap_or_default())))
 }
 

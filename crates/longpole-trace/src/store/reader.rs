@@ -48,6 +48,9 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
             let processes = &mut trace.catalog.processes.rows[part.ids.processes.start as usize..];
             processes.iter_mut().for_each(|process| process.cut_short |= process.end_ns.is_none());
         }
+        for process in part.ids.processes.clone().map(ProcessId) {
+            trace.timing(process).stated.clone_from(&part.state.clock);
+        }
         trace.tables.push((Tables::Stored(part), Vec::new()));
     }
     Ok(())
@@ -133,7 +136,8 @@ impl Part {
                 } else {
                     stored = stored.saturating_add(rows as u64);
                     let source = Source::Stored { part: self.clone(), file: file.clone(), group };
-                    Batch { process, start_ns, end_ns, rows, source, maps: Vec::new() }
+                    let (maps, shifts) = Default::default();
+                    Batch { process, start_ns, end_ns, rows, source, maps, shifts }
                 });
             }
         }

@@ -1,13 +1,14 @@
 //! How rows become columns. A struct declared with [`table!`] is its own schema.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::data_type::ByteArray;
 
-use crate::Argument;
 use crate::merge::IdMap;
 use crate::pack::Pack;
+use crate::{Argument, LaneId, ProcessId, Shift};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -153,6 +154,32 @@ impl<T: Field> Field for Option<T> {
     }
 }
 
+/// Whose clock a row's times are on.
+pub enum Owner {
+    Process(ProcessId),
+    Lane(LaneId),
+}
+
+/// `field` is any of a row's. What it is not is known when compiling.
+#[inline]
+pub fn owner_in(field: &dyn Any) -> Option<Owner> {
+    let process = field.downcast_ref().copied().map(Owner::Process);
+    process.or(field.downcast_ref().copied().map(Owner::Lane))
+}
+
+/// Shifts a field if its name says that it is a moment, and not a duration.
+#[inline]
+pub fn shift_field(name: &str, field: &mut dyn Any, shift: &Shift) {
+    if !matches!(name, "time_ns" | "start_ns" | "end_ns" | "last_event_ns") {
+        return;
+    }
+    if let Some(time_ns) = field.downcast_mut::<i64>() {
+        *time_ns = shift.at(*time_ns);
+    } else if let Some(Some(time_ns)) = field.downcast_mut::<Option<i64>>() {
+        *time_ns = shift.at(*time_ns);
+    }
+}
+
 /// A row of one of the recording's tables.
 pub trait Row: Pack {
     const TABLE: &'static str;
@@ -163,6 +190,9 @@ pub trait Row: Pack {
     fn take(columns: &mut [Column], ids: &IdRanges) -> Result<Self, &'static str>;
     /// `None` if it refers to a row that the map leaves out.
     fn map_ids(&mut self, map: &IdMap) -> Option<()>;
+    /// The first process or lane that it names.
+    fn owner(&self) -> Option<Owner>;
+    fn shift(&mut self, shift: &Shift);
 }
 
 /// Declares a row type. Its fields' names are the columns' names, so they can never change; a new
@@ -180,6 +210,7 @@ macro_rules! table {
         const _: () = {
             use $crate::pack::{Pack, Packer, Unpacker};
             use $crate::store::schema::{Column, ColumnType, Field, IdRanges, Row};
+            use $crate::store::schema::{Owner, owner_in, shift_field};
 
             impl Pack for $name {
                 #[inline]
@@ -222,6 +253,15 @@ macro_rules! table {
                 fn map_ids(&mut self, map: &$crate::merge::IdMap) -> Option<()> {
                     $(Field::map_ids(&mut self.$field, map)?;)*
                     Some(())
+                }
+
+                #[inline]
+                fn owner(&self) -> Option<Owner> {
+                    None$(.or_else(|| owner_in(&self.$field)))*
+                }
+
+                fn shift(&mut self, shift: &$crate::Shift) {
+                    $(shift_field(stringify!($field), &mut self.$field, shift);)*
                 }
             }
         };

@@ -57,6 +57,12 @@ impl PartWriter {
         Ok(writer)
     }
 
+    /// Takes back a part whose program never ran.
+    pub fn discard(self) {
+        let _ = fs::remove_file(files::state_path(&self.root, &self.name));
+        let _ = fs::remove_file(files::reserve_path(&self.root, &self.name));
+    }
+
     /// Carries on from `state`, after its writer was killed. Returns the catalog as it was then.
     pub fn resume(root: &Path, name: &str, state: PartState) -> Result<(Self, Catalog), Error> {
         for table in files::file_names(root)? {

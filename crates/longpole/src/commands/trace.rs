@@ -1,14 +1,19 @@
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use longpole_record::{ClockChoice, Features, Options, Program, Sampling, Selection};
+use longpole_record::{
+    ClockChoice, Company, Error, Features, Launch, Options, Place, Program, Sampling, Selection,
+    Turn,
+};
 use longpole_trace::Trace;
 use regex::Regex;
 
+use super::destination::{Destination, Name};
 use crate::export::{ExportFlags, Job, OutputFormat, PathKeys};
 use crate::flags::with_switches;
 use crate::print::{self, Screen};
@@ -72,6 +77,7 @@ enum Clock {
 
 with_switches! {
     #[command(next_help_heading = "Host functions (each of these turns function tracing on)")]
+    #[derive(Clone)]
     struct Functions {
         /// Every function of each executable that is run
         switch function_trace,
@@ -119,13 +125,13 @@ with_switches! {
 }
 
 impl Functions {
-    fn selection(self) -> Selection {
+    fn selection(&self) -> Selection {
         let Self {
             function_trace,
             module_include: libraries,
             function_include: include,
             function_exclude: exclude,
-        } = self;
+        } = self.clone();
         let implied = [&libraries, &include, &exclude].iter().any(|patterns| !patterns.is_empty());
         Selection { executables: function_trace.unwrap_or(implied), libraries, include, exclude }
     }
@@ -177,25 +183,57 @@ impl Domains {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments {
-        command,
-        output_directory,
-        output_file,
-        recording,
-        force,
-        output_format,
-        quiet,
-        clock,
-        functions,
-        domains,
-        flags,
-    } = arguments;
-    let (mut features, selection) = (domains.features(), functions.selection());
-    if flags.renames_kernels() {
-        (features.markers, features.key_calls) = (true, true);
+impl Arguments {
+    /// What to record of `program`.
+    pub fn options(&self, program: Program) -> Options {
+        let mut features = self.domains.features();
+        if self.flags.renames_kernels() {
+            (features.markers, features.key_calls) = (true, true);
+        }
+        Options {
+            program,
+            features,
+            selection: self.functions.selection(),
+            sampling: self.domains.sampling(),
+            clock: match self.clock {
+                Clock::Auto => ClockChoice::Auto,
+                Clock::Tsc => ClockChoice::Tsc,
+                Clock::System => ClockChoice::System,
+            },
+            runtime: crate::RUNTIME,
+            watchdog: std::env::current_exe().ok().map(|longpole| {
+                let mut command = Command::new(longpole);
+                command.arg("watchdog");
+                command
+            }),
+        }
     }
+}
+
+/// Records the program. If it is one of several ranks and cannot be recorded, it runs untraced.
+pub fn record(options: Options, place: &Place) -> Result<(ExitStatus, Result<(), Error>)> {
+    let program = options.program.clone();
+    longpole_record::record(options, place).map_err(|error| {
+        place.give_up();
+        match (&place.company, &error) {
+            (Company::Alone, _) | (_, Error::Program { .. } | Error::Wait(_)) => error.into(),
+            _ => run_untraced(&program, &error),
+        }
+    })
+}
+
+/// The other ranks would wait for ever for one that gave up. Returns only if this fails too.
+pub fn run_untraced(program: &Program, cause: &dyn Display) -> anyhow::Error {
+    let rank = longpole_record::own_rank().map_or(program.name(), |rank| format!("rank {rank}"));
+    print::warn(&format!("{rank} runs untraced: {cause}"));
+    program.run_instead().into()
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let command = &arguments.command;
     let program = Program::find(&command[0], &command[1..])?;
+    let options = arguments.options(program);
+    let Options { program, selection, .. } = &options;
     program.check(!selection.is_empty())?;
     if let Some(interpreter) = program.interpreter().filter(|_| selection.executables) {
         print::note(&format!(
@@ -206,39 +244,53 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
     let keys = PathKeys::now();
     let words = command.iter().map(|word| word.as_encoded_bytes());
-    let launch = PathKeys::for_launch(longpole_trace::text::command_line(words));
+    let process = PathKeys::for_launch(longpole_trace::text::command_line(words));
+    let Arguments {
+        output_directory,
+        output_file,
+        recording,
+        force,
+        output_format,
+        quiet,
+        flags,
+        ..
+    } = arguments;
     let name = output_file.map(without_extension);
     let template =
         name.as_ref().map_or(output_directory.clone(), |name| output_directory.join(name));
-    let recording =
-        recording.unwrap_or_else(|| match (&name, keys.expand(&template, &launch, None)) {
-            (Some(_), prefix) => prefix.with_added_extension(EXTENSION),
-            (None, folder) => unused_path(&folder, &program.name()),
-        });
-    let (status, sealed) = longpole_record::record(Options {
-        program,
-        recording: recording.clone(),
-        replace: force,
-        features,
-        selection,
-        sampling: domains.sampling(),
-        clock: match clock {
-            Clock::Auto => ClockChoice::Auto,
-            Clock::Tsc => ClockChoice::Tsc,
-            Clock::System => ClockChoice::System,
+    let destination = Destination {
+        name: match (&recording, &name) {
+            (Some(path), _) => Name::Exact(path),
+            (None, Some(_)) => Name::Template(&template),
+            (None, None) => Name::Default(&template, program.name()),
         },
-        runtime: crate::RUNTIME,
-        watchdog: std::env::current_exe().ok().map(|longpole| {
-            let mut command = Command::new(longpole);
-            command.arg("watchdog");
-            command
-        }),
-    })?;
+        keys: &keys,
+        process,
+        replace: force,
+        launch: Launch::find(),
+    };
+    let place =
+        destination.take_place().map_err(|error| match destination.stops_all_ranks(&error) {
+            true => error.into(),
+            false => run_untraced(program, &error),
+        })?;
+    let (status, sealed) = record(options, &place)?;
+    let (turn, recording) = (place.leave(), place.recording);
 
     // The program has run, so its exit status stands whatever goes wrong from here on.
     let finish = || -> Result<()> {
         sealed?;
+        match turn {
+            Turn::Nothing => return Ok(()),
+            Turn::Last => {}
+            Turn::LastSoFar { ranks, expected } => print::note(&format!(
+                "{} holds {ranks} of the launch's {expected} ranks so far",
+                recording.display()
+            )),
+        }
+        let quiet = quiet || turn != Turn::Last;
         let mut trace = Trace::open(&[&recording])?;
+        longpole_analysis::clocks::align(&mut trace)?;
         flags.name_kernels(&mut trace)?;
         let mut top_wins = String::new();
         if quiet || trace.span_count() > MOST_SPANS_TO_SUMMARISE {
@@ -285,12 +337,4 @@ pub fn without_extension(name: PathBuf) -> PathBuf {
     } else {
         name
     }
-}
-
-/// The launch id is our pid. In a container that is the same each time, so we count on from it.
-fn unused_path(folder: &Path, program: &str) -> PathBuf {
-    let folder = if folder == Path::new(".") { Path::new("") } else { folder };
-    let mut paths =
-        (std::process::id()..).map(|id| folder.join(format!("{program}-{id}.{EXTENSION}")));
-    paths.find(|path| !path.exists()).unwrap_or_default()
 }

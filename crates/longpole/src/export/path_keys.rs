@@ -40,7 +40,7 @@ impl PathKeys {
             host: rustix::system::uname().nodename().to_string_lossy().into(),
             pid: std::process::id(),
             parent_pid: process::getppid().map(number),
-            rank: first_number(&longpole_spool::RANK_VARIABLES),
+            rank: longpole_record::own_rank(),
             command,
             ..Process::default()
         }

@@ -138,6 +138,7 @@ impl Answer<'_> {
             "lanes": table(CsvTable::Lanes),
             "ranks": table(CsvTable::Ranks),
             "inferred": inferred.into_objects(),
+            "clocks": self.trace.clocks,
             "health": {
                 "dropped": health.dropped,
                 "invalid": health.invalid,

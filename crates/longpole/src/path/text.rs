@@ -95,10 +95,11 @@ impl Answer<'_> {
             page.ranks(),
             page.imbalance(),
         ];
-        let sections = [page.headline(), lead]
-            .into_iter()
-            .chain(tables)
-            .chain([page.inferences(), page.notes(sources)]);
+        let sections = [page.headline(), lead].into_iter().chain(tables).chain([
+            crate::report::clocks(self.trace, most_rows, screen),
+            page.inferences(),
+            page.notes(sources),
+        ]);
         sections.filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 }

@@ -78,6 +78,7 @@ impl Report<'_> {
             "pc_samples": Value::from_iter(pc_samples),
             "sampled_functions": sampled::json(&self.summary.sampled),
             "modules": trace.rows::<Module>()?,
+            "clocks": trace.clocks,
             "sources": sources,
             "health": trace.health,
         }))

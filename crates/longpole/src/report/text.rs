@@ -23,6 +23,7 @@ pub fn full_report(
 ) -> String {
     let parts = Sections { trace, summary, most_rows, screen };
     let mut sections = vec![screen.heading(&headline(trace)) + &processes(&parts)];
+    sections.push(super::clocks(trace, most_rows, screen));
     sections.extend(summary.domains.iter().map(|domain| {
         let table =
             statistics(domain, domain.rows.iter().take(most_rows), FIGURES.len(), "", screen);

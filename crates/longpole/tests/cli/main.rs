@@ -3,6 +3,7 @@
 //! They have their own runner, since the standard one cannot report a test as skipped when it
 //! finds at run time that a tool or a GPU is missing. `scripts/test` installs the tools.
 
+mod clocks;
 mod constructed;
 mod cuda;
 mod cuda_paths;
@@ -26,6 +27,7 @@ mod openmp;
 mod path;
 mod probe_costs;
 mod processes;
+mod ranks;
 mod real_programs;
 mod recordings;
 mod report;
@@ -73,6 +75,7 @@ fn run(test: fn(&Work)) -> Result<Completion, Failed> {
 
 fn main() {
     let all = [
+        clocks::TESTS,
         cuda::TESTS,
         cuda_paths::TESTS,
         cuda_syncs::TESTS,
@@ -95,6 +98,7 @@ fn main() {
         mpi::TESTS,
         path::TESTS,
         processes::TESTS,
+        ranks::TESTS,
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,

@@ -1,0 +1,273 @@
+//! One recording for one launch.
+
+use std::process::Output;
+
+use crate::support::{RECORDING, Report, Work, has_command, messages, need_commands, skip, text};
+
+crate::tests![
+    open_mpi_around_longpole,
+    mpich_around_longpole,
+    longpole_around_open_mpi_on_other_hosts,
+    longpole_around_a_daemon_that_inherits_the_trace,
+    longpole_around_mpich_on_other_hosts,
+    the_users_own_list_of_variables_still_works,
+    slurm_ranks_join_in_any_order,
+    an_earlier_launch_is_refused_or_replaced_once,
+    torchrun_launches_with_one_id_stay_apart,
+    default_names_and_two_runs_under_one_rank,
+    a_recording_for_each_rank,
+    a_rank_that_cannot_start_leaves_the_rest,
+    launchers_have_no_rank,
+    many_ranks_leave_room_in_a_small_shm,
+    a_host_without_the_recording_says_so,
+];
+
+const TRACE: &str = "$LONGPOLE trace --function-include one_round";
+pub const OPEN_MPI: &str = "TMPDIR=$PWD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+    OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none \
+    OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=tcp,self \
+    OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rtc=^hwloc \
+    OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_plm_rsh_agent=$SOURCES/other_host.sh";
+const MPICH: &str = "TMPDIR=$PWD UCX_TLS=sm,self";
+const OTHER_HOST: &str = "$SOURCES/other_host.sh 127.0.0.2";
+
+pub fn need_other_hosts(work: &Work) {
+    if !has_command("unshare") || !work.run(&format!("{OTHER_HOST} true")).status.success() {
+        skip("needs the right to make user, mount and time namespaces");
+    }
+}
+
+/// A shell line that starts the ranks together, each with what `variables` makes of `$rank`, and
+/// prints their exit statuses.
+fn launch(variables: &str, ranks: &str, command: &str) -> String {
+    format!("for rank in {ranks}; do (env {variables} {command}; echo $?) & done; wait")
+}
+
+fn srun(step: u32, size: u32) -> String {
+    format!(
+        "SLURM_JOB_ID=81 SLURM_STEP_ID={step} SLURM_STEP_NUM_TASKS={size} SLURM_NTASKS={size} \
+         SLURM_STEP_TASKS_PER_NODE={size} SLURM_PROCID=$rank SLURM_LOCALID=$rank"
+    )
+}
+
+/// The ranks of the processes whose command begins so.
+fn ranks_of(report: &Report, command: &str) -> Vec<u64> {
+    let processes = report.list("processes").iter();
+    let chosen =
+        processes.filter(|process| process["command"].as_str().unwrap().starts_with(command));
+    let mut ranks: Vec<_> = chosen.filter_map(|process| process["rank"].as_u64()).collect();
+    ranks.sort_unstable();
+    ranks
+}
+
+fn summaries(output: &Output) -> usize {
+    text(&output.stderr).matches(" elapsed, ").count()
+}
+
+#[track_caller]
+fn check_three_ranks(work: &Work, output: &Output) -> Report {
+    assert!(output.status.success() && summaries(output) == 1, "{}", text(&output.stderr));
+    let report = work.report(RECORDING);
+    assert_eq!(
+        (ranks_of(&report, "./app"), report.function_calls("one_round")),
+        (vec![0, 1, 2], 9)
+    );
+    assert_eq!((report.lost(), &*report.warnings()), (0, "[]"));
+    report
+}
+
+fn around_longpole(work: &Work, launcher: &str) {
+    let run = |flags| work.run(&format!("{launcher} -n 3 {TRACE} -o run {flags} -- ./app 3"));
+    check_three_ranks(work, &run(""));
+    let refused = run("");
+    assert!(!refused.status.success() && messages(&refused).contains("exists already"));
+    check_three_ranks(work, &run("--force -f chrome"));
+    assert_eq!(work.report("run*.json").function_calls("one_round"), 9);
+}
+
+fn open_mpi_around_longpole(work: &Work) {
+    work.build("mpicc.openmpi", "-O2 $SOURCES/rounds.c");
+    around_longpole(work, &format!("{OPEN_MPI} mpirun.openmpi"));
+}
+
+fn mpich_around_longpole(work: &Work) {
+    work.build("mpicc.mpich", "-O2 $SOURCES/rounds.c");
+    around_longpole(work, &format!("{MPICH} mpiexec.mpich -iface lo"));
+}
+
+fn on_other_hosts(work: &Work, variables: &str, launcher: &str) {
+    need_other_hosts(work);
+    let output = work.run(&format!(
+        "{variables} timeout 100 {TRACE} -o run -f chrome -- {launcher} -n 3 ./app 3"
+    ));
+    let report = check_three_ranks(work, &output);
+    let mut clocks = report.list("clocks").iter();
+    let (first, second) =
+        (clocks.next().unwrap(), clocks.find(|clock| clock["host"] == "node3").unwrap());
+    assert!(first["host"] == "node2" && first["ranks"] == serde_json::json!([0, 1]), "{first}");
+    assert!((second["offset_ns"].as_f64().unwrap() - 1000e9).abs() < 1e6, "{second}");
+    assert!(report.0["elapsed_ns"].as_f64().unwrap() < 300e9);
+    // An export has the corrected times, and is still known for the same run.
+    assert_eq!(work.report("run.longpole run*.json").function_calls("one_round"), 9);
+    assert_eq!(work.check("ls -A run.longpole | grep -c '^[.]' || true"), "0\n");
+}
+
+fn longpole_around_open_mpi_on_other_hosts(work: &Work) {
+    work.build("mpicc.openmpi", "-O2 $SOURCES/rounds.c");
+    let server = "mkfifo server\n for job in 1 2; do read -t 60 number; \
+        TMPDIR=$PWD $SOURCES/other_host.sh $number sh job$number & done <>server &>log &";
+    on_other_hosts(
+        work,
+        &format!("{server} {OPEN_MPI}"),
+        "mpirun.openmpi -x PATH -H 127.0.0.2:2,127.0.0.3:1",
+    );
+}
+
+fn longpole_around_a_daemon_that_inherits_the_trace(work: &Work) {
+    work.build("mpicc.openmpi", "-O2 $SOURCES/rounds.c");
+    on_other_hosts(work, OPEN_MPI, "mpirun.openmpi -H 127.0.0.2:2,127.0.0.3:1");
+}
+
+/// Its ranks make no MPI calls, since MPICH 4.0 can hang in `MPI_Finalize` over TCP.
+fn longpole_around_mpich_on_other_hosts(work: &Work) {
+    need_commands(&["mpiexec.mpich"]);
+    work.build(
+        "gcc",
+        "-xc - <<<'void one_round() {} int main() { one_round(); one_round(); one_round(); }'",
+    );
+    let hosts =
+        "-launcher ssh -launcher-exec $SOURCES/other_host.sh -hosts 127.0.0.2:2,127.0.0.3:1";
+    on_other_hosts(work, MPICH, &format!("mpiexec.mpich -iface lo {hosts}"));
+}
+
+fn the_users_own_list_of_variables_still_works(work: &Work) {
+    need_commands(&["mpirun.openmpi"]);
+    let script = "mpirun.openmpi --mca mca_base_env_list GREETING=hello -n 1 printenv GREETING";
+    let line = format!("{OPEN_MPI} $LONGPOLE trace -o run -- sh -c '{script}'");
+    assert_eq!(work.check(&line), "hello\n");
+}
+
+fn slurm_ranks_join_in_any_order(work: &Work) {
+    let line = |ranks| launch(&srun(0, 12), ranks, "$LONGPOLE trace -o run -- true");
+    let early = work.run(&line("11 3"));
+    assert!(
+        summaries(&early) == 0 && messages(&early).contains("holds 2 of the launch's 12 ranks")
+    );
+    let late = work.run(&line("0 1 2 4 5 6 7 8 9 10"));
+    assert_eq!(
+        (summaries(&late), text(&late.stdout)),
+        (1, "0\n".repeat(10)),
+        "{}",
+        text(&late.stderr)
+    );
+    assert_eq!(ranks_of(&work.report(RECORDING), "true"), Vec::from_iter(0..12));
+}
+
+fn an_earlier_launch_is_refused_or_replaced_once(work: &Work) {
+    let run = |step, rest: &str| {
+        work.check(&launch(&srun(step, 8), "$(seq 0 7)", &format!("$LONGPOLE trace -o run {rest}")))
+    };
+    work.check("$LONGPOLE trace -o run -- true alone");
+    assert_eq!(run(0, "-- touch ran"), "1\n".repeat(8));
+    assert!(!work.path("ran").exists());
+    // The same step twice is a script that traces twice.
+    for (word, step) in [("first", 1), ("second", 2), ("third", 2)] {
+        assert_eq!(run(step, &format!("--force -- true {word}")), "0\n".repeat(8));
+        let report = work.report(RECORDING);
+        assert_eq!(ranks_of(&report, &format!("true {word}")), Vec::from_iter(0..8));
+        assert_eq!((report.list("processes").len(), &*report.warnings()), (8, "[]"));
+    }
+    assert_eq!(run(2, "-- touch ran"), "1\n".repeat(8));
+}
+
+/// On several hosts, nothing in torchrun's variables differs from one launch to the next.
+fn torchrun_launches_with_one_id_stay_apart(work: &Work) {
+    let variables = "RANK=$rank LOCAL_RANK=0 GROUP_RANK=$rank WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 \
+        MASTER_ADDR=127.0.0.1 MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none TORCHELASTIC_RESTART_COUNT=0 \
+        TORCHELASTIC_ERROR_FILE=$PWD/torchelastic_$RANDOM/none_$RANDOM/attempt_0/0/error.json";
+    let run = |ranks, rest| {
+        work.check(&launch(variables, ranks, &format!("$LONGPOLE trace -o run {rest}")))
+    };
+    assert_eq!(run("0", "-- true old"), "0\n");
+    assert_eq!(run("1 0", "-- true refused"), "1\n1\n");
+    assert_eq!(run("1 0", "--force -- true new"), "0\n0\n");
+    let report = work.report(RECORDING);
+    assert_eq!((ranks_of(&report, "true new"), report.list("processes").len()), (vec![0, 1], 2));
+}
+
+fn default_names_and_two_runs_under_one_rank(work: &Work) {
+    let twice = "sh -c '$LONGPOLE trace -- true first; $LONGPOLE trace -- true second'";
+    work.check(&launch(&srun(0, 3), "0 1 2", twice));
+    // A job's script has rank 0 too, and no step.
+    work.check(&launch("SLURM_JOB_ID=81 SLURM_NTASKS=3 SLURM_PROCID=0", "0", twice));
+    let describe = |name| {
+        let report = work.report(name);
+        (
+            ranks_of(&report, "true first").len(),
+            ranks_of(&report, "true second").len(),
+            report.list("processes").len(),
+        )
+    };
+    let mut all: Vec<_> = work.check("ls -d *.longpole").lines().map(describe).collect();
+    all.sort_unstable();
+    assert_eq!(all, [(0, 0, 1), (0, 0, 1), (0, 3, 3), (3, 0, 3)]);
+}
+
+fn a_recording_for_each_rank(work: &Work) {
+    let run =
+        |step| work.run(&launch(&srun(step, 2), "0 1", "$LONGPOLE trace -o run-%rank% -- true"));
+    assert_eq!(summaries(&run(0)), 2);
+    assert_eq!(ranks_of(&work.report("run-1.longpole"), "true"), [1]);
+    work.check("mv run-1.longpole kept");
+    assert_eq!(text(&run(1).stdout), "1\n1\n");
+    // Rank 0 sees nothing in its way, and would wait for a rank 1 that gave up.
+    work.check("rm -r run-0.longpole; mv kept run-1.longpole");
+    let output = run(2);
+    assert!(text(&output.stdout) == "0\n0\n" && messages(&output).contains("rank 1 runs untraced"));
+}
+
+fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
+    work.check("echo '#!/missing' >app0; echo '#!/bin/sh' | tee app1 >app2; chmod +x app?");
+    let run = |step, program| {
+        work.check(&launch(
+            &srun(step, 3),
+            "0 1 2",
+            &format!("$LONGPOLE trace --force -o run -- {program}"),
+        ));
+        let report = work.report(RECORDING);
+        assert_eq!((ranks_of(&report, ""), &*report.warnings()), (vec![1, 2], "[]"));
+    };
+    run(0, "./app$rank");
+    // If none starts, the earlier recording stays.
+    run(1, "./app0");
+}
+
+fn launchers_have_no_rank(work: &Work) {
+    let agent = "sh -c 'RANK=0 /bin/true; RANK=1 /bin/true; exit'";
+    work.check(&launch(&srun(0, 1), "0", &format!("$LONGPOLE trace -o run -- {agent}")));
+    let report = work.report(RECORDING);
+    assert_eq!((ranks_of(&report, "sh"), ranks_of(&report, "/bin/true")), (vec![], vec![0, 1]));
+}
+
+/// Function tracing takes 16 MB for a lone program, and these ranks have 64 MB between them.
+fn many_ranks_leave_room_in_a_small_shm(work: &Work) {
+    need_other_hosts(work);
+    let rank = "sh -c 'touch here$SLURM_PROCID; until [ $(ls here* | wc -l) = 8 ]; do sleep 0.2; done; \
+        df --output=used /dev/shm | tail -1 >used$SLURM_PROCID'";
+    let ranks = launch(&srun(0, 8), "$(seq 0 7)", &format!("{TRACE} -o run -- {rank}"));
+    std::fs::write(work.path("launch"), ranks).unwrap();
+    assert_eq!(
+        work.check(&format!("{OTHER_HOST} LONGPOLE=$LONGPOLE bash launch")),
+        "0\n".repeat(8)
+    );
+    let most_kb: u64 = work.check("sort -n used* | tail -1").trim().parse().unwrap();
+    assert!((1..=32 << 10).contains(&most_kb), "{most_kb}");
+}
+
+fn a_host_without_the_recording_says_so(work: &Work) {
+    need_other_hosts(work);
+    let hidden = "mount -t tmpfs shm /dev/shm; mount -t tmpfs other out; /bin/echo ran";
+    let output = work.run(&format!("$LONGPOLE trace -o out/run -- unshare -rm sh -c '{hidden}'"));
+    assert_eq!(text(&output.stdout), "ran\n");
+    assert!(messages(&output).contains("on another host runs untraced"), "{}", messages(&output));
+}
