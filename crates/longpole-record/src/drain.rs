@@ -152,11 +152,13 @@ impl Chunks {
         {
             self.grow(file, spool, Size::Small);
         }
-        let in_use = |pool: &Pool| pool.held + pool.finished.len() as u32;
-        let large = &self.pools[Size::Large as usize];
-        if in_use(large) > large.allocated / 4 {
-            self.grow(file, spool, Size::Large);
-        }
+        // Where two threads have become busy, the rest of their team is about to.
+        const LEAST_ONCE_BUSY: u32 = 128;
+        let is_short = |large: &Pool| {
+            let in_use = large.held + large.finished.len() as u32;
+            in_use > large.allocated / 4 || (in_use > 1 && large.allocated < LEAST_ONCE_BUSY)
+        };
+        while is_short(&self.pools[Size::Large as usize]) && self.grow(file, spool, Size::Large) {}
         let large = &self.pools[Size::Large as usize];
         let is_held = large.held + self.quarantine.len() as u32 > large.allocated / 4 * 3;
         spool.header().large_chunks_held.store(is_held.into(), Relaxed);

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use longpole_spool::event::{EVENT_BYTES, PIECE, Piece, Tag};
+use longpole_spool::feature;
 use longpole_spool::layout::{ChunkHeader, Size};
 use longpole_spool::message::Message;
 use longpole_spool::waits::Entry;
@@ -167,7 +168,10 @@ impl Stream {
                 return take(Size::Small);
             }
             let held = || header.large_chunks_held.load(Relaxed) != 0 || session::is_crowded();
-            take(Size::Large).or_else(|| held().then(|| take(Size::Small))?)
+            // Traced functions would use up the small chunks at once. Anything else gets by on
+            // them while the recorder makes more large ones.
+            let small_will_do = || held() || !session::records(feature::FUNCTIONS);
+            take(Size::Large).or_else(|| small_will_do().then(|| take(Size::Small))?)
         };
         if session.has_stopped() {
             return None;

@@ -116,7 +116,7 @@ mod tests {
         let here = b"7f0000000000-7f0000004000 rw-s 00000000 00:1a 77     /dev/shm/a";
         let there = b"5000-7000 rw-s 00002000 00:1a 77     /dev/shm/a (deleted)";
         let other_file = b"5000-7000 rw-s 00002000 00:1a 78     /dev/shm/b";
-        let fourth_page = identity_in(here, 0x7f000_0003);
+        let fourth_page = identity_in(here, 0x7_f000_0003);
         assert_eq!(fourth_page.map(|identity| identity & SHARED), Some(SHARED));
         assert_eq!(identity_in(there, 6), fourth_page);
         assert_ne!(identity_in(there, 5), fourth_page);

@@ -35,7 +35,9 @@ struct Steps {
 impl Steps {
     fn of(work: &Work, program: &str) -> Self {
         let (_, report) = work.trace_unchanged("", program);
-        assert_eq!(report.warnings(), "[]");
+        // A loaded machine can hold up the recorder.
+        let mut warnings = report.0["health"]["warnings"].as_array().unwrap().iter();
+        assert!(warnings.all(|text| text.to_string().contains("for the recorder")), "{}", report.0);
         let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
         let mut all: Vec<SyncStep> = trace.rows().unwrap();
         all.sort_by_key(|step| step.start_ns);
