@@ -1,5 +1,6 @@
 //! The life of a process: start-up, `fork` and exit.
 
+use std::arch::asm;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
@@ -56,6 +57,7 @@ unsafe extern "C" {
 
 /// Runs before all other constructors, libc's included, so `getenv` does not work yet.
 pub fn start(arguments: Strings, variables: Strings) {
+    start_thread_sanitizer();
     waits::find_originals();
     exec::find_originals();
     functions::find_jumps();
@@ -94,6 +96,20 @@ pub fn start(arguments: Strings, variables: Strings) {
     }
     loader::follow();
     sampling::start_timer();
+}
+
+/// Linked statically, it starts just after us, and until then its wrappers of libc crash.
+fn start_thread_sanitizer() {
+    let address: usize;
+    // SAFETY: the loader has put that function's address there, or null.
+    let initialise = unsafe {
+        asm!(".weak __tsan_init", "mov {}, [rip + __tsan_init@GOTPCREL]", out(reg) address,
+            options(nostack, readonly));
+        std::mem::transmute::<usize, Option<extern "C" fn()>>(address)
+    };
+    if let Some(initialise) = initialise {
+        initialise();
+    }
 }
 
 fn begin_image(session: &Session) {

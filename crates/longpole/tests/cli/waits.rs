@@ -20,7 +20,7 @@ crate::tests![
     odd_results_and_cancellation_are_unchanged,
     rust_waits_in_futexes,
     cpp_waits_in_futexes_and_crowds,
-    sanitizers_find_what_they_did,
+    sanitized_programs_run_unchanged,
     python_threads_and_processes_run_unchanged,
     pipelines_and_make_run_unchanged,
     waits_can_be_left_out,
@@ -224,13 +224,14 @@ fn cpp_waits_in_futexes_and_crowds(work: &Work) {
     assert!(steps.objects(Action::Wait).iter().all(|object| object & SyncStep::SHARED == 0));
 }
 
-fn sanitizers_find_what_they_did(work: &Work) {
-    for sanitizer in ["address", "thread"] {
-        work.build("g++", &format!("-std=c++20 -fsanitize={sanitizer} $SOURCES/waits.cpp"));
+fn sanitized_programs_run_unchanged(work: &Work) {
+    // clang links its sanitizers into the program.
+    for (compiler, sanitizer) in [("g++", "address"), ("g++", "thread"), ("clang++", "thread")] {
+        work.build(compiler, &format!("-std=c++20 -fsanitize={sanitizer} $SOURCES/waits.cpp"));
         // Older sanitizers cannot cope with the address spaces of newer kernels.
         let (output, report) = work.trace_unchanged("", "setarch -R ./app");
         assert_eq!(text(&output.stdout), "7\n20000\n", "{}", text(&output.stderr));
-        assert!(report.figure("OS_RUNTIME", "pthread_cond_wait", "calls") > 0);
+        assert!(report.figure("OS_RUNTIME", "futex", "calls") > 0);
     }
 }
 
