@@ -19,6 +19,7 @@ mod format_perfetto;
 mod format_sqlite;
 mod functions;
 mod gpu;
+mod gpu_links;
 mod host_paths;
 mod imports;
 mod markers;
@@ -91,6 +92,10 @@ fn main() {
         functions::TESTS,
         gpu::TESTS,
         host_paths::TESTS,
+        gpu_links::collectives::TESTS,
+        gpu_links::constructed::TESTS,
+        gpu_links::real::TESTS,
+        gpu_links::simulated::TESTS,
         imports::TESTS,
         markers::TESTS,
         openmp::TESTS,

@@ -7,6 +7,7 @@ use longpole_trace::{
 
 use super::collectives::Kernels;
 use super::roles::Role;
+use super::streams::Device;
 use crate::dependencies::{Dependencies, Work, WorkId};
 use crate::scan::scan;
 
@@ -17,6 +18,8 @@ pub struct Activity {
     pub calls: Vec<Call>,
     pub notes: Vec<SyncNote>,
     pub steps: Vec<SyncStep>,
+    /// Its kernels were paired with their launches by order alone.
+    pub are_launches_counted: bool,
 }
 
 /// A [`Work`], with what places it.
@@ -35,6 +38,8 @@ pub struct Job {
 /// As far as it decides whether a copy's call blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transfer {
+    /// It is a kernel.
+    None,
     ToPageable,
     ToPinned,
     ToHost,
@@ -66,8 +71,7 @@ pub struct Call {
     pub correlation: Option<u64>,
     pub stream: Option<StreamName>,
     pub event: Option<u64>,
-    pub agent: Option<AgentId>,
-    pub context: Option<u32>,
+    pub device: Device,
     pub has_failed: bool,
     /// For a record: its place among the calls is a guess.
     pub is_guessed: bool,
@@ -102,7 +106,8 @@ impl Kind {
             Domain::MemoryCopy if name.name == copy_name(Cpu, Gpu) => {
                 Self::Work(Transfer::FromHost)
             }
-            Domain::Kernel | Domain::MemoryCopy | Domain::MemorySet => Self::Work(Transfer::Other),
+            Domain::Kernel => Self::Work(Transfer::None),
+            Domain::MemoryCopy | Domain::MemorySet => Self::Work(Transfer::Other),
             // By default Nsight Systems records a graph's run as a whole, without its kernels.
             Domain::Other if name.scope.as_deref() == Some("CUPTI_ACTIVITY_KIND_GRAPH_TRACE") => {
                 Self::Work(Transfer::Other)
@@ -198,8 +203,7 @@ impl Call {
             correlation: None,
             stream: None,
             event: None,
-            agent: None,
-            context: None,
+            device: Device::default(),
             has_failed: false,
             is_guessed: false,
         }

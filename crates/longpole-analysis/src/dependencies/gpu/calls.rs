@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 
 use longpole_trace::SyncStep;
 
-use super::activity::{Activity, Call, Job, StreamName, SyncNote};
+use super::activity::{Activity, Call, Job, StreamName, SyncNote, Transfer};
 use super::roles::Role;
+use super::streams::Device;
 
 /// A thread that leaves no more than this between queries is doing nothing else.
 const POLLING_GAP_NS: i64 = 20_000;
 
 /// Gives each job its call, and each call the stream, event and GPU that the trace states.
 pub fn normalise(activity: &mut Activity) {
-    let Activity { jobs, calls, notes, steps } = activity;
+    let Activity { jobs, calls, notes, steps, .. } = activity;
     calls.sort_unstable_by_key(|call| {
         (call.lane, call.start_ns, call.correlation, Reverse(call.end_ns))
     });
@@ -21,6 +22,7 @@ pub fn normalise(activity: &mut Activity) {
     let outermost = nest(calls);
     let correlations = Correlations::of(calls);
     find_launches(jobs, &correlations, &outermost);
+    activity.are_launches_counted = count_launches(jobs, calls);
     for note in std::mem::take(notes) {
         apply_note(&note, calls, &correlations, &outermost);
     }
@@ -40,8 +42,8 @@ fn nest(calls: &mut [Call]) -> Vec<u32> {
             open = Some(*call).filter(|call| call.role != Role::Library);
             return call.position;
         };
-        let is_vague = matches!(outer.role, Role::Other | Role::AsyncCopy | Role::GraphLaunch);
-        if !is_vague || call.role == Role::Other {
+        let is_vague = outer.role == Role::Other || outer.role.is_launch();
+        if !is_vague || call.role == Role::Other || call.role.is_launch() {
             call.role = Role::Superseded;
         }
         outer.position
@@ -82,6 +84,24 @@ fn find_launches(jobs: &mut [Job], correlations: &Correlations, outermost: &[u32
     }
 }
 
+/// Pairs kernels that have no correlation with as many launches, if the times allow it.
+fn count_launches(jobs: &mut [Job], calls: &[Call]) -> bool {
+    let is_kernel = |job: &Job| job.transfer == Transfer::None;
+    if jobs.iter().any(|job| is_kernel(job) && job.call.is_some()) {
+        return false;
+    }
+    let mut kernels: Vec<_> = jobs.iter_mut().filter(|job| is_kernel(job)).collect();
+    let mut launches: Vec<_> = calls.iter().filter(|it| it.role == Role::KernelLaunch).collect();
+    kernels.sort_by_key(|kernel| kernel.start_ns);
+    launches.sort_by_key(|launch| launch.start_ns);
+    let do_fit = kernels.len() == launches.len()
+        && kernels.iter().zip(&launches).all(|(kernel, launch)| launch.start_ns <= kernel.start_ns);
+    for (kernel, launch) in kernels.into_iter().zip(launches).filter(|_| do_fit) {
+        kernel.call = Some(launch.position);
+    }
+    do_fit
+}
+
 /// An event is then known by the correlation of its record.
 fn apply_note(note: &SyncNote, calls: &mut Vec<Call>, known: &Correlations, outermost: &[u32]) {
     let speaker = |calls: &[Call], at: usize| match calls[at].role {
@@ -100,7 +120,7 @@ fn apply_note(note: &SyncNote, calls: &mut Vec<Call>, known: &Correlations, oute
         None => return,
     };
     let call = &mut calls[at];
-    call.agent = note.agent;
+    call.device.agent = note.agent;
     call.stream = note.stream.map(StreamName::Lane).or(call.stream);
     let Some(stream) = note.event_stream.map(StreamName::Number) else { return };
     call.event = note.record_correlation.or(Some(note.correlation));
@@ -155,12 +175,13 @@ fn join_polls(calls: &mut [Call]) {
 fn apply_steps(steps: &[SyncStep], calls: &mut Vec<Call>, traced: usize) {
     for step in steps {
         let Some(role) = Role::of_action(step.action) else { continue };
+        let context =
+            u32::try_from(step.object).ok().filter(|&id| id != 0 && role == Role::DeviceSync);
         let mut call = Call {
             name: step.name,
             stream: step.stream.map(StreamName::Lane),
             event: Some(step.object),
-            agent: step.agent,
-            context: step.object.try_into().ok().filter(|&id| id != 0 && role == Role::DeviceSync),
+            device: Device { agent: step.agent, context },
             ..Call::new(role, step.lane, (step.start_ns, step.end_ns))
         };
         let begun = |it: &Call| (it.lane, it.start_ns) <= (step.lane, step.start_ns);

@@ -20,8 +20,9 @@ pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
     for submissions in plan.submissions.chunk_by(|a, b| a.stream == b.stream) {
         work[submissions[0].stream] = submissions;
     }
-    let mut uses_events = vec![false; plan.streams.len()];
+    let (mut uses_events, mut any_may) = (vec![false; plan.streams.len()], false);
     for (call, stream) in calls.iter().zip(&plan.call_streams) {
+        any_may |= call.role == Role::StreamWait && stream.is_none();
         if let (Role::StreamWait | Role::Record, &Some(stream)) = (call.role, stream) {
             uses_events[stream] = true;
         }
@@ -29,9 +30,10 @@ pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
     for at in 0..plan.streams.len() {
         let stream = &plan.streams[at];
         let Some((.., default)) = oldest[stream.device] else { continue };
-        let is_open = stream
-            .kind
-            .map_or(stream.is_serial && !uses_events[at], |kind| kind == StreamKind::Blocking);
+        let is_open =
+            stream.kind.map_or(stream.is_serial && !uses_events[at] && !any_may, |kind| {
+                kind == StreamKind::Blocking
+            });
         if is_open && at != default && take_turns(work[at], work[default]) {
             for (at, kind) in [(at, StreamKind::Blocking), (default, StreamKind::Default)] {
                 plan.streams[at].is_kind_inferred |= plan.streams[at].kind.is_none();
@@ -50,7 +52,9 @@ fn take_turns(stream: &[Submission], default: &[Submission]) -> bool {
             if own.call.is_none() || second.start_ns < first.end_ns {
                 return false;
             }
-            was_held_up |= second.call.is_some() && second.turn.0 < first.end_ns;
+            was_held_up |= second.call.is_some()
+                && second.turn.0 < first.end_ns
+                && second.start_ns - first.end_ns <= (first.end_ns - second.turn.0) / 2;
         }
     }
     was_held_up

@@ -1,12 +1,8 @@
 //! Which GPU work a call waited for.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use longpole_trace::StreamKind;
 
-use foldhash::HashMap;
-use longpole_trace::{NameId, StreamKind};
-
-use super::activity::{Call, Transfer};
+use super::activity::{Call, StreamName, Transfer};
 use super::marks::Mark;
 use super::replay::Replay;
 use super::roles::Role;
@@ -18,42 +14,24 @@ const BY_RETURN: &str = "that a call blocked, from the work that ended before it
 const BY_BACKLOG: &str = "a full launch queue, from slow launches behind much queued work";
 
 /// A call that does not usually wait is suspected of it if it takes this long.
-const LONG_CALL_NS: i64 = 50_000;
-/// No driver's queue is full with less work than this in it.
-const DEEP_BACKLOG: usize = 256;
-/// No launch of one kernel takes longer, unless something holds it up.
-const SLOWEST_USUAL_LAUNCH_NS: i64 = 20_000;
-
-/// The work that has been launched and has not ended.
-#[derive(Default)]
-pub struct Backlog {
-    ends: BinaryHeap<Reverse<i64>>,
-    /// For each function, the time and the number of its calls while the backlog was short.
-    usual: HashMap<Option<NameId>, (i64, i64)>,
-}
-
-impl Backlog {
-    /// Returns whether the launch was slow, and behind enough work for that to be the reason.
-    fn add(&mut self, call: &Call, ends: impl ExactSizeIterator<Item = i64>) -> bool {
-        while self.ends.peek().is_some_and(|end| end.0 <= call.start_ns) {
-            self.ends.pop();
-        }
-        let is_deep = self.ends.len() >= DEEP_BACKLOG;
-        let limit_ns = SLOWEST_USUAL_LAUNCH_NS * ends.len() as i64;
-        self.ends.extend(ends.map(Reverse));
-        let (total_ns, count) = self.usual.entry(call.name).or_default();
-        if !is_deep {
-            *total_ns = total_ns.saturating_add(call.duration_ns().min(limit_ns));
-            *count += 1;
-        }
-        is_deep && call.duration_ns() / 2 > total_ns.checked_div(*count).unwrap_or(limit_ns)
-    }
-}
+pub const LONG_CALL_NS: i64 = 50_000;
+const SLOWEST_WAKE_UP_NS: i64 = 200_000;
 
 /// Whether a long call returned as soon as the mark was reached.
 fn was_released_by(call: &Call, mark: &Mark) -> bool {
     call.duration_ns() >= LONG_CALL_NS
         && (0..=call.duration_ns() / 10).contains(&(call.end_ns - mark.time_ns))
+}
+
+/// Whether the call went on for so long after the mark that it waited for work that was not traced.
+fn outlasted(call: &Call, mark: &Mark) -> bool {
+    let after_ns = call.end_ns - mark.time_ns.max(call.start_ns);
+    call.role.is_sync() && after_ns > SLOWEST_WAKE_UP_NS.max(call.duration_ns() / 2)
+}
+
+/// What is only a little late is put down to the GPU's clock.
+fn is_nearly_in_time(call: &Call, mark: &Mark) -> bool {
+    mark.time_ns - call.end_ns <= call.duration_ns() / 10
 }
 
 /// The greatest mark of that time.
@@ -86,8 +64,13 @@ impl Replay<'_> {
             }
             (Role::SignalWait, ..) => self.last_ended(call),
             (Role::BlockingCopy, ..) => self.drained(call).filter(in_wait),
+            // The trace may have ended before its work ran.
+            (role, ..) if role.is_launch() && self.backlog.may_hold_up(call) => {
+                self.last_ended(call).map(|mark| mark.inferred(BY_BACKLOG))
+            }
             _ => None,
         };
+        let mark = mark.filter(|mark| mark.inferred.is_none() || !outlasted(call, mark));
         // The trace may name too little: a graph's stream, or a call that waits only at times.
         let is_explained = mark.is_some_and(|mark| in_wait(&mark));
         let unstated = self.drained(call).filter(|it| !is_explained && was_released_by(call, it));
@@ -152,42 +135,37 @@ impl Replay<'_> {
             self.take_turn(stream);
         }
         let all = self.reach(stream)?;
-        if all.time_ns <= call.end_ns {
-            return Some(all);
-        }
-        // What is only a little late is put down to the GPU's clock, and the path counts it.
-        // Otherwise the lane holds other streams too, or work whose launch is unknown.
-        let is_near = |it: &Mark| it.time_ns - call.end_ns <= call.duration_ns() / 10;
-        let near = Some(all).into_iter().chain(own).find(is_near);
-        near.or_else(|| self.last_ended(call))
+        let is_stated = matches!(call.stream, Some(StreamName::Lane(_)));
+        let mut marks = [all].into_iter().chain(own);
+        let credible = marks.find(|mark| is_nearly_in_time(call, mark));
+        credible.or_else(|| self.despite_the_times(call, own.filter(|_| is_stated)))
+    }
+
+    /// Work that a sync must have waited for ended well after it, which the path will count. But
+    /// work whose launch is unknown may have been launched later.
+    fn despite_the_times(&self, call: &Call, late: Option<Mark>) -> Option<Mark> {
+        late.filter(|_| self.plan.has_all_launches).or_else(|| self.last_ended(call))
     }
 
     fn drain_device(&mut self, call: &Call) -> Option<Mark> {
         let devices = &self.plan.devices;
-        let stated = match call.agent {
-            None if devices.len() == 1 => Some(0),
-            None => None,
-            agent => Some(devices.iter().position(|&(gpu, context)| {
-                gpu == agent && context.zip(call.context).is_none_or(|(a, b)| a == b)
-            })?),
-        };
         let current = self.thread_stream(call).map(|stream| self.plan.streams[stream].device);
-        let all = match stated {
-            Some(device) => self.reach_device(device)?,
-            None => {
-                let reached = (0..devices.len()).filter_map(|device| {
-                    let mark = self.reach_device(device).filter(|it| it.time_ns <= call.end_ns)?;
-                    let ended_in_call = (mark.time_ns > call.start_ns).then_some(mark.time_ns);
-                    Some((ended_in_call, Some(device) == current, mark))
-                });
-                reached.max()?.2.inferred(BY_ENDS)
-            }
+        let possible = (0..devices.len()).filter(|&at| devices[at].may_be(call.device));
+        let reached: Vec<_> =
+            possible.filter_map(|at| Some((at, self.reach_device(at)?))).collect();
+        let all = if call.device.agent.is_some() || devices.len() == 1 {
+            Mark::join(reached.into_iter().map(|(_, mark)| mark), self.found)?
+        } else {
+            let in_time = reached.into_iter().filter(|(_, mark)| mark.time_ns <= call.end_ns);
+            let likeliest = in_time.max_by_key(|&(at, mark)| {
+                (mark.time_ns.max(call.start_ns), Some(at) == current, mark.time_ns)
+            });
+            likeliest?.1.inferred(BY_ENDS)
         };
-        match all.time_ns - call.end_ns {
-            late_ns if late_ns <= call.duration_ns() / 10 => Some(all),
-            _ if call.role == Role::Free => None,
-            _ => self.last_ended(call),
+        if is_nearly_in_time(call, &all) || call.role == Role::Free {
+            return Some(all);
         }
+        self.despite_the_times(call, Some(all).filter(|_| call.device.agent.is_some()))
     }
 
     fn thread_stream(&self, call: &Call) -> Option<usize> {

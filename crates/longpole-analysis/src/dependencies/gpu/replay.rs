@@ -5,15 +5,16 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use longpole_trace::{LaneId, StreamKind};
 
-use super::activity::{Activity, Call, Job};
+use super::activity::{Activity, Call, Job, Transfer};
+use super::backlog::Backlog;
 use super::chain::{Chain, is_slight};
-use super::host_waits::Backlog;
 use super::marks::Mark;
 use super::roles::Role;
 use super::streams::{Plan, Submission};
 use super::timeline::Timeline;
-use crate::dependencies::{Dependencies, LinkKind, Point};
+use crate::dependencies::{Dependencies, Link, LinkKind, Point};
 
+const BY_COUNT: &str = "the launch of a kernel, from the order of both";
 const BY_QUEUE: &str = "order in a queue, from the times of its work";
 const BY_GRAPH: &str = "order in a graph, from the times of its work";
 const BY_RELEASE: &str = "a wait for another stream, from the work that ended just before";
@@ -89,7 +90,8 @@ pub fn run(plan: &Plan, activity: &Activity, found: &mut Dependencies) {
     for (call, at) in activity.calls.iter().zip(0..) {
         let step = match call.role {
             Role::Superseded | Role::Library => continue,
-            Role::Other | Role::BlockingCopy | Role::AsyncCopy if has_work[at as usize] => continue,
+            Role::Other | Role::BlockingCopy if has_work[at as usize] => continue,
+            role if role.is_launch() && has_work[at as usize] => continue,
             _ if call.is_guessed => Step::GuessedRecord(at),
             _ => Step::Call(at),
         };
@@ -118,7 +120,7 @@ impl<'a> Replay<'a> {
             events: HashMap::default(),
             vague_records: BTreeSet::new(),
             unclaimed: BTreeSet::new(),
-            backlog: Backlog::default(),
+            backlog: Backlog::new(plan),
             last_records: [None; 2],
             streams: plan.streams.iter().map(|_| StreamState::default()).collect(),
             devices: plan.devices.iter().map(|_| DeviceState::default()).collect(),
@@ -137,7 +139,8 @@ impl<'a> Replay<'a> {
                 }
                 // The event was recorded before the trace began, or never.
                 (Some(_), None) if call.event.is_some() => {}
-                _ => self.threads.entry(call.lane).or_default().has_vague_wait = true,
+                (Some(stream), None) => self.await_last_record(stream),
+                (None, _) => self.threads.entry(call.lane).or_default().has_vague_wait = true,
             },
             _ => self.wait_on_host(call, stream),
         }
@@ -229,9 +232,11 @@ impl<'a> Replay<'a> {
         self.take_turn(stream);
         let previous = if work.is_last_of_call { self.blocking_reach(call, stream) } else { None };
         if let Some(call) = call {
-            let launch = Point::Moment(call.lane, call.start_ns);
+            let from = Point::Moment(call.lane, call.start_ns);
             for job in jobs {
-                self.found.link(LinkKind::Launch, launch, Point::Start(job.id));
+                let is_counted = activity.are_launches_counted && job.transfer == Transfer::None;
+                let (to, inferred) = (Point::Start(job.id), is_counted.then_some(BY_COUNT));
+                self.found.links.push(Link { kind: LinkKind::Launch, from, to, inferred });
             }
             self.note_launch(call.lane, stream);
         }
@@ -260,9 +265,13 @@ impl<'a> Replay<'a> {
     fn note_launch(&mut self, thread: LaneId, stream: usize) {
         let now = ThreadState { stream: Some(stream), has_vague_wait: false };
         if self.threads.insert(thread, now).is_some_and(|was| was.has_vague_wait) {
-            let record = self.last_records.iter().flatten().find(|(other, _)| *other != stream);
-            self.streams[stream].awaited.extend(record.map(|(_, mark)| mark.inferred(BY_CALLS)));
+            self.await_last_record(stream);
         }
+    }
+
+    fn await_last_record(&mut self, stream: usize) {
+        let record = self.last_records.iter().flatten().find(|(other, _)| *other != stream);
+        self.streams[stream].awaited.extend(record.map(|(_, mark)| mark.inferred(BY_CALLS)));
     }
 
     /// What the work waited for on the GPU, and its start less any overlap with that.

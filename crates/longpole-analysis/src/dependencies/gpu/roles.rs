@@ -8,6 +8,7 @@ pub enum Role {
     Other,
     /// Of a library such as RCCL. It is a launch only if the calls inside it were not traced.
     Library,
+    KernelLaunch,
     GraphLaunch,
     /// A copy or a memset.
     BlockingCopy,
@@ -67,6 +68,7 @@ impl Role {
             _ if is_copy && verb.contains("Async") => Self::AsyncCopy,
             _ if is_copy => Self::BlockingCopy,
             _ if starts(&["Get", "DeviceGet", "StreamGet", "CtxGet", "Occupancy"]) => return None,
+            _ if verb.contains("Launch") && verb.contains("Kernel") => Self::KernelLaunch,
             _ if verb.ends_with("CallConfiguration") => return None,
             _ => Self::Other,
         })
@@ -81,6 +83,11 @@ impl Role {
             Action::DeviceSync => Self::DeviceSync,
             _ => return None,
         })
+    }
+
+    /// Whether it usually launches work, and returns without waiting.
+    pub fn is_launch(self) -> bool {
+        matches!(self, Self::KernelLaunch | Self::GraphLaunch | Self::AsyncCopy)
     }
 
     pub fn is_sync(self) -> bool {

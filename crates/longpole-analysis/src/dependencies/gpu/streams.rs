@@ -11,8 +11,22 @@ use super::roles::Role;
 /// When something was handed to the driver: a time, and a call's position.
 pub type Turn = (i64, u32);
 
+/// A GPU, or one of its contexts where those are known. Each has its own default stream.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Device {
+    pub agent: Option<AgentId>,
+    pub context: Option<u32>,
+}
+
+impl Device {
+    /// Whether nothing that is known of the two tells them apart.
+    pub fn may_be(self, other: Self) -> bool {
+        self.agent.zip(other.agent).is_none_or(|(a, b)| a == b)
+            && self.context.zip(other.context).is_none_or(|(a, b)| a == b)
+    }
+}
+
 pub struct Stream {
-    /// Counts the process's GPUs.
     pub device: usize,
     pub number: u64,
     /// False for a queue or a whole GPU, whose work may run side by side.
@@ -36,12 +50,12 @@ pub struct Submission {
 #[derive(Default)]
 pub struct Plan {
     pub streams: Vec<Stream>,
-    /// A GPU counts once for each of its contexts, where those are known.
-    pub devices: Vec<(Option<AgentId>, Option<u32>)>,
+    pub devices: Vec<Device>,
     /// By stream, and then by start.
     pub submissions: Vec<Submission>,
     /// For each call.
     pub call_streams: Vec<Option<usize>>,
+    pub has_all_launches: bool,
     by_lane: HashMap<(LaneId, Option<u32>), usize>,
 }
 
@@ -70,6 +84,11 @@ pub fn plan(catalog: &Catalog, activity: &mut Activity) -> Plan {
         }
     }
     let (handles, all_have_handles) = plan.handles(calls);
+    for call in calls.iter() {
+        if let Some(StreamName::Lane(lane)) = call.stream {
+            plan.stream_of_lane(catalog, lane, None);
+        }
+    }
     let plain_streams = plan.streams.len();
     for graph in graphs {
         let call = jobs[graph.start].call.map(|call| &calls[call as usize]);
@@ -78,7 +97,7 @@ pub fn plan(catalog: &Catalog, activity: &mut Activity) -> Plan {
             StreamName::Handle(handle) => stream_of_handle(&handles, handle, call),
             StreamName::Number(_) => None,
         });
-        // Branches may run in streams of the driver's, which are newer and have no other work.
+        // Branches may run in streams of the driver's, which are newer and have no other use.
         let stream = stated.or_else(|| {
             let used = jobs[graph.clone()].iter().map(|job| {
                 let stream = plan.stream_of_job(catalog, job);
@@ -88,6 +107,7 @@ pub fn plan(catalog: &Catalog, activity: &mut Activity) -> Plan {
         });
         plan.submit(jobs, graph, stream.unwrap_or(0), true);
     }
+    plan.has_all_launches = jobs.iter().all(|job| job.call.is_some());
     plan.give_turns(calls);
     plan.name_streams(catalog, calls, all_have_handles);
     plan
@@ -103,9 +123,10 @@ impl Plan {
     fn stream_of_lane(&mut self, catalog: &Catalog, id: LaneId, queue: Option<u32>) -> usize {
         *self.by_lane.entry((id, queue)).or_insert_with(|| {
             let lane = &catalog.lanes[id];
-            let device = self.devices.iter().position(|&it| it == (lane.agent, lane.context));
+            let own = Device { agent: lane.agent, context: lane.context };
+            let device = self.devices.iter().position(|&device| device == own);
             let device = device.unwrap_or_else(|| {
-                self.devices.push((lane.agent, lane.context));
+                self.devices.push(own);
                 self.devices.len() - 1
             });
             self.streams.push(Stream {
@@ -123,7 +144,7 @@ impl Plan {
     fn add_empty_stream(&mut self) -> usize {
         let kind = Some(StreamKind::NonBlocking);
         let (number, is_serial, is_kind_inferred) = (u64::MAX, true, false);
-        self.devices.resize(self.devices.len().max(1), (None, None));
+        self.devices.resize(self.devices.len().max(1), Device::default());
         self.streams.push(Stream { device: 0, number, is_serial, kind, is_kind_inferred });
         self.streams.len() - 1
     }
@@ -175,11 +196,6 @@ impl Plan {
 
     fn name_streams(&mut self, catalog: &Catalog, calls: &[Call], all_have_handles: bool) {
         let (handles, _) = self.handles(calls);
-        for call in calls {
-            if let Some(StreamName::Lane(lane)) = call.stream {
-                self.stream_of_lane(catalog, lane, None);
-            }
-        }
         let numbered = self.streams.iter().zip(0..).filter(|(stream, _)| stream.is_serial);
         let mut named: HashMap<_, _> =
             numbered.map(|(stream, at)| (StreamName::Number(stream.number), at)).collect();

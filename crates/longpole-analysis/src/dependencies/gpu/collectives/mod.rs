@@ -104,40 +104,44 @@ fn by_number(sequences: &[Sequence]) -> Vec<Operation<'_>> {
 
 /// The operations of each communicator. Unless `is_one`, that is whichever sequences fit together.
 fn by_order(sequences: &[Sequence], is_one: bool) -> Vec<Vec<Operation<'_>>> {
+    let in_order = |a: &[Kernel], b: &[Kernel]| alignment::in_order(a, b, is_one);
+    let if_alike = |a: &[Kernel], b: &[Kernel]| {
+        (is_one || b.len() >= a.len().div_ceil(2)).then(|| in_order(a, b))?
+    };
     let mut communicators: Vec<Communicator> = Vec::new();
     for sequence in sequences {
-        let fit = best_fit(&communicators, sequence, |first| {
-            alignment::in_order(first, &sequence.kernels, is_one)
-        });
-        match fit {
+        match best_fit(&communicators, sequence, &if_alike) {
             Some((at, pairs)) => communicators[at].push((sequence, pairs)),
             None => communicators.push(vec![(sequence, Pairs::new())]),
         }
     }
-    // A sequence that fits none may have lost some of its kernels.
-    for alone in (0..communicators.len()).rev() {
-        let [(sequence, _)] = communicators[alone][..] else { continue };
-        communicators[alone].clear();
-        let fit = best_fit(&communicators, sequence, |first| {
-            alignment::with_gaps(first, &sequence.kernels)
-        });
-        let (at, pairs) = fit.unwrap_or((alone, Pairs::new()));
-        communicators[at].push((sequence, pairs));
+    // A sequence that fits none may have lost some of its kernels, or been cut short.
+    for align in [&alignment::with_gaps as Align, &in_order] {
+        for alone in (0..communicators.len()).rev() {
+            let [(sequence, _)] = communicators[alone][..] else { continue };
+            if let Some((at, pairs)) = best_fit(&communicators, sequence, align) {
+                communicators[alone].clear();
+                communicators[at].push((sequence, pairs));
+            }
+        }
     }
     communicators.iter().map(operations).collect()
 }
 
+type Align<'a> = &'a dyn Fn(&[Kernel], &[Kernel]) -> Option<(f64, Pairs)>;
+
 fn best_fit(
     communicators: &[Communicator],
     sequence: &Sequence,
-    align: impl Fn(&[Kernel]) -> Option<(f64, Pairs)>,
+    align: Align,
 ) -> Option<(usize, Pairs)> {
     let count = communicators.len();
     let (oldest, newest) = (COMPARED.min(count), count.saturating_sub(COMPARED));
     let fits = (0..oldest).chain(newest.max(oldest)..count).filter_map(|at| {
         let members = &communicators[at];
         let is_member = members.iter().any(|(member, _)| member.owner == sequence.owner);
-        let (misfit, pairs) = align(&members.first().filter(|_| !is_member)?.0.kernels)?;
+        let (misfit, pairs) =
+            align(&members.first().filter(|_| !is_member)?.0.kernels, &sequence.kernels)?;
         Some((misfit, at, pairs))
     });
     fits.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, at, pairs)| (at, pairs))
