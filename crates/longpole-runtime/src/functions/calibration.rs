@@ -58,6 +58,8 @@ pub fn write_probe_cost() {
 
 fn measure() -> Option<Message<'static>> {
     let _signals = SignalsBlocked::new();
+    // The first call makes its return slot, which may write a message into the buffer.
+    measure_batch();
     let (mut inside, mut outside) = ([0; BATCHES], [0; BATCHES]);
     for batch in 0..BATCHES {
         (inside[batch], outside[batch]) = measure_batch()?;
@@ -74,12 +76,14 @@ fn measure_batch() -> Option<(u64, u64)> {
     let events = [const { AtomicU64::new(0) }; CALLS * WORDS_PER_CALL];
     let stream = &thread::current().stream;
     let buffer = events.as_ptr_range();
-    // The buffer is just large enough, so the stub never asks the stream for room.
+    // As if recording were over, so that a full buffer leaves the stream's chunk alone.
+    let skip = stream.skip.replace(-1);
     let cursor = stream.cursor.swap(buffer.start as usize, Relaxed);
     let end = stream.end.swap(buffer.end as usize, Relaxed);
     let traced = time_calls(|| longpole_probed());
     let is_complete = stream.cursor.swap(cursor, Relaxed) == buffer.end as usize;
     stream.end.store(end, Relaxed);
+    stream.skip.set(skip);
 
     let added = traced.saturating_sub(time_calls(|| longpole_unprobed()));
     let duration = |[entry, _, exit, _]: &[AtomicU64; WORDS_PER_CALL]| {

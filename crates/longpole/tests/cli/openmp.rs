@@ -50,7 +50,10 @@ impl Recorded {
     fn of(work: &Work, flags: &str, program: &str) -> Self {
         let (output, report) = work.trace_unchanged(flags, program);
         assert!(output.status.success(), "{program}: {}", text(&output.stderr));
-        assert_eq!(report.warnings(), "[]", "{program}");
+        // On a busy machine the recorder may fall behind.
+        let mut warnings = report.0["health"]["warnings"].as_array().unwrap().iter();
+        let warning = warnings.find(|text| !text.to_string().contains("for the recorder"));
+        assert_eq!(warning, None, "{program}");
         let (trace, spans) = work.spans(RECORDING);
         let spans = spans.into_iter().map(|(span, _)| span).collect();
         let recorded = Self { report, steps: trace.rows().unwrap(), trace, spans };

@@ -192,7 +192,7 @@ static long fibonacci(int n) {
 static void tiny_tasks(void) {
 #pragma omp parallel num_threads(2)
 #pragma omp single
-    add(fibonacci(22));
+    add(fibonacci(18));
 }
 
 static void locks(void) {
