@@ -194,7 +194,8 @@ impl Run<'_> {
     fn has_ranks_only_elsewhere(&self, recorder: &Recorder) -> bool {
         let processes = recorder.out.index.catalog.processes.rows();
         let is_launcher = |process: &Process| ranks::is_launcher(&process.command);
-        processes.iter().any(is_launcher)
+        let is_invited = matches!(self.place.company, Company::Invited { .. });
+        (is_invited || processes.iter().any(is_launcher))
             && processes.iter().all(|process| process.rank.is_none() || is_launcher(process))
             && store::part_states(&self.place.recording).is_ok_and(|parts| parts.len() > 1)
     }

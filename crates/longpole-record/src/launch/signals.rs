@@ -143,8 +143,9 @@ impl Signals {
                 witness_lives = (&self.witnessed).read_exact(&mut report).is_ok();
                 theirs.push((report[0].into(), Instant::now()));
             }
-            let is_in_our_group =
-                rustix::process::getpgid(Some(program)) == Ok(rustix::process::getpgrp());
+            // SAFETY: these only read. A group from outside our pid namespace is 0, which rustix
+            // takes for impossible.
+            let is_in_our_group = unsafe { libc::getpgid(program.as_raw_pid()) == libc::getpgrp() };
             ours.retain(|&(signal, seen)| {
                 if is_in_our_group
                     && theirs.extract_if(.., |(other, _)| *other == signal).next().is_some()
