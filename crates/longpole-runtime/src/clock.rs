@@ -40,11 +40,6 @@ pub extern "C" fn now() -> u64 {
         // SAFETY: every x86-64 processor has the instruction.
         return unsafe { std::arch::x86_64::_rdtsc() };
     }
-    now_ns()
-}
-
-/// For durations that the runtime itself must judge: it does not know the TSC's rate.
-pub fn now_ns() -> u64 {
     type ClockGetTime = Option<extern "C" fn(usize, &mut [u64; 2]) -> i32>;
     // SAFETY: the address is null or that of `clock_gettime`.
     let vdso = unsafe { std::mem::transmute::<usize, ClockGetTime>(VDSO_CLOCK.load(Relaxed)) };

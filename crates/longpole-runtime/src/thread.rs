@@ -199,7 +199,8 @@ pub fn create_with(
     argument: usize,
     create: impl FnOnce(usize, usize) -> c_int,
 ) -> c_int {
-    if session::current().is_none() {
+    // CUPTI's threads work for us, and like our own they get no lane.
+    if session::current().is_none() || crate::cuda::is_in_cupti(routine) {
         return create(routine, argument);
     }
     let token = waits::threads::new_token();

@@ -191,6 +191,7 @@ wire_enum! {
         2 => Event { event: u64 },
         3 => Stream { stream: u32 },
         4 => Context { context: u32 },
+        5 => HostFunction { stream: u32 },
     }
 }
 

@@ -133,6 +133,9 @@ impl Streams {
             GpuSync::StreamWait { event, stream } => {
                 (Action::StreamWait, event, Some(Subject::Stream(stream)))
             }
+            GpuSync::HostFunction { stream } => {
+                (Action::HostFunction, 0, Some(Subject::Stream(stream)))
+            }
             GpuSync::Event { event } => (Action::EventSync, event, None),
             GpuSync::Stream { stream } => (Action::StreamSync, 0, Some(Subject::Stream(stream))),
             GpuSync::Context { context } => {

@@ -39,6 +39,11 @@ pub fn forget(handle: usize) {
     }
 }
 
+/// Whether what is put into the stream only adds to a graph.
+pub fn takes(stream: usize) -> bool {
+    edit_if_under_way(|origins| origins.contains_key(&stream))
+}
+
 /// Whether recording the event only adds to a graph.
 pub fn takes_record(event: usize, stream: usize) -> bool {
     edit_if_under_way(|origins| {

@@ -1,12 +1,14 @@
 //! The CUPTI functions that we call.
 
 use std::ffi::{CStr, c_char, c_void};
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use longpole_spool::cupti::REMEDY;
 
 use super::discovery::Library;
 use super::records::CallbackData;
+use crate::loader::{self, Module};
 use crate::sys;
 
 pub type Status = u32;
@@ -61,6 +63,12 @@ pub fn get() -> Option<&'static Cupti> {
     CUPTI.get()
 }
 
+static CODE: OnceLock<Range<usize>> = OnceLock::new();
+
+pub fn is_in_cupti(address: usize) -> bool {
+    CODE.get().is_some_and(|code| code.contains(&address))
+}
+
 pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
     let cupti =
         resolve(&library).map_err(|symbol| format!("this CUPTI lacks {symbol:?}. {REMEDY}"))?;
@@ -69,6 +77,11 @@ pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
     // CUDA 12 counted from 18; since 13 the number spells the release.
     if !matches!(version, 18..=99 | 130_000..=139_999) {
         return Err(format!("CUPTI version {version} is unknown. {REMEDY}"));
+    }
+    let modules = loader::modules();
+    let mut segments = modules.iter().flat_map(Module::loaded).map(|(range, _)| range);
+    if let Some(code) = segments.find(|range| range.contains(&(cupti.subscribe as usize))) {
+        CODE.get_or_init(|| code);
     }
     Ok(CUPTI.get_or_init(|| cupti))
 }

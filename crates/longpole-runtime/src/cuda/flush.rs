@@ -99,6 +99,10 @@ pub fn flush_soon() {
 }
 
 extern "C" fn on_exit() {
+    super::with_waits_hidden(flush_all_that_is_left);
+}
+
+fn flush_all_that_is_left() {
     const FORCED: u32 = 1;
     let Some(cupti) = cupti::get().filter(|_| OWNER.load(Relaxed) == sys::pid()) else { return };
     FINISHING.store(1, Release);

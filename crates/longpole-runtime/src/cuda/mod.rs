@@ -18,6 +18,7 @@ mod syncs;
 use longpole_spool::feature;
 
 pub use calls::Caller;
+pub use cupti::is_in_cupti;
 pub use flush::flush_soon;
 
 use crate::{clock, session, thread};
@@ -26,9 +27,18 @@ pub fn start() {
     if !session::records(feature::ANY_GPU) {
         return;
     }
-    if let Err(problem) = try_start() {
+    if let Err(problem) = with_waits_hidden(try_start) {
         thread::warn(&format!("CUDA work was not recorded: {problem}"));
     }
+}
+
+/// What CUPTI waits for on our behalf is not the program's waiting.
+fn with_waits_hidden<T>(work: impl FnOnce() -> T) -> T {
+    let enclosing = &thread::current().enclosing_waits;
+    enclosing.set(enclosing.get() + 1);
+    let result = work();
+    enclosing.set(enclosing.get().saturating_sub(1));
+    result
 }
 
 fn try_start() -> Result<(), String> {

@@ -3,6 +3,8 @@
 
 use std::cell::Cell;
 
+use crate::clock;
+
 /// The longest pause after a loop's first poll. It leaves room for a sleep of 100 µs.
 const PAUSE_NS: u64 = 250_000;
 /// Each further poll allows as much again, up to this, so that a loop may be preempted.
@@ -15,9 +17,8 @@ pub struct Polls {
     failures: Cell<u64>,
     /// The first few events and streams that they were of, and zeroes.
     objects: [Cell<usize>; 8],
-    /// In ticks.
     start: Cell<u64>,
-    latest_ns: Cell<u64>,
+    latest_end: Cell<u64>,
 }
 
 impl Polls {
@@ -30,13 +31,13 @@ impl Polls {
         self.objects.iter().find(|slot| slot.get() == object)
     }
 
-    fn goes_on(&self, now_ns: u64) -> bool {
+    fn goes_on(&self, end: u64) -> bool {
         let allowed_ns = self.failures.get().saturating_mul(PAUSE_NS).min(LONGEST_PAUSE_NS);
-        now_ns.saturating_sub(self.latest_ns.get()) < allowed_ns
+        end.saturating_sub(self.latest_end.get()) < clock::rough_ticks(allowed_ns)
     }
 
-    pub fn fail(&self, object: usize, start: u64, now_ns: u64) {
-        if !self.goes_on(now_ns) {
+    pub fn fail(&self, object: usize, start: u64, end: u64) {
+        if !self.goes_on(end) {
             self.interrupt();
             self.objects.iter().for_each(|slot| slot.set(0));
             self.start.set(start);
@@ -45,13 +46,13 @@ impl Polls {
             slot.set(object);
         }
         self.failures.set(self.failures.get() + 1);
-        self.latest_ns.set(now_ns);
+        self.latest_end.set(end);
     }
 
     /// Returns when the wait for `object` began, if this ends one.
-    pub fn succeed(&self, object: usize, end: u64, now_ns: impl Fn() -> u64) -> Option<u64> {
+    pub fn succeed(&self, object: usize, end: u64) -> Option<u64> {
         self.slot(object).filter(|_| self.failures.get() > 0)?.set(0);
-        let start = self.goes_on(now_ns()).then(|| self.start.replace(end));
+        let start = self.goes_on(end).then(|| self.start.replace(end));
         if self.objects.iter().all(|slot| slot.get() == 0) {
             self.interrupt();
         }
@@ -70,29 +71,25 @@ mod tests {
         times.step_by(1000).for_each(|time| polls.fail(object, time, time));
     }
 
-    fn succeed(polls: &Polls, object: usize, time: u64) -> Option<u64> {
-        polls.succeed(object, time, || time)
-    }
-
     #[test]
     fn a_loop_is_one_wait_even_if_it_is_preempted() {
         let polls = Polls::default();
         spin(&polls, 16, MILLISECOND..2 * MILLISECOND);
         spin(&polls, 16, 9 * MILLISECOND..10 * MILLISECOND);
-        assert_eq!(succeed(&polls, 16, 10 * MILLISECOND), Some(MILLISECOND));
-        assert_eq!(succeed(&polls, 16, 10 * MILLISECOND), None);
+        assert_eq!(polls.succeed(16, 10 * MILLISECOND), Some(MILLISECOND));
+        assert_eq!(polls.succeed(16, 10 * MILLISECOND), None);
     }
 
     #[test]
     fn looks_between_other_work_are_no_wait() {
         let polls = Polls::default();
         (1..50).for_each(|turn| polls.fail(16, turn * MILLISECOND, turn * MILLISECOND));
-        assert_eq!(succeed(&polls, 16, 50 * MILLISECOND), None);
+        assert_eq!(polls.succeed(16, 50 * MILLISECOND), None);
         spin(&polls, 16, 60 * MILLISECOND..61 * MILLISECOND);
         polls.interrupt();
-        assert_eq!(succeed(&polls, 16, 61 * MILLISECOND), None);
+        assert_eq!(polls.succeed(16, 61 * MILLISECOND), None);
         spin(&polls, 16, 70 * MILLISECOND..80 * MILLISECOND);
-        assert_eq!(succeed(&polls, 16, 200 * MILLISECOND), None);
+        assert_eq!(polls.succeed(16, 200 * MILLISECOND), None);
     }
 
     #[test]
@@ -100,9 +97,9 @@ mod tests {
         let polls = Polls::default();
         polls.fail(16, 1000, 1000);
         polls.fail(32, 2000, 2000);
-        assert_eq!(succeed(&polls, 16, 3000), Some(1000));
+        assert_eq!(polls.succeed(16, 3000), Some(1000));
         polls.fail(32, 4000, 4000);
-        assert_eq!(succeed(&polls, 16, 5000), None);
-        assert_eq!(succeed(&polls, 32, 6000), Some(3000));
+        assert_eq!(polls.succeed(16, 5000), None);
+        assert_eq!(polls.succeed(32, 6000), Some(3000));
     }
 }

@@ -14,6 +14,7 @@ pub enum Ordering {
     /// A stream.
     StreamSync,
     StreamQuery,
+    HostFunction,
     BeginCapture,
     EndCapture,
     DestroyStream,
@@ -60,6 +61,7 @@ fn ordering(name: &str) -> Option<Ordering> {
         "StreamSynchronize" => Ordering::StreamSync,
         "StreamQuery" => Ordering::StreamQuery,
         "StreamBeginCapture" | "StreamBeginCaptureToGraph" => Ordering::BeginCapture,
+        "LaunchHostFunc" | "StreamAddCallback" => Ordering::HostFunction,
         "StreamEndCapture" => Ordering::EndCapture,
         "StreamDestroy" => Ordering::DestroyStream,
         "CtxSynchronize" if suffixes == "v2" => Ordering::ContextSync,

@@ -11,7 +11,7 @@ use super::calls::Caller;
 use super::records::CallbackData;
 use super::roles::{Ordering, Role};
 use super::{captures, cupti};
-use crate::{clock, thread};
+use crate::thread;
 
 const LEGACY_STREAM: usize = 1;
 const PER_THREAD_STREAM: usize = 2;
@@ -115,6 +115,8 @@ impl Call<'_> {
             Ordering::StreamSync | Ordering::StreamQuery => {
                 Some(GpuSync::Stream { stream: self.stream_id(0) })
             }
+            Ordering::HostFunction => (!captures::takes(self.stream_key(0)))
+                .then(|| GpuSync::HostFunction { stream: self.stream_id(0) }),
             Ordering::CurrentContextSync => Some(self.context_sync(0)),
             Ordering::ContextSync => Some(self.context_sync(self.handle(0))),
             Ordering::RecordInContext => {
@@ -163,9 +165,9 @@ fn write_step(call: &Call, ordering: Ordering, caller: &Caller, end: u64) {
     };
     let start = match (call.data.result(), polled) {
         (0, None) => Some(caller.start.get()),
-        (0, Some(object)) => caller.polls.succeed(object, end, clock::now_ns),
+        (0, Some(object)) => caller.polls.succeed(object, end),
         (NOT_READY, Some(object)) => {
-            return caller.polls.fail(object, caller.start.get(), clock::now_ns());
+            return caller.polls.fail(object, caller.start.get(), end);
         }
         _ => None,
     };

@@ -92,6 +92,8 @@ named_enum! {
         /// Waited for the process's work on `agent`, or on any GPU if that is not known. An object
         /// other than 0 narrows that to the streams with that `Lane::context`.
         DeviceSync = "device_sync",
+        /// Put a function into `stream`, which a thread of the driver's runs when its turn comes.
+        HostFunction = "host_function",
     }
 }
 

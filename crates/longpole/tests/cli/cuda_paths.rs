@@ -27,7 +27,7 @@ fn kernels(path: &Value) -> BTreeMap<&str, u64> {
 
 /// What `dependencies.cu` does.
 pub fn check_dependency_paths(work: &Work, recording: &Path) {
-    let ranges: [(&str, &[(&str, u64)]); 10] = [
+    let ranges: [(&str, &[(&str, u64)]); 11] = [
         ("events", &[("produce", 8), ("consume", 6)]),
         ("default_stream", &[("before_default", 4), ("on_default", 4), ("after_default", 4)]),
         ("per_thread", &[("on_own_stream", 12)]),
@@ -40,12 +40,19 @@ pub fn check_dependency_paths(work: &Work, recording: &Path) {
         ("graph", &[("graph_root", 4), ("long_branch", 10), ("graph_join", 4)]),
         ("polling", &[("polled_event", 4), ("polled_stream", 4)]),
         ("reuse", &[("on_new_handles", 8)]),
+        (
+            "host_functions",
+            &[("before_function", 6), ("after_function", 4), ("before_callback", 5)],
+        ),
         ("contexts", &[("in_first_context", 30)]),
     ];
     for (range, expected) in ranges {
         let path = path(work, recording, &format!("--range {range}"));
         assert_eq!(kernels(&path), expected.iter().copied().collect(), "{range}");
     }
+    let path = path(work, recording, "--range host_functions");
+    let sleep = path["entries"].as_array().unwrap().iter().find(|entry| entry["class"] == "sleep");
+    assert!(sleep.unwrap()["on_path_ns"].as_u64().unwrap() >= 3_000_000, "inside the function");
 }
 
 /// What `bench/predictions/streams.cu` does, 25 times over.

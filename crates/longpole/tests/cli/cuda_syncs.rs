@@ -36,7 +36,7 @@ fn describe(
         vec![step.action.as_str().into(), trace.catalog.names[step.name.unwrap()].name.clone()];
     words.extend(step.stream.map(label));
     match (step.action, step.agent) {
-        (Action::StreamSync, _) => {}
+        (Action::StreamSync | Action::HostFunction, _) => {}
         (_, Some(agent)) => {
             words.push(format!("gpu{} context{}", trace.catalog.agents[agent].index, step.object))
         }
@@ -67,6 +67,7 @@ fn steps_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
         "device_sync cudaThreadSynchronize gpu1 context2",
         "device_sync cuCtxSynchronize gpu0 context1",
         "record_event cudaEventRecord 22 0x2000",
+        "host_function cuLaunchHostFunc 22",
         "record_event cudaEventRecord 11 0x1000",
         "event_sync cudaEventSynchronize 0x1001",
         "record_event cuEventRecord 12 0x1000",
@@ -94,6 +95,8 @@ fn steps_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
         let (_, report) = work.trace(flags, "./app");
         assert_eq!((report.lost(), report.warnings()), (0, "[]".into()));
         assert_eq!(report.figure("CUDA_API", "cudaEventQuery", "calls") > 0, !flags.is_empty());
+
+        assert_eq!(report.list("processes")[0]["threads"], 1, "CUPTI's thread is left out");
 
         let (trace, mut lines) = played_steps(work);
         assert!(lines.len() <= expected.len() + 4, "each loop of polls is one step");
@@ -199,7 +202,7 @@ pub fn check_dependencies(work: &Work, recording: &Path) {
     }
 }
 
-const STEPS_BY_RANGE: [(&str, &[&str]); 10] = [
+const STEPS_BY_RANGE: [(&str, &[&str]); 11] = [
     (
         "events",
         &[
@@ -269,6 +272,14 @@ const STEPS_BY_RANGE: [(&str, &[&str]); 10] = [
             "stream_sync cudaStreamSynchronize idle_blocking",
             "stream_wait cudaStreamWaitEvent new unrecorded",
             "stream_sync cudaStreamSynchronize new",
+        ],
+    ),
+    (
+        "host_functions",
+        &[
+            "host_function cudaLaunchHostFunc first",
+            "stream_sync cudaStreamSynchronize first",
+            "host_function cudaStreamAddCallback second",
         ],
     ),
     (

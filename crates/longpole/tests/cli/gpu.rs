@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use longpole_trace::{AgentKind, Domain, LaneKind};
 use rustix::process::Signal;
@@ -29,9 +30,17 @@ fn need_gpu(work: &Work) {
     }
 }
 
-fn build(work: &Work) {
+/// Processes take turns on a GPU, so a test of kernels' times needs it alone.
+static GPU: RwLock<()> = RwLock::new(());
+
+fn share_gpu() -> RwLockReadGuard<'static, ()> {
+    GPU.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn build(work: &Work) -> RwLockReadGuard<'static, ()> {
     need_gpu(work);
     work.build("nvcc", "-O2 -arch=native $SOURCES/known.cu");
+    share_gpu()
 }
 
 /// Returns how many operations there were.
@@ -122,7 +131,7 @@ fn trace_known(work: &Work, flags: &str, program: &str) {
 }
 
 fn a_known_program(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     trace_known(work, "", "./app");
 }
 
@@ -134,18 +143,18 @@ fn app_on_cuda_12() -> String {
 }
 
 fn a_known_program_on_cuda_12(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     trace_known(work, "", &app_on_cuda_12());
 }
 
 fn a_known_program_with_functions_and_the_fallback_clock(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     trace_known(work, "--function-trace", "./app");
     trace_known(work, "--function-trace --clock system", "./app");
 }
 
 fn every_call_on_request(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     let count =
         |flags, name| work.trace_unchanged(flags, "./app").1.figure("CUDA_API", name, "calls");
     assert_eq!(
@@ -157,7 +166,7 @@ fn every_call_on_request(work: &Work) {
 }
 
 fn bad_ends_keep_the_gpu_work(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     let killed = ["kill", "abort", "segfault", "hung-kernel", "interrupt"].map(|how| (how, true));
     for (how, is_killed) in
         ["_exit", "exec", "reset", "no-sync"].map(|how| (how, false)).into_iter().chain(killed)
@@ -174,7 +183,7 @@ fn bad_ends_keep_the_gpu_work(work: &Work) {
 }
 
 fn longpole_is_killed(work: &Work) {
-    build(work);
+    let _gpu = build(work);
     let mut running = work.start("", "./app wait");
     send(running.longpole.id(), Signal::KILL);
     assert_eq!(
@@ -190,6 +199,7 @@ fn pytorch_counts_equal_its_own_profilers(work: &Work) {
     if !work.run("python3 -c 'import torch'").status.success() {
         skip("needs PyTorch");
     }
+    let _gpu = share_gpu();
     let script = "python3 $SOURCES/../../../../bench/training_step.py --steps 20";
     let theirs: u64 = work.check(&format!("{script} --count-kernels")).trim().parse().unwrap();
     let (output, report) = work.trace("", script);
@@ -205,6 +215,7 @@ fn pytorch_counts_equal_its_own_profilers(work: &Work) {
 fn trace_dependencies(work: &Work, program: &str) {
     need_gpu(work);
     work.build("nvcc", "-O2 -arch=native $SOURCES/dependencies.cu -lcuda");
+    let _alone = GPU.write();
     assert_eq!(text(&work.trace_unchanged("", program).0.stdout), "cudaSuccess\n");
     check_dependencies(work, RECORDING.as_ref());
     check_dependency_paths(work, RECORDING.as_ref());
@@ -221,6 +232,7 @@ fn known_dependencies_on_cuda_12(work: &Work) {
 fn streams_joined_by_events(work: &Work) {
     need_gpu(work);
     work.build("nvcc", "-O2 -arch=native $SOURCES/../../../../bench/predictions/streams.cu");
+    let _alone = GPU.write();
     assert!(work.trace("", "./app").0.status.success());
     check_streams(work, RECORDING.as_ref());
     check_stream_path(work, RECORDING.as_ref());

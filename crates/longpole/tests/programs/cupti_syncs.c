@@ -5,7 +5,7 @@
     RUNTIME_NAME(cudaDeviceSynchronize_v3020), RUNTIME_NAME(cudaThreadSynchronize_v3020), RUNTIME_NAME(cudaEventQuery_v3020), \
     RUNTIME_NAME(cudaEventDestroy_v3020), RUNTIME_NAME(cudaStreamBeginCapture_v10000), RUNTIME_NAME(cudaStreamEndCapture_v10000), \
     DRIVER_NAME(cuEventRecord), DRIVER_NAME(cuStreamWaitEvent_ptsz), DRIVER_NAME(cuStreamSynchronize), DRIVER_NAME(cuStreamQuery), \
-    DRIVER_NAME(cuCtxSynchronize), NEWER_NAMES
+    DRIVER_NAME(cuCtxSynchronize), DRIVER_NAME(cuLaunchHostFunc), NEWER_NAMES
 #include <cupti_version.h>
 #if CUPTI_API_VERSION >= 130000
 #define NEWER_NAMES DRIVER_NAME(cuCtxSynchronize_v2)
@@ -14,6 +14,7 @@
 #define NEWER_NAMES
 #define CONTEXT CUpti_ActivityContext
 #endif
+#include <pthread.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -46,8 +47,14 @@ static void describe(void) {
     ADD(DEVICE, .kind = CUPTI_ACTIVITY_KIND_DEVICE, .id = 1, .uuid = {{2}}, .name = "Second GPU");
 }
 
+static void *worker(void *nothing) { return nothing; }
+
 void play(void) {
     start_runtime();
+    /* As CUPTI does. */
+    pthread_t thread;
+    pthread_create(&thread, NULL, worker, NULL);
+    pthread_join(thread, NULL);
     current = &first_gpu;
     /* A runtime call and the driver call inside it are one step. */
     cudaEventRecord_v3020_params record = {.event = event, .stream = &blocking};
@@ -76,6 +83,8 @@ void play(void) {
     RUNTIME(0, cudaStreamWaitEvent_v3020, .stream = &blocking, .event = event);
     RUNTIME(0, cudaEventRecord_v3020, .event = other_event, .stream = &blocking);
     RUNTIME(0, cudaEventRecord_v3020, .event = other_event, .stream = &far);
+    DRIVER(0, cuLaunchHostFunc, .hStream = &blocking);
+    DRIVER(0, cuLaunchHostFunc, .hStream = &far);
     RUNTIME(cudaErrorStreamCaptureUnjoined, cudaStreamEndCapture_v10000, .stream = &non_blocking);
     RUNTIME(0, cudaEventRecord_v3020, .event = event, .stream = &blocking);
 

@@ -2,6 +2,8 @@
 // given. Those whose names begin with "off_" are off their range's critical path, and the rest on it.
 #include <cuda.h>
 #include <nvtx3/nvToolsExt.h>
+#include <semaphore.h>
+#include <unistd.h>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -145,6 +147,20 @@ static void reuse() {
     CHECK(cudaStreamSynchronize(stream));
 }
 
+KERNEL(before_function) KERNEL(after_function) KERNEL(off_beside_function) KERNEL(before_callback)
+static void host_functions() {
+    static sem_t done;
+    sem_init(&done, 0, 0);
+    LAUNCH(before_function, 6, first);
+    LAUNCH(off_beside_function, 3, second);
+    CHECK(cudaLaunchHostFunc(first, [](void *) { usleep(3000); }, nullptr));
+    LAUNCH(after_function, 4, first);
+    CHECK(cudaStreamSynchronize(first));
+    LAUNCH(before_callback, 5, second);
+    CHECK(cudaStreamAddCallback(second, [](cudaStream_t, cudaError_t, void *) { sem_post(&done); }, nullptr, 0));
+    sem_wait(&done);
+}
+
 KERNEL(in_first_context) KERNEL(off_second_context)
 static void contexts() {
     LAUNCH(in_first_context, 30, first);
@@ -177,6 +193,6 @@ int main() {
 
 #define RANGE(name) nvtxRangePushA(#name), name(), nvtxRangePop()
     RANGE(events), RANGE(default_stream), RANGE(per_thread), RANGE(syncs), RANGE(driver);
-    RANGE(implicit), RANGE(graph), RANGE(polling), RANGE(reuse), RANGE(contexts);
+    RANGE(implicit), RANGE(graph), RANGE(polling), RANGE(reuse), RANGE(host_functions), RANGE(contexts);
     puts(cudaGetErrorName(cudaGetLastError()));
 }

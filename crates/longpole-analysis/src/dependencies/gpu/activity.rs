@@ -6,6 +6,7 @@ use longpole_trace::{
 };
 
 use super::collectives::Kernels;
+use super::host_functions::Handover;
 use super::roles::Role;
 use super::streams::Device;
 use crate::dependencies::{Dependencies, Work, WorkId};
@@ -20,6 +21,7 @@ pub struct Activity {
     pub steps: Vec<SyncStep>,
     /// Its kernels were paired with their launches by order alone.
     pub are_launches_counted: bool,
+    pub handovers: Vec<Handover>,
 }
 
 /// A [`Work`], with what places it.

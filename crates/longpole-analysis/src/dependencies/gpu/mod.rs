@@ -9,6 +9,7 @@ mod calls;
 mod chain;
 mod collectives;
 mod default_stream;
+mod host_functions;
 mod host_waits;
 mod marks;
 mod replay;
@@ -22,7 +23,8 @@ use super::Dependencies;
 
 /// `steps` are in the order of their starts.
 pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
-    let (processes, kernels) = activity::read(trace, steps, found)?;
+    let (mut processes, kernels) = activity::read(trace, steps, found)?;
+    host_functions::find_handovers(&trace.catalog, steps, &mut processes);
     for mut activity in processes {
         calls::normalise(&mut activity);
         let mut plan = streams::plan(&trace.catalog, &mut activity);

@@ -8,6 +8,7 @@ use longpole_trace::{LaneId, StreamKind};
 use super::activity::{Activity, Call, Job, Transfer};
 use super::backlog::Backlog;
 use super::chain::{Chain, is_slight};
+use super::host_functions;
 use super::marks::Mark;
 use super::roles::Role;
 use super::streams::{Plan, Submission};
@@ -132,6 +133,13 @@ impl<'a> Replay<'a> {
         match call.role {
             _ if call.has_failed => {}
             Role::Record => self.record(call, stream),
+            Role::HostFunction => {
+                let Some(stream) = stream else { return };
+                self.take_turn(stream);
+                let turn = self.reach(stream);
+                let end = host_functions::run(&self.activity.handovers, call, turn, self.found);
+                self.streams[stream].awaited.extend(end);
+            }
             Role::StreamWait => match (stream, call.event.and_then(|it| self.events.get(&it))) {
                 (Some(stream), Some(&event)) => {
                     self.take_turn(stream);

@@ -15,6 +15,7 @@ pub enum Role {
     AsyncCopy,
     Record,
     StreamWait,
+    HostFunction,
     EventSync,
     StreamSync,
     DeviceSync,
@@ -78,6 +79,7 @@ impl Role {
         Some(match action {
             Action::RecordEvent => Self::Record,
             Action::StreamWait => Self::StreamWait,
+            Action::HostFunction => Self::HostFunction,
             Action::EventSync => Self::EventSync,
             Action::StreamSync => Self::StreamSync,
             Action::DeviceSync => Self::DeviceSync,
