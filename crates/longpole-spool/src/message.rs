@@ -89,8 +89,8 @@ wire_enum! {
         // MPI, from 100.
         100 => MpiEnter { time: u64, name: &'a [u8], follows_loss: bool },
         101 => MpiPart { part: Part },
-        /// A loop of polls is one call, which stands for `calls`.
-        102 => MpiLeave { time: u64, result: i32, calls: u64 },
+        /// A loop of polls is one call, which stands for `calls`. One that was left has no result.
+        102 => MpiLeave { time: u64, result: Option<i32>, calls: u64 },
 
         // Samples, from 120.
         120 => ReturnSlot { time: u64, slot: u64, return_address: u64 },

@@ -40,7 +40,7 @@ impl MpiCalls {
     ) {
         match message {
             Message::MpiEnter { name, follows_loss, .. } => {
-                // An exception, or a loss, has taken its end.
+                // A loss, or a switch of fibers, has taken its end.
                 self.abandon(if follows_loss { 0 } else { time_ns }, process, out);
                 if follows_loss {
                     let times = (self.latest_start_ns.min(time_ns), time_ns);
@@ -59,7 +59,8 @@ impl MpiCalls {
                     self.steps.push(call.step(&part));
                 }
             }
-            Message::MpiLeave { result, calls, .. } => {
+            Message::MpiLeave { result: None, .. } => self.abandon(time_ns, process, out),
+            Message::MpiLeave { result: Some(result), calls, .. } => {
                 if let Some(call) = &mut self.open {
                     call.detail.result = Some(result.into());
                     if calls > 1 {

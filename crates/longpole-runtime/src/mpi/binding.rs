@@ -28,6 +28,7 @@ global_asm!(
     ".hidden longpole_mpi_thunks",
     "longpole_mpi_thunks:",
     ".cfi_startproc",
+    ".cfi_personality 0x1b, {on_unwinding}",
     ".set longpole_mpi_thunk, 0",
     ".rept {thunks}",
     "endbr64",
@@ -57,6 +58,7 @@ global_asm!(
     ".popsection",
     thunks = const THUNKS,
     intercept = sym super::intercept,
+    on_unwinding = sym super::on_unwinding,
 );
 
 unsafe extern "C" {

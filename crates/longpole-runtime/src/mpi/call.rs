@@ -85,7 +85,7 @@ impl<'a> Call<'a> {
         if self.function.shape.is_poll() && self.result == 0 && !self.has_parts {
             self.writer.poll_in_vain(self.end);
         } else {
-            self.writer.leave(self.end, self.result);
+            self.writer.leave(self.end, Some(self.result));
         }
     }
 

@@ -27,7 +27,7 @@ use call::{Arguments, Call};
 use functions::Shape;
 use longpole_spool::mpi::Part;
 
-use crate::thread;
+use crate::{clock, thread};
 
 /// All zeroes is a new thread's state.
 pub struct ThreadState {
@@ -37,7 +37,7 @@ pub struct ThreadState {
     scratch: completion::Scratch,
 }
 
-/// A call this close below an open one is made by it. Any other finds it left by an exception.
+/// A call this close below an open one is made by it. Any other is on another fiber's stack.
 const DEEPEST_CALL_BYTES: usize = 1 << 20;
 
 /// Where every redirected function leads. Unwinding may pass through, so nothing on the way to
@@ -50,9 +50,10 @@ extern "C" fn intercept(function: usize, arguments: &Arguments) -> c_int {
     if function.shape == Shape::FreeCommunicator {
         communicators::forget(&call);
     }
+    let is_followed = job::is_running() || matches!(function.shape, Shape::Init | Shape::Session);
     let frame = std::ptr::from_ref(arguments) as usize;
     let is_nested = (1..DEEPEST_CALL_BYTES).contains(&state.frame.get().wrapping_sub(frame));
-    if is_nested || !(job::is_running() || matches!(function.shape, Shape::Init | Shape::Session)) {
+    if is_nested || !is_followed {
         return call.pass_on();
     }
     if state.frame.replace(frame) == 0 {
@@ -61,10 +62,33 @@ extern "C" fn intercept(function: usize, arguments: &Arguments) -> c_int {
     state.writer.enter(&function.name, function.shape.is_poll());
     follow(&mut call, &state.scratch);
     call.leave();
-    if state.frame.replace(0) != 0 {
+    close(thread);
+    call.result
+}
+
+fn close(thread: &thread::Thread) {
+    if thread.mpi.frame.replace(0) != 0 {
         thread.enclosing_waits.update(|depth| depth.saturating_sub(1));
     }
-    call.result
+}
+
+/// Control is about to go to code with that stack pointer, as an error handler may have it do.
+pub fn abandon_call_below(stack_pointer: usize) {
+    let thread = thread::current();
+    if (1..stack_pointer).contains(&thread.mpi.frame.get()) {
+        close(thread);
+        thread.mpi.writer.leave(clock::now(), None);
+    }
+}
+
+/// The thunks' personality routine, for exceptions and cancelled threads.
+extern "C" fn on_unwinding(_version: c_int, actions: c_int) -> c_int {
+    const CLEANUP_PHASE: c_int = 2;
+    const CONTINUE_UNWINDING: c_int = 8;
+    if actions & CLEANUP_PHASE != 0 {
+        abandon_call_below(usize::MAX);
+    }
+    CONTINUE_UNWINDING
 }
 
 fn follow(call: &mut Call, scratch: &completion::Scratch) {

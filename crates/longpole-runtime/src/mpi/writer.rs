@@ -53,7 +53,7 @@ impl Writer {
         self.write(&Message::MpiPart { part });
     }
 
-    pub fn leave(&self, time: u64, result: c_int) {
+    pub fn leave(&self, time: u64, result: Option<c_int>) {
         self.write(&Message::MpiLeave { time, result, calls: self.polls.replace(0).max(1) });
     }
 
@@ -79,7 +79,7 @@ impl Writer {
 
     fn leave_in_vain(&self, time: u64) {
         self.part(Part { action: Action::Test, ..Part::default() });
-        self.leave(time, 0);
+        self.leave(time, Some(0));
     }
 
     fn end_loop(&self) {

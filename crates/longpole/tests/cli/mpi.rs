@@ -14,6 +14,8 @@ crate::tests![
     fortran_bindings,
     a_loop_of_polls_is_one_wait_unless_it_works,
     jobs_at_once_in_a_library_loaded_late,
+    a_straggler_is_on_the_path,
+    calls_that_fail_or_never_return,
     a_killed_rank_keeps_its_call,
     programs_without_a_known_mpi_run_unchanged,
     score_p_messages_are_linked,
@@ -309,6 +311,41 @@ fn jobs_at_once_in_a_library_loaded_late(work: &Work) {
             .map(|step| step.object)
             .collect();
         assert_eq!(jobs.len(), 2);
+    }
+}
+
+fn a_straggler_is_on_the_path(work: &Work) {
+    for library in LIBRARIES {
+        library.build(work, "$SOURCES/mpi_habits.c");
+        let line = library.line(2, "./app straggles");
+        let (_, report) = work.trace("--function-trace --function-include ^straggle$", &line);
+        let path = work.check(&format!(
+            "\"$LONGPOLE\" path {RECORDING} --format json --what-if ^straggle$=2x"
+        ));
+        let path: serde_json::Value = serde_json::from_str(&path).unwrap();
+        let number = |value: &serde_json::Value| value.as_f64().unwrap();
+        let entries =
+            path["entries"].as_array().unwrap().iter().filter(|entry| entry["name"] == "straggle");
+        let on_path_ns: f64 = entries.map(|entry| number(&entry["on_path_ns"])).sum();
+        let win_ns =
+            number(&path["what_if"]["baseline_ns"]) - number(&path["what_if"]["elapsed_ns"]);
+        // On a busy machine the other rank may be the late one for a part of a step.
+        let total_ns = report.figure("FUNCTION", "straggle", "total_ns") as f64;
+        assert!((0.7..=1.0).contains(&(on_path_ns / total_ns)), "{path}");
+        assert!((0.3..0.51).contains(&(win_ns / total_ns)), "{path}");
+    }
+}
+
+fn calls_that_fail_or_never_return(work: &Work) {
+    for library in LIBRARIES {
+        work.build(&format!("mpicxx.{}", library.suffix), "$SOURCES/mpi_errors.cpp");
+        let run = library.trace(work, 2, "./app");
+        assert_eq!(run.messages().len(), 4);
+        let (trace, spans) = work.spans(RECORDING);
+        let is_left = |span: &Span| {
+            span.flags & Span::UNFINISHED != 0 && trace.catalog.names[span.name].name == "MPI_Send"
+        };
+        assert_eq!(spans.iter().filter(|(span, _)| is_left(span)).count(), 4);
     }
 }
 

@@ -21,7 +21,10 @@ static double cpu_seconds(void) {
     return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-__attribute__((noinline)) void straggle(void) { usleep(100000); }
+__attribute__((noinline)) void straggle(void) {
+    for (double end = cpu_seconds() + 0.1; cpu_seconds() < end;)
+        for (volatile int n = 0; n < 20000; n++) {}
+}
 
 static void poll_for_message(double work_seconds) {
     MPI_Request request;
