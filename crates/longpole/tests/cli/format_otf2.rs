@@ -15,6 +15,7 @@ crate::tests![
     gzipped_truncated_and_missing_files,
     damaged_score_p_files,
     messages_metrics_and_gpus_as_score_p_writes_them,
+    non_blocking_mpi_is_linked,
     as_rocprofv3_writes_it,
     processes_as_rocpd_convert_writes_them,
     export_of_recordings,
@@ -164,6 +165,55 @@ fn write_archive(work: &Work, name: &str, definitions: &[Value], locations: Valu
     fs::write(work.path("description"), description.to_string()).unwrap();
     python(work, "write_otf2.py", &format!("description {name}"));
     read(work.path(&format!("{name}.otf2")))
+}
+
+fn non_blocking_mpi_is_linked(work: &Work) {
+    use longpole_analysis::dependencies::{Dependencies, Point};
+    let members = |id: u32, kind: &str| {
+        let [kind, paradigm, flags] = [kind, "PARADIGM_MPI", "GROUP_FLAG_NONE"].map(constant);
+        json!(["Group", id, "", kind, paradigm, flags, [0, 1]])
+    };
+    let mut definitions = vec![
+        json!(["ClockProperties", 1_000_000_000u32, 0, 1000, 0]),
+        json!(["SystemTreeNode", 0, "a", "node", UNDEFINED]),
+        group(0, "first", "PROCESS", 0, UNDEFINED),
+        group(1, "second", "PROCESS", 0, UNDEFINED),
+        location(0, "Master thread", "CPU_THREAD", 0),
+        location(1, "Master thread", "CPU_THREAD", 1),
+        members(0, "GROUP_TYPE_COMM_LOCATIONS"),
+        members(1, "GROUP_TYPE_COMM_GROUP"),
+        json!(["Comm", 0, "", 1, UNDEFINED, constant("COMM_FLAG_NONE")]),
+    ];
+    let names = ["MPI_Issend", "MPI_Irecv", "MPI_Wait", "MPI_Ibcast", "MPI_Send"];
+    definitions.extend((0..).zip(names).map(|(id, name)| region(id, name, "POINT2POINT", "MPI")));
+    let broadcast = constant("COLLECTIVE_OP_BCAST");
+    let locations = json!({
+        "0": [
+            ["Enter", 10, 0], ["MpiIsend", 11, 1, 0, 7, 8, 1], ["Leave", 12, 0],
+            ["Enter", 20, 4], ["MpiSend", 21, 1, 0, 7, 8], ["Leave", 22, 4],
+            ["Enter", 24, 2], ["MpiIsendComplete", 59, 1], ["Leave", 60, 2],
+            ["Enter", 70, 3], ["NonBlockingCollectiveRequest", 71, 1], ["Leave", 72, 3],
+            ["Enter", 74, 2], ["NonBlockingCollectiveComplete", 75, broadcast, 0, 0, 16, 8, 1], ["Leave", 76, 2],
+        ],
+        "1": [
+            ["Enter", 30, 1], ["MpiIrecvRequest", 31, 1], ["Leave", 32, 1],
+            ["Enter", 34, 1], ["MpiIrecvRequest", 35, 2], ["Leave", 36, 1],
+            ["Enter", 40, 2], ["MpiIrecv", 41, 0, 0, 7, 8, 2], ["Leave", 42, 2],
+            ["Enter", 44, 2], ["MpiIrecv", 45, 0, 0, 7, 8, 1], ["Leave", 46, 2],
+            ["Enter", 50, 3], ["NonBlockingCollectiveRequest", 51, 3], ["Leave", 52, 3],
+            ["Enter", 54, 2], ["NonBlockingCollectiveComplete", 79, broadcast, 0, 0, 0, 8, 3], ["Leave", 80, 2],
+        ],
+    });
+    let found =
+        Dependencies::find(&write_archive(work, "traces", &definitions, locations)).unwrap();
+    let times = found.links.iter().filter_map(|link| match (link.inferred, link.from, link.to) {
+        (None, Point::Moment(_, from_ns), Point::Moment(_, to_ns)) => Some((from_ns, to_ns)),
+        _ => None,
+    });
+    let mut times: Vec<_> = times.collect();
+    times.sort_unstable();
+    assert_eq!(times, [(10, 46), (20, 42), (30, 60), (70, 80)]);
+    assert!(found.problems.is_empty(), "{:?}", found.problems);
 }
 
 fn messages_metrics_and_gpus_as_score_p_writes_them(work: &Work) {
