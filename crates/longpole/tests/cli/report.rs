@@ -48,7 +48,7 @@ fn write_recording(work: &Work) {
 fn json_keeps_to_the_contract(work: &Work) {
     write_recording(work);
     let expected = json!({
-        "elapsed_ns": 250, "start_ns": 50, "gpus": [], "streams": [], "counters": [], "pc_samples": [], "sampled_functions": null,
+        "elapsed_ns": 250, "start_ns": 50, "gpus": [], "streams": [], "counters": [], "pc_samples": [], "sampled_functions": null, "clocks": [],
         "frees": {"null": 0, "unknown": 0, "missing": 0},
         "sources": [{"format": "longpole recording", "paths": ["run.longpole"], "repeats": null}],
         "processes": [{"pid": 7, "rank": null, "host": "node", "command": "./app", "threads": 2, "cut_short": false,
