@@ -1,5 +1,6 @@
 //! Dependencies between the threads and processes of a host.
 
+mod background;
 mod barriers;
 mod children;
 mod idling;

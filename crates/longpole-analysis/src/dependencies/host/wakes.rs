@@ -1,10 +1,11 @@
 //! Links each wait for a lock, a condition or a descriptor to the last thing that could end it.
 
 use foldhash::HashMap;
-use longpole_trace::{Action, Catalog, LaneId, SyncStep};
+use longpole_trace::{Action, Catalog, Id, LaneId, SyncStep};
 
+use super::background::Background;
 use super::{Object, Scopes};
-use crate::dependencies::{Dependencies, LinkKind, Point, Wait};
+use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait};
 
 /// A wake is stamped before it is made, so it can seem to come just before its wait.
 const RACE_NS: i64 = 20_000;
@@ -35,95 +36,105 @@ impl Wakes {
     }
 }
 
-/// Waits that ran out and were made again at once, which are one wait.
-struct Retries {
-    object: u64,
-    start_ns: i64,
-    last: Wait,
+/// Everything that can end a wait.
+#[derive(Default)]
+struct Causes {
+    wakes: Wakes,
+    writes: Wakes,
+    exits: Wakes,
 }
 
-impl Retries {
-    fn go_on_with(&self, step: &SyncStep) -> bool {
-        step.start_ns - self.last.end_ns <= (self.last.end_ns - self.last.start_ns) / 10
+impl Causes {
+    fn new(scopes: &Scopes, steps: &[SyncStep]) -> Self {
+        let mut causes = Self::default();
+        for step in steps {
+            let anywhere = (scopes.host(step.lane), 0);
+            match step.action {
+                Action::Unlock | Action::Signal => causes.wakes.add(scopes.object(step), step),
+                Action::Write => {
+                    causes.writes.add(anywhere, step);
+                    if step.object != 0 {
+                        causes.writes.add(scopes.object(step), step);
+                    }
+                }
+                Action::Exit => causes.exits.add(anywhere, step),
+                _ => {}
+            }
+        }
+        causes
     }
 
-    /// A single wait that ran out is as good as a sleep.
-    fn give_up(self, found: &mut Dependencies) {
-        if self.start_ns < self.last.start_ns {
-            found.add_wait(Wait { start_ns: self.start_ns, ..self.last });
-        }
+    fn link_to(&self, scopes: &Scopes, wait: &SyncStep) -> Option<Link> {
+        const HOW: &str = "waits for descriptors, from the write or the exit just before their end";
+        let (object, anywhere) = (scopes.object(wait), (scopes.host(wait.lane), 0));
+        let stated = |from| (from, None);
+        let inferred = |from| (from, Some(HOW));
+        let exit = || self.exits.latest(anywhere, wait, LONGEST_TEARDOWN_NS).map(inferred);
+        let (from, inferred) = match (wait.action, wait.object) {
+            (Action::Poll, 0) => {
+                self.writes.latest(anywhere, wait, LONGEST_WAKE_UP_NS).map(inferred).or_else(exit)
+            }
+            (Action::Poll, _) => {
+                self.writes.latest(object, wait, i64::MAX).map(stated).or_else(exit)
+            }
+            _ => self.wakes.latest(object, wait, i64::MAX).map(stated),
+        }?;
+        let kind = if wait.action == Action::Lock { LinkKind::Lock } else { LinkKind::Signal };
+        Some(Link { kind, from, to: Point::Moment(wait.lane, wait.end_ns), inferred })
     }
+}
+
+/// The wait that last ran out on a thread. One that is never made again is as good as a sleep.
+#[derive(Clone, Copy)]
+struct Expired {
+    object: u64,
+    /// With those that it followed at once.
+    wait: Wait,
+    length_ns: i64,
+    was_retry: bool,
 }
 
 pub fn find(catalog: &Catalog, scopes: &Scopes, steps: &[SyncStep], found: &mut Dependencies) {
-    let (mut wakes, mut writes, mut exits) = (Wakes::default(), Wakes::default(), Wakes::default());
+    let (causes, mut background) = (Causes::new(scopes, steps), Background::default());
+    let mut expired: Vec<Option<Expired>> = vec![None; catalog.lanes.rows().len()];
     for step in steps {
-        let anywhere = (scopes.host(step.lane), 0);
-        match step.action {
-            Action::Unlock | Action::Signal => wakes.add(scopes.object(step), step),
-            Action::Write => {
-                writes.add(anywhere, step);
-                if step.object != 0 {
-                    writes.add(scopes.object(step), step);
-                }
-            }
-            Action::Exit => exits.add(anywhere, step),
-            _ => {}
+        let (mut wait, length_ns) = (Wait::of(step), step.end_ns - step.start_ns);
+        if matches!(step.action, Action::Sleep | Action::Timeout) {
+            background.add_idling(step.lane, length_ns);
         }
-    }
-
-    let mut retries: Vec<Option<Retries>> = catalog.lanes.iter().map(|_| None).collect();
-    for step in steps {
-        let retries = &mut retries[step.lane.0 as usize];
-        let is_retry =
-            |earlier: &Retries| earlier.object == step.object && earlier.go_on_with(step);
-        let mut wait = Wait::of(step);
-        match step.action {
-            Action::Timeout | Action::Lock | Action::Wait | Action::Poll => {
-                match retries.take_if(|earlier| is_retry(earlier)) {
-                    Some(earlier) => wait.start_ns = earlier.start_ns,
-                    // A wait for a condition also takes a lock, which is no reason to give up.
-                    None if step.action == Action::Lock => {}
-                    None => retries.take().into_iter().for_each(|earlier| earlier.give_up(found)),
-                }
-            }
-            _ => continue,
-        }
-        if step.action == Action::Timeout {
-            *retries = Some(Retries {
-                object: step.object,
-                start_ns: wait.start_ns,
-                last: Wait::of(step),
-            });
+        if !matches!(step.action, Action::Timeout | Action::Lock | Action::Wait | Action::Poll) {
             continue;
         }
-        let to = found.add_wait(wait);
-        let anywhere = (scopes.host(step.lane), 0);
-        let stated = match step.action {
-            Action::Poll => {
-                writes.latest(scopes.object(step), step, i64::MAX).filter(|_| step.object != 0)
+        let expired = &mut expired[step.lane.index()];
+        let retried = expired.take_if(|earlier| earlier.object == step.object);
+        match retried {
+            Some(earlier) if step.start_ns - earlier.wait.end_ns <= earlier.length_ns / 10 => {
+                wait.start_ns = earlier.wait.start_ns
             }
-            _ => wakes.latest(scopes.object(step), step, i64::MAX),
-        };
-        if let Some(from) = stated {
-            found.link(
-                if step.action == Action::Lock { LinkKind::Lock } else { LinkKind::Signal },
-                from,
-                to,
-            );
-        } else if step.action == Action::Poll {
-            let write =
-                writes.latest(anywhere, step, LONGEST_WAKE_UP_NS).filter(|_| step.object == 0);
-            if let Some(from) = write.or_else(|| exits.latest(anywhere, step, LONGEST_TEARDOWN_NS))
-            {
-                found.infer(
-                    LinkKind::Signal,
-                    from,
-                    to,
-                    "waits for descriptors, from the write or the exit just before their end",
-                );
-            }
+            earlier => found.waits.extend(earlier.map(|earlier| earlier.wait)),
+        }
+        if step.action == Action::Timeout {
+            let earlier = expired.replace(Expired {
+                object: step.object,
+                wait,
+                length_ns,
+                was_retry: retried.is_some(),
+            });
+            found
+                .waits
+                .extend(earlier.filter(|earlier| earlier.was_retry).map(|earlier| earlier.wait));
+            continue;
+        }
+        found.add_wait(wait);
+        match causes.link_to(scopes, step) {
+            Some(link) => background.add_link(link, wait.start_ns),
+            // A wait for a condition ends by taking its lock, which is mostly free.
+            None if step.action == Action::Lock => {}
+            None => background.add_idling(step.lane, length_ns),
         }
     }
-    retries.into_iter().flatten().for_each(|retries| retries.give_up(found));
+    found
+        .waits
+        .extend(expired.into_iter().flatten().filter(|last| last.was_retry).map(|last| last.wait));
+    found.links.extend(background.links_that_matter());
 }
