@@ -21,6 +21,8 @@ pub struct Work {
     pub name: NameId,
     pub start_ns: i64,
     pub end_ns: i64,
+    /// The call that launched it, if that took most of a long time until its start.
+    pub slow_call: Option<NameId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

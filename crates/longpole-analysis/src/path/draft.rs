@@ -96,7 +96,11 @@ impl Draft {
                 1 << 31;
         }
         for work in &found.work {
-            draft.add_node(node(Some(work.lane), work.start_ns, Role::Start(work.name)));
+            draft.add_node(node(
+                Some(work.lane),
+                work.start_ns,
+                Role::Start(work.name, work.slow_call),
+            ));
             draft.add_node(node(
                 Some(work.lane),
                 work.end_ns.max(work.start_ns),

@@ -15,7 +15,8 @@ pub enum Role {
     Moment,
     /// The end of a wait.
     Return(Option<NameId>),
-    Start(NameId),
+    /// With [`crate::dependencies::Work::slow_call`].
+    Start(NameId, Option<NameId>),
     End(NameId),
     Hub,
     /// The end of a window.

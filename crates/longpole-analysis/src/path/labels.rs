@@ -180,11 +180,14 @@ impl Labels {
                 (label, Class::Communication)
             }
             (_, Role::End(name)) => (label, self.work_classes[name.index()]),
+            (Tie::Link(LinkKind::Launch), Role::Start(_, Some(call))) => {
+                (self.of_name(call), Class::LaunchLatency)
+            }
             (Tie::Link(LinkKind::Launch), _) => (LAUNCH, Class::LaunchLatency),
-            (_, Role::Start(_)) if edge.weight_ns <= LONGEST_PLAIN_GAP_NS || was_launched() => {
+            (_, Role::Start(..)) if edge.weight_ns <= LONGEST_PLAIN_GAP_NS || was_launched() => {
                 (GAP, Class::StreamGap)
             }
-            (_, Role::Start(_)) => (IDLE, Class::Unknown),
+            (_, Role::Start(..)) => (IDLE, Class::Unknown),
             (Tie::Link(LinkKind::Spawn), _) => (START_UP, Class::WakeUp),
             _ if edge.weight_ns > LONGEST_PLAIN_SYNC_NS
                 && name.is_some_and(|name| self.nature(name) == Nature::GpuSync)

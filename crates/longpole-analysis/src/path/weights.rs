@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::graph::{Graph, ORIGIN, Role, Tie};
 use crate::dependencies::LinkKind;
 
-/// A kernel's first launch may load its code, and says little about later ones.
+/// A kernel's first launch may load its code. It, and any other slow call, says little about later ones.
 const LONGEST_WARM_LAUNCH_NS: i64 = 100_000;
 
 /// With these weights a replay gives the times that were seen.
@@ -45,7 +45,7 @@ fn medians(graph: &Graph) -> HashMap<LinkKind, i64> {
     let mut seen = HashMap::<_, Vec<_>>::default();
     let (mut launched, mut first_launches) = (HashSet::default(), Vec::new());
     for (index, node) in graph.nodes.iter().enumerate().skip(1) {
-        let is_first = matches!(node.role, Role::Start(name) if launched.insert(name));
+        let is_first = matches!(node.role, Role::Start(name, slow_call) if launched.insert(name) || slow_call.is_some());
         let weight_ns = node.time_ns - graph.time_ns(graph.parent(index));
         match graph.binding(index).tie {
             Tie::Link(LinkKind::Launch) if is_first => {

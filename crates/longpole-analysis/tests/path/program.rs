@@ -159,7 +159,13 @@ impl Run {
 
     fn work(&self, lane: usize, name: usize, start_ns: i64, length_ns: i64) -> Work {
         let end_ns = start_ns + if self.faster == Some(name) { length_ns / 2 } else { length_ns };
-        Work { lane: LaneId(lane as u32), name: NameId(name as u32), start_ns, end_ns }
+        Work {
+            lane: LaneId(lane as u32),
+            name: NameId(name as u32),
+            start_ns,
+            end_ns,
+            slow_call: None,
+        }
     }
 
     fn compute(&mut self, thread: usize, function: usize, length_ns: i64) {

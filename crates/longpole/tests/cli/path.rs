@@ -12,6 +12,7 @@ crate::tests![
     the_worked_case,
     ranges,
     several_speed_ups,
+    a_slow_launch_is_the_calls_doing,
     a_hand_over_between_threads_is_inferred,
     effects_before_their_causes_are_counted,
     every_real_trace_adds_up,
@@ -167,6 +168,16 @@ fn several_speed_ups(work: &Work) {
     // A marker takes all that is inside it along: 10 us before the launch and 2 after the wait.
     assert_eq!(predict(work, "--what-if step=2x"), 64_000);
     assert_eq!(predict(work, "--what-if 'launch latency=2x'"), 69_000);
+}
+
+fn a_slow_launch_is_the_calls_doing(work: &Work) {
+    write_trace(
+        work,
+        &[("cuda_runtime", "cudaLaunchKernel", 1, 0, 990, 1), ("kernel", "gemm", 7, 1000, 1500, 1)],
+    );
+    let entries = columns(&path(work, "t.json"), "entries", &["name", "class", "on_path_ns"]);
+    assert_eq!(entries[0], json!(["cudaLaunchKernel", "launch_latency", 1_000_000]));
+    assert_eq!(predict(work, "--what-if cudaLaunchKernel=2x"), 1_000_000);
 }
 
 fn a_hand_over_between_threads_is_inferred(work: &Work) {

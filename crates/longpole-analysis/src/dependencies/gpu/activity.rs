@@ -37,6 +37,15 @@ pub struct Job {
     pub call: Option<u32>,
 }
 
+impl Call {
+    /// Whether it was busy, loading code or staging memory, for most of the time until `job` began.
+    pub fn held_up(&self, job: &Job) -> bool {
+        const LONGEST_PLAIN_LAUNCH_NS: i64 = 100_000;
+        let delay_ns = job.start_ns - self.start_ns;
+        delay_ns > LONGEST_PLAIN_LAUNCH_NS && job.start_ns - self.end_ns < delay_ns / 5
+    }
+}
+
 /// As far as it decides whether a copy's call blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transfer {
@@ -180,7 +189,7 @@ impl Job {
             _ => transfer,
         };
         Self {
-            id: found.add_work(Work { lane, name, start_ns, end_ns }),
+            id: found.add_work(Work { lane, name, start_ns, end_ns, slow_call: None }),
             lane,
             start_ns,
             end_ns,

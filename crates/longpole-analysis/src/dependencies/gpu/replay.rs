@@ -245,6 +245,8 @@ impl<'a> Replay<'a> {
                 let is_counted = activity.are_launches_counted && job.transfer == Transfer::None;
                 let (to, inferred) = (Point::Start(job.id), is_counted.then_some(BY_COUNT));
                 self.found.links.push(Link { kind: LinkKind::Launch, from, to, inferred });
+                self.found.work[job.id.0 as usize].slow_call =
+                    call.name.filter(|_| call.held_up(job));
             }
             self.note_launch(call.lane, stream);
         }
