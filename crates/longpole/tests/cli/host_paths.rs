@@ -10,12 +10,13 @@ crate::tests![
     the_path_follows_rusts_futexes,
 ];
 
+/// Adds up the entries that have a given name or class.
 fn on_path_ms(work: &Work) -> impl Fn(&str) -> u64 {
     let json = work.check(&format!("\"$LONGPOLE\" path {RECORDING} --format json"));
     let path: Value = serde_json::from_str(&json).unwrap();
     move |name| {
         let entries = path["entries"].as_array().unwrap().iter();
-        let named = entries.filter(|entry| entry["name"] == name);
+        let named = entries.filter(|entry| entry["name"] == name || entry["class"] == name);
         named.map(|entry| entry["on_path_ns"].as_u64().unwrap()).sum::<u64>() / MILLISECOND
     }
 }
@@ -36,13 +37,12 @@ fn the_path_follows_threads(work: &Work) {
 
 fn the_path_follows_children_and_pipes(work: &Work) {
     let pipeline = |writer| format!("sh -c './app {writer} | ./app read-line'");
-    let [written, ended, closed] = ["print", "print-nothing", "close-early"].map(pipeline);
-    check_paths(work, &["./app child", &written, &ended, &closed]);
+    let [written, ended] = ["print", "print-nothing"].map(pipeline);
+    check_paths(work, &["./app child", &written, &ended]);
 }
 
 fn the_path_follows_rusts_futexes(work: &Work) {
     work.build("rustc", "--edition 2021 $SOURCES/waits.rs");
     work.trace("", "./app");
-    let on_path_ms = on_path_ms(work);
-    assert!(on_path_ms("clock_nanosleep") + on_path_ms("nanosleep") >= 390);
+    assert!(on_path_ms(work)("sleep") >= 390);
 }

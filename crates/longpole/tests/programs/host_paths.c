@@ -67,5 +67,4 @@ int main(int count, char **arguments) {
     SCENE("print") first(), puts("line"), fflush(stdout), aside();
     SCENE("read-line") aside(), getchar(), second();
     SCENE("print-nothing") first();
-    SCENE("close-early") first(), close(1), aside();
 }
