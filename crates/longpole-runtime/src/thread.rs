@@ -122,15 +122,17 @@ fn arm_destructor() {
     pthread_setspecific(END_KEY.load(Relaxed), 1);
 }
 
-pub fn stack_top() -> usize {
+/// The top of this thread's own stack, given an address in it.
+pub fn stack_top(inside: usize) -> usize {
     // glibc puts the thread-local block at the top of each stack but the first.
     let block = std::ptr::from_ref(current()) as usize;
-    if &raw const block as usize > block { __libc_stack_end } else { block }
+    if inside > block { __libc_stack_end } else { block }
 }
 
 /// Called when the thread's stream gets its first chunk.
 pub fn announce() {
-    let (thread, stack_top) = (current(), stack_top());
+    let thread = current();
+    let stack_top = stack_top(&raw const thread as usize);
     thread.tid.set(sys::tid());
     let again = thread.destructor_rounds.get() >= DESTRUCTOR_ROUNDS;
     write(&Message::ThreadStart { time: clock::now(), stack_top: stack_top as u64, again });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use longpole_trace::store::PartWriter;
 use longpole_trace::{Domain, Id, Lane, NameId, Process, ProcessId, Sample, Stack, StackId};
 
@@ -29,6 +29,8 @@ pub struct Rows {
     inner_ids: HashMap<ThreadId, Option<ThreadId>>,
     /// Set once the runtime has run in such a namespace.
     pub has_foreign: bool,
+    /// Those that processes of several namespaces have.
+    ambiguous_pids: HashSet<u32>,
     /// By pid, the processes in which the runtime has not spoken up. It never will in a static one.
     strangers: BTreeMap<u32, Stranger>,
 }
@@ -57,7 +59,13 @@ impl Rows {
                     .end_ns
                     .is_none_or(|end_ns| stretch.time_ns < end_ns + EXIT_NS)
             };
-            match self.processes.get(&pid).copied().filter(is_current) {
+            match self
+                .processes
+                .get(&pid)
+                .copied()
+                .filter(is_current)
+                .filter(|_| !self.ambiguous_pids.contains(&pid))
+            {
                 Some(process) => self.write(process, tid, stretch, index, writer),
                 None => self.strangers.entry(pid).or_default().samples.push((tid, stretch)),
             }
@@ -90,7 +98,7 @@ impl Rows {
         }
         if unplaced >= WORTH_SAYING {
             writer.state.health.warn(format!(
-                "samples were left out because their processes, in other pid namespaces, ended before they could be identified: {unplaced}. Run longpole inside the namespace"
+                "samples were left out because their processes, in other pid namespaces, could not be identified: {unplaced}. Run longpole inside the namespace"
             ));
         }
     }
@@ -98,8 +106,12 @@ impl Rows {
     fn meet_processes(&mut self, index: &mut Index, writer: &mut PartWriter) {
         while let Some(row) = index.catalog.processes.rows().get(self.processes_seen) {
             let (pid, process) = (row.pid, ProcessId::from_index(self.processes_seen));
-            self.processes.insert(pid, process);
             self.processes_seen += 1;
+            let is_alive = |other: ProcessId| index.catalog.processes[other].end_ns.is_none();
+            if self.processes.insert(pid, process).is_some_and(is_alive) && self.has_foreign {
+                self.ambiguous_pids.insert(pid);
+                continue;
+            }
             for (tid, sample) in self.strangers.remove(&pid).unwrap_or_default().samples {
                 self.write(process, tid, sample, index, writer);
             }

@@ -14,7 +14,7 @@ pub unsafe fn copy(registers: &[u64; REGISTERS], most_bytes: usize) -> StackCopy
     let start = registers[STACK_POINTER] as usize;
     let mut end = start.saturating_add(PAGE_BYTES - start % PAGE_BYTES);
     // Nothing says where a fiber's stack ends, and what follows it may be unmapped at any moment.
-    let top = thread::stack_top();
+    let top = thread::stack_top(start);
     let limit = match top.checked_sub(start) {
         Some(depth @ ..LARGEST_STACK) => start + depth.min(most_bytes),
         _ => end,

@@ -54,7 +54,8 @@ fn note(session: &Session, (start, time): (u64, u64), call: u32, shortest: u64) 
             in("rdi") registers.as_mut_ptr(), out("rax") _, options(nostack));
     }
     // Waits at one depth of the stack are likely to have one chain of callers.
-    let depth = thread::stack_top().wrapping_sub(registers.as_ptr() as usize) as u64;
+    let here = registers.as_ptr() as usize;
+    let depth = thread::stack_top(here).wrapping_sub(here) as u64;
     let site = depth << 16 ^ u64::from(call);
     let stack = if has_room_for_a_stack(session) && may_copy(site, time, time - start, shortest) {
         // SAFETY: the stack pointer is this function's.

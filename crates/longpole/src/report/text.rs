@@ -197,9 +197,11 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
         text += &screen.hanging("", remark);
     } else if is_recording
         && modules.is_empty()
-        && matches!(&summary.domains[..], [only] if only.domain == Domain::OsRuntime)
+        && summary.pc_profiles.is_empty()
+        && summary.counters.is_empty()
+        && summary.domains.iter().all(|only| only.domain == Domain::OsRuntime)
     {
-        text += &screen.hanging("", "Add --function-trace to see the program's functions.");
+        text += &screen.hanging("", "Add --function-trace to count and time the program's calls.");
     }
     text + &problems.iter().map(|problem| screen.hanging("warning: ", problem)).collect::<String>()
 }

@@ -20,6 +20,7 @@ crate::tests![
     stripped_and_static_programs_are_named,
     the_default_depends_on_domains_and_permission,
     lost_samples_are_counted,
+    namespaces_change_neither_lanes_nor_times,
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -115,7 +116,7 @@ fn shares_are_right_by_perf_events(work: &Work) {
 
 /// The timer is no faster than the kernel's tick, so it needs longer.
 fn shares_are_right_by_the_timer(work: &Work) {
-    check_shares(work, Way::Timer, 1200);
+    check_shares(work, Way::Timer, 900);
 }
 
 /// Each sample's functions, innermost first.
@@ -247,6 +248,29 @@ fn the_default_depends_on_domains_and_permission(work: &Work) {
     assert!(!is_sampled(Way::Perf, "--kernel-trace"));
     assert!(is_sampled(Way::Perf, "--kernel-trace --sample 200"));
     assert!(messages(&work.trace("", "./app 20").0).contains(" sixty"));
+    assert!(work.check("$LONGPOLE path run.longpole").contains(" sixty"));
+}
+
+fn namespaces_change_neither_lanes_nor_times(work: &Work) {
+    Way::Perf.prefix(work);
+    let shifted = "unshare --map-root-user --time --boottime 100000 --fork";
+    if !work.run(&format!("{shifted} true")).status.success() {
+        skip("needs time namespaces");
+    }
+    build_sampled(work, "");
+    work.check("gcc -O2 -DLIBRARY -shared -fPIC -o late.so $SOURCES/sampled.c");
+    work.check(&format!(
+        "{shifted} $LONGPOLE trace -o run -- unshare --pid --fork sh -c 'exec ./app everywhere'"
+    ));
+    let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+    let mut samples = chains(&trace);
+    samples.retain(|(_, chain)| chain.first() == Some(&"in_library"));
+    assert!(!samples.is_empty(), "{:?}", trace.health);
+    for (sample, _) in samples {
+        let process = &trace.catalog.processes[trace.catalog.lanes[sample.lane].process];
+        assert_eq!(process.pid, 1);
+        assert!((process.start_ns..process.start_ns + 300_000_000_000).contains(&sample.time_ns));
+    }
 }
 
 fn lost_samples_are_counted(work: &Work) {

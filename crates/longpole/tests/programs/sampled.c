@@ -125,6 +125,9 @@ static void is_touchy(char **rest) {
 }
 
 int main(int argc, char **argv) {
+    // Signal handlers that ask for it run here, as in Rust, Go and Python.
+    static char signal_stack[1 << 16];
+    sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
     if (!strcmp(argv[1], "everywhere")) everywhere();
     if (!strcmp(argv[1], "kernel")) computes(), makes_calls();
     if (!strcmp(argv[1], "blocks")) blocks();
