@@ -40,14 +40,14 @@ pub struct Stream {
     sequence: Cell<u32>,
     /// Set when a wait was in vain, so that the next attempts do not wait.
     starved: Cell<bool>,
-    /// Set if the stream is not a thread's, but guarded by a lock.
-    shared: bool,
+    /// Set if the stream is not a thread's own. Its writers must take turns.
+    pub shared: Cell<bool>,
     open_call: Cell<Entry>,
 }
 
 impl Stream {
     pub fn shared() -> Self {
-        Self { shared: true, ..Self::default() }
+        Self { shared: true.into(), ..Self::default() }
     }
 
     pub fn write_event(&self, time: u64, tag: Tag) {
@@ -144,7 +144,7 @@ impl Stream {
         };
         let begins = self.id.get() == 0;
         self.open_chunk(session, size, index);
-        if begins && !self.shared {
+        if begins && !self.shared.get() {
             thread::announce();
         }
         if let Some(message) = forked {
@@ -199,7 +199,7 @@ impl Stream {
         if sequence == 0 {
             header.pid.store(FORK_LOCAL.pid.load(Relaxed), Relaxed);
             header.foreign_pid.store(FORK_LOCAL.foreign_pid.load(Relaxed).into(), Relaxed);
-            header.tid.store(if self.shared { 0 } else { sys::tid() }, Relaxed);
+            header.tid.store(if self.shared.get() { 0 } else { sys::tid() }, Relaxed);
         }
         header.set_open_call(self.open_call.get());
         header.sequence.store(sequence, Relaxed);

@@ -94,8 +94,8 @@ wire_enum! {
 
         // Samples, from 120.
         120 => ReturnSlot { time: u64, slot: u64, return_address: u64 },
-        /// `cpu_ns` is the thread's CPU time since its last one.
-        121 => TimerSample { time: u64, cpu_ns: u64, stack: StackCopy<'a> },
+        /// In a stream that is no thread's. `cpu_ns` is the thread's CPU time since its last one.
+        121 => TimerSample { time: u64, tid: u32, cpu_ns: u64, stack: StackCopy<'a> },
         /// A wrapped call has returned. Those of one `site` probably have the same callers.
         122 => LongWait { time: u64, start: u64, site: u64, stack: StackCopy<'a> },
     }

@@ -24,6 +24,7 @@ pub fn take_message(
         Message::ReturnSlot { .. } | Message::TimerSample { .. } | Message::LongWait { .. }
     );
     let Some(sampler) = &mut out.sampler else { return is_ours };
+    let tid = if let Message::TimerSample { tid, .. } = *message { tid } else { tid };
     let (thread, by_timer) = (ThreadId { pid, tid }, sampler.mode == Mode::Timer);
     // Perf events know a process of another pid namespace by another pid.
     if is_foreign && !by_timer {

@@ -87,7 +87,7 @@ impl Preparation {
             Err(perf::Failure::Denied) => return None,
             Err(perf::Failure::Scarce(cause)) => {
                 out.writer.state.health.warn(format!(
-                    "call stacks were not sampled: {cause}. Raise `ulimit -l` and `ulimit -n`, or give --sample a rate"
+                    "call stacks were not sampled: the kernel refused their buffers: {cause}. Raise `ulimit -l` and `ulimit -n`, or give --sample a rate"
                 ));
                 return None;
             }

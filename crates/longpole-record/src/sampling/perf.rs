@@ -11,7 +11,9 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// The registers in a sample: all but the flags and the segments.
 const REGISTER_MASK: u64 = 0xff_01ff;
+const MOST_STACK_BYTES: usize = 32 << 10;
 const SMALLEST_BUFFER: usize = 16 << 10;
+const LARGEST_BUFFER: usize = 2 << 20;
 /// Clearing more than this would make the start slow.
 const ALL_BUFFERS: usize = 32 << 20;
 
@@ -69,7 +71,7 @@ fn open_event(cpu: i32, period_ns: u32, buffer: usize, sees_kernel: bool) -> io:
             | (MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH)
             | (EXCLUDE_HYPERVISOR | EXCLUDE_KERNEL_CALLCHAIN)
             | if sees_kernel { 0 } else { EXCLUDE_KERNEL },
-        wakeup_bytes: buffer as u32 / 4,
+        wakeup_bytes: buffer as u32 / 2,
         user_registers: REGISTER_MASK,
         user_stack_bytes: stack_bytes(buffer, period_ns) as u32,
         clock: libc::CLOCK_BOOTTIME,
@@ -84,13 +86,14 @@ fn open_event(cpu: i32, period_ns: u32, buffer: usize, sees_kernel: bool) -> io:
     }
 }
 
-/// A buffer should hold a tenth of a second's samples, since we may not get a CPU at once.
+/// A buffer should hold an eighth of a second's samples. Waking up costs far more than a sample, so
+/// we do when it is half full, and then may not get a CPU at once.
 fn samples_to_hold(period_ns: u32) -> usize {
-    (100_000_000 / period_ns.max(1) as usize).max(8)
+    (125_000_000 / period_ns.max(1) as usize).max(8)
 }
 
 fn stack_bytes(buffer: usize, period_ns: u32) -> usize {
-    (buffer / samples_to_hold(period_ns)).clamp(4 << 10, 32 << 10) / 8 * 8
+    (buffer / samples_to_hold(period_ns)).clamp(4 << 10, MOST_STACK_BYTES) / 8 * 8
 }
 
 #[derive(Debug)]
@@ -147,7 +150,8 @@ impl Perf {
         if likely == 0 {
             return Err(Failure::Scarce(io::Error::other("the CPUs cannot be listed")));
         }
-        let wanted = (samples_to_hold(period_ns) * (16 << 10)).next_power_of_two();
+        let wanted =
+            (samples_to_hold(period_ns) * MOST_STACK_BYTES).next_power_of_two().min(LARGEST_BUFFER);
         let mut bytes = wanted.min(1 << (ALL_BUFFERS / likely).ilog2());
         // The user's other recorders share the limit on locked memory, so only trying tells.
         loop {

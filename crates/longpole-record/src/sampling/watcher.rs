@@ -18,7 +18,9 @@ use super::records::{self, Record};
 use super::threads::Threads;
 use crate::clock;
 
-const ROUND_NS: i64 = 40_000_000;
+const ROUND_NS: i64 = 100_000_000;
+/// For while there are blocked threads to look at.
+const SHORT_ROUND_NS: i64 = 40_000_000;
 const PEEKS_A_ROUND: usize = 8;
 /// A record is in its buffer this long after its time.
 const WRITING_NS: i64 = 500_000;
@@ -84,18 +86,21 @@ impl Watcher {
 
     /// Runs until the other end of `hung_up` is closed.
     pub fn run(mut self, hung_up: &PipeReader) {
-        let mut round_ends_ns = clock::now_ns() + ROUND_NS / 4;
+        let mut round_ends_ns = clock::now_ns() + SHORT_ROUND_NS / 4;
         while self.sleep(hung_up, round_ends_ns) {
             let settled_ns = clock::now_ns() - WRITING_NS;
             self.read_buffers(settled_ns);
-            if settled_ns + WRITING_NS < round_ends_ns {
+            // A round may end early, if that saves waking up for it.
+            if settled_ns + SHORT_ROUND_NS / 2 < round_ends_ns {
                 continue;
             }
-            round_ends_ns = settled_ns + ROUND_NS;
             for thread in self.threads.pass_time(settled_ns, PEEKS_A_ROUND) {
                 self.look_at(thread, None);
             }
             self.look_at_next_threads();
+            let is_peek = |event: &Event| matches!(event.kind, Kind::Peeked { .. });
+            let found_any = self.threads.events.last().is_some_and(is_peek);
+            round_ends_ns = settled_ns + if found_any { SHORT_ROUND_NS } else { ROUND_NS };
             self.send(settled_ns);
         }
         self.read_buffers(i64::MAX);

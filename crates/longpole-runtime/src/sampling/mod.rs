@@ -13,7 +13,7 @@ use longpole_spool::sampling::Mode;
 pub use timer::{start_timer, stop_timer};
 pub use waits::after_wait;
 
-use crate::stream::Room;
+use crate::stream::{Room, Stream};
 use crate::{clock, session, thread};
 
 /// All zeroes is a new thread's state.
@@ -21,6 +21,11 @@ use crate::{clock, session, thread};
 pub struct ThreadState {
     /// The kernel's id of its timer, plus one.
     timer: Cell<u32>,
+    /// The thread that made the timer.
+    tid: Cell<u32>,
+    /// The timer's samples. In the thread's own stream, one would leave the record that it has
+    /// interrupted so far behind that the recorder would give up on it.
+    samples: Stream,
     /// Its CPU time at the last sample.
     sampled_ns: Cell<u64>,
     /// How often it had blocked at the end of its last long wait.

@@ -49,6 +49,9 @@ pub fn start_timer() {
     let Some(session) = session::current().filter(|_| super::mode().has_timer()) else { return };
     let state = &thread::current().sampling;
     state.timer.set(0);
+    state.tid.set(sys::tid());
+    state.samples.forget();
+    state.samples.shared.set(true);
     state.sampled_ns.set(cpu_time_ns());
     let period_ns = session.spool.header().sampling.period_ns.load(Relaxed);
     match take_signal().and_then(|()| create(period_ns.into())) {
@@ -60,12 +63,16 @@ pub fn start_timer() {
 }
 
 pub fn stop_timer() {
-    if let Some(id) = thread::current().sampling.timer.take().checked_sub(1) {
+    let state = &thread::current().sampling;
+    // A child that was forked with no handlers has its parent's state, and no timer.
+    if let Some(id) = state.timer.take().checked_sub(1).filter(|_| state.tid.get() == sys::tid()) {
         // SAFETY: `timer_delete` touches no memory.
         let _ = unsafe { sys::syscall(226, [id as usize]) };
         if super::mode() == Mode::Timer {
             write_sample(StackCopy::default());
         }
+        let _signals = sys::SignalsBlocked::new();
+        state.samples.finish();
     }
 }
 
@@ -147,8 +154,10 @@ fn sample(context: &[u64; 18]) {
 
 fn write_sample(stack: StackCopy) {
     let now_ns = cpu_time_ns();
-    let cpu_ns = now_ns.saturating_sub(thread::current().sampling.sampled_ns.replace(now_ns));
-    thread::write(&Message::TimerSample { time: clock::now(), cpu_ns, stack });
+    let state = &thread::current().sampling;
+    let cpu_ns = now_ns.saturating_sub(state.sampled_ns.replace(now_ns));
+    let (time, tid) = (clock::now(), state.tid.get());
+    state.samples.write(&Message::TimerSample { time, tid, cpu_ns, stack });
 }
 
 fn cpu_time_ns() -> u64 {

@@ -17,6 +17,7 @@ crate::tests![
     blocked_time_has_its_stack,
     the_timer_disturbs_nothing,
     stacks_pass_through_traced_calls_and_share_their_names,
+    the_timer_may_interrupt_any_record,
     stripped_and_static_programs_are_named,
     the_default_depends_on_domains_and_permission,
     lost_samples_are_counted,
@@ -223,6 +224,13 @@ fn stacks_pass_through_traced_calls_and_share_their_names(work: &Work) {
         let names = trace.catalog.names.rows();
         assert_eq!(names.iter().filter(|name| name.name == "thirty").count(), 1);
     }
+}
+
+/// New threads have small chunks, of which one stack fills many.
+fn the_timer_may_interrupt_any_record(work: &Work) {
+    work.build("gcc", "-O2 -pthread $SOURCES/threads.c");
+    Way::Timer.trace(work, "--function-trace --sample 10000", "./app 200 4 5000");
+    assert_eq!(work.report(RECORDING).lost(), 0);
 }
 
 fn stripped_and_static_programs_are_named(work: &Work) {
