@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use longpole_spool::event::EVENT_BYTES;
 use longpole_spool::message::Message;
+use longpole_spool::sampling::HIDDEN_THREAD_NAME;
 use longpole_spool::waits::Call;
 
 use crate::stream::Stream;
@@ -173,7 +174,8 @@ struct Start {
 struct Order {
     start: Start,
     call: Call,
-    token: u64,
+    /// `None` for CUPTI's threads, which work for us, and like our own get no lane.
+    token: Option<u64>,
 }
 
 type Create = unsafe extern "C" fn(*mut usize, *const c_void, usize, usize) -> c_int;
@@ -201,14 +203,16 @@ pub fn create_with(
     argument: usize,
     create: impl FnOnce(usize, usize) -> c_int,
 ) -> c_int {
-    // CUPTI's threads work for us, and like our own they get no lane.
-    if session::current().is_none() || crate::cuda::is_in_cupti(routine) {
+    if session::current().is_none() {
         return create(routine, argument);
     }
-    let token = waits::threads::new_token();
+    let token = (!crate::cuda::is_in_cupti(routine)).then(waits::threads::new_token);
     let order = Box::into_raw(Box::new(Order { start: Start { routine, argument }, call, token }));
     let begin = begin_thread as *const () as usize;
-    let error = waits::threads::spawn(call, token, || create(begin, order as usize));
+    let error = match token {
+        Some(token) => waits::threads::spawn(call, token, || create(begin, order as usize)),
+        None => create(begin, order as usize),
+    };
     if error != 0 {
         // SAFETY: the box would have been the new thread's, and there is none.
         drop(unsafe { Box::from_raw(order) });
@@ -234,8 +238,12 @@ unsafe extern "C" fn begin_thread(order: *mut Order) {
 }
 
 extern "C" fn register_thread(order: Box<Order>) -> Start {
+    let Some(token) = order.token else {
+        sys::name_thread(HIDDEN_THREAD_NAME);
+        return order.start;
+    };
     current().stream.try_make_room(EVENT_BYTES);
-    waits::threads::begin(order.call, order.token);
+    waits::threads::begin(order.call, token);
     sampling::start_timer();
     order.start
 }
@@ -243,7 +251,7 @@ extern "C" fn register_thread(order: Box<Order>) -> Start {
 /// Starts a thread of the runtime's own, which gets none of the program's signals and no lane.
 pub fn spawn_hidden(routine: extern "C" fn(usize) -> usize) -> bool {
     extern "C" fn begin(routine: extern "C" fn(usize) -> usize) -> usize {
-        sys::name_thread(longpole_spool::sampling::HIDDEN_THREAD_NAME);
+        sys::name_thread(HIDDEN_THREAD_NAME);
         routine(0)
     }
     let _inherited = SignalsBlocked::new();
