@@ -21,8 +21,9 @@
         __VA_ARGS__;                         \
         asm volatile("" ::: "memory");       \
     }
+// The clock is read seldom: that can end a turn on a busy CPU before the tick that the timer needs.
 #define FOR_CPU_MS(ms) for (double end = cpu_ms() + ms; cpu_ms() < end;)
-#define COMPUTE(ms) FOR_CPU_MS(ms) for (volatile int i = 0; i < 300000; i++)
+#define COMPUTE(ms) FOR_CPU_MS(ms) for (volatile int i = 0; i < 8000000; i++)
 
 static double cpu_ms(void) {
     struct timespec now;
@@ -40,7 +41,7 @@ FUNCTION(in_handler, COMPUTE(200))
 FUNCTION(in_fiber, COMPUTE(200))
 FUNCTION(at_the_bottom, COMPUTE(200))
 FUNCTION(reads_clock, struct timespec now;
-         FOR_CPU_MS(200) for (int i = 0; i < 20000; i++) clock_gettime(CLOCK_MONOTONIC, &now))
+         FOR_CPU_MS(200) for (int i = 0; i < 300000; i++) clock_gettime(CLOCK_MONOTONIC, &now))
 FUNCTION(calls_library, ((void (*)(void))dlsym(dlopen("./late.so", RTLD_NOW), "in_library"))())
 
 static void *thread_main(void *routine) {
@@ -78,7 +79,7 @@ FUNCTION(everywhere, {
 })
 
 FUNCTION(makes_calls, static char bytes[1 << 16]; int zero = open("/dev/zero", O_RDONLY);
-         FOR_CPU_MS(400) for (int i = 0; i < 100; i++) syscall(SYS_read, zero, bytes, sizeof bytes))
+         FOR_CPU_MS(400) for (int i = 0; i < 5000; i++) syscall(SYS_read, zero, bytes, sizeof bytes))
 
 FUNCTION(naps, for (int i = 0; i < 100; i++) usleep(2000))
 FUNCTION(polls, poll(NULL, 0, 300))
