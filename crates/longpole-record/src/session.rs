@@ -10,7 +10,7 @@ use std::{fs, io, thread};
 
 use longpole_spool::layout::{Settings, Spool};
 use longpole_trace::store::{self, PartState, PartWriter};
-use longpole_trace::{Catalog, Process};
+use longpole_trace::{Catalog, Id, Process, ProcessId};
 
 use crate::clock::{self, Reading, TickClock};
 use crate::decode::{Decoder, Fate, Index, Notes, Output};
@@ -83,7 +83,7 @@ pub fn record(
             Recorder::new(&file, spool, destination, chunks, Decoder::default(), out);
         recorder.commit();
         recorder.out.sampler =
-            sampling.and_then(|sampling| sampling.start(&spool, &cache.runtime, &mut recorder.out));
+            sampling.and_then(|sampling| sampling.start(&spool, &cache, &mut recorder.out));
 
         let started_ns = clock::now_ns();
         let started =
@@ -207,7 +207,7 @@ impl Run<'_> {
             return;
         }
         let program = &self.options.program;
-        recorder.out.index.catalog.processes.push(Process {
+        let row = Process {
             host: recorder.out.index.host.clone(),
             pid,
             command: program.command_line(),
@@ -217,7 +217,14 @@ impl Run<'_> {
             signal,
             cut_short: signal.is_some(),
             ..Process::default()
-        });
+        };
+        let processes = &mut recorder.out.index.catalog.processes;
+        // Its samples may have earned it a row already.
+        let is_same = |other: &Process| other.pid == pid && other.start_ns >= self.started_ns;
+        match processes.rows().iter().position(is_same) {
+            Some(known) => *processes.edit(ProcessId::from_index(known)) = row,
+            None => _ = processes.push(row),
+        }
         let cause = program.obstacle().unwrap_or(
             "the runtime was never loaded into it. It may be setuid, or have failed to start",
         );

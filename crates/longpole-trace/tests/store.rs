@@ -144,6 +144,7 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         weight_ns: None,
         stack: Some(stack),
         stall: Some(Stall::Preempted),
+        cost_ns: None,
     };
     writer.add_row(&step);
     writer.add_row(&counter);

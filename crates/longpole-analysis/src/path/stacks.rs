@@ -33,6 +33,7 @@ pub struct Site {
 pub struct Tick {
     pub time_ns: i64,
     pub weight_ns: i64,
+    pub cost_ns: i64,
     pub site: Site,
 }
 
@@ -57,13 +58,14 @@ impl Samples {
     pub fn load(trace: &Trace, labels: &Labels) -> Result<Self, Error> {
         let sites = sites(&trace.catalog, labels);
         let mut threads = vec![ThreadSamples::default(); trace.catalog.lanes.rows().len()];
-        for Sample { lane, time_ns, weight_ns, stack, stall, .. } in trace.rows()? {
+        for Sample { lane, time_ns, weight_ns, stack, stall, cost_ns } in trace.rows()? {
             let (thread, site) =
                 (&mut threads[lane.index()], stack.and_then(|stack| sites[stack.index()]));
             match (stall, weight_ns.filter(|&weight_ns| weight_ns > 0)) {
                 (None, weight_ns) => thread.ticks.extend(site.map(|site| Tick {
                     time_ns,
                     weight_ns: weight_ns.unwrap_or(i64::MAX),
+                    cost_ns: cost_ns.unwrap_or(0).max(0),
                     site,
                 })),
                 (Some(stall), Some(weight_ns)) => thread.pauses.push(Pause {

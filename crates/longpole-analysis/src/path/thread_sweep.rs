@@ -208,11 +208,13 @@ impl<'a> ThreadSweep<'a> {
         if let Some(pause) = pause.filter(|_| account.class == Class::Cpu) {
             account = paused(account, pause);
         }
+        let cost_ns =
+            tick.filter(|tick| tick.time_ns == self.now_ns).map_or(0, |tick| tick.cost_ns);
         let tick = tick.filter(|_| account.is_open_to_samples);
         if let Some(tick) = tick.filter(|tick| tick.time_ns == self.now_ns) {
             self.sampled.add_tick(index, *tick);
         }
-        self.book(account, now_ns - self.now_ns, 0.0);
+        self.book(account, now_ns - self.now_ns, cost_ns as f64);
         let is_drawn = self.context.grain_ns.is_some() && piece.is_on_path(self.context.graph);
         if is_drawn {
             let label = tick

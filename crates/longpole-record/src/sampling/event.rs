@@ -80,16 +80,9 @@ pub struct Mapped {
     pub path: PathBuf,
 }
 
-#[derive(Clone, Copy)]
-pub enum Source {
-    Watcher,
-    Spool,
-}
-
 pub struct Batch {
-    pub source: Source,
     pub events: Vec<Event>,
-    /// The source has sent all that happened before then, as far as it can know.
+    /// Its source has sent all that happened before then, as far as it can know.
     pub complete_to_ns: i64,
 }
 

@@ -1,13 +1,14 @@
 //! The kernel's perf events: one for each CPU, which all descendants inherit, with its buffer.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use longpole_spool::layout::PAGE_BYTES;
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, CpuSet, capabilities, sched_getaffinity, sched_setaffinity};
 
 /// The registers in a sample: all but the flags and the segments.
 const REGISTER_MASK: u64 = 0xff_01ff;
@@ -55,7 +56,17 @@ mod flag {
 }
 
 /// The event is off in the calling thread and its threads, and comes on in a child that executes.
-fn open_event(cpu: i32, period_ns: u32, buffer: usize, sees_kernel: bool) -> io::Result<OwnedFd> {
+const OF_PROGRAMS: u64 = {
+    use flag::*;
+    (DISABLED | INHERIT | ENABLE_ON_EXEC)
+        | (MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH)
+};
+
+fn kernel_flag(sees_kernel: bool) -> u64 {
+    if sees_kernel { 0 } else { flag::EXCLUDE_KERNEL }
+}
+
+fn open_event(cpu: i32, period_ns: u32, buffer: usize, flags: u64) -> io::Result<OwnedFd> {
     use flag::*;
     const SOFTWARE: u32 = 1;
     const CPU_CLOCK: u64 = 0;
@@ -67,10 +78,9 @@ fn open_event(cpu: i32, period_ns: u32, buffer: usize, sees_kernel: bool) -> io:
         config: CPU_CLOCK,
         period: period_ns.into(),
         sample_fields: THREAD_TIME_REGISTERS_STACK,
-        flags: (DISABLED | INHERIT | ENABLE_ON_EXEC | WATERMARK | SAMPLE_ID_ALL | USE_CLOCK)
-            | (MMAP | MMAP2 | COMM | COMM_EXEC | TASK | CONTEXT_SWITCH)
-            | (EXCLUDE_HYPERVISOR | EXCLUDE_KERNEL_CALLCHAIN)
-            | if sees_kernel { 0 } else { EXCLUDE_KERNEL },
+        flags: flags
+            | (WATERMARK | SAMPLE_ID_ALL | USE_CLOCK)
+            | (EXCLUDE_HYPERVISOR | EXCLUDE_KERNEL_CALLCHAIN),
         wakeup_bytes: buffer as u32 / 2,
         user_registers: REGISTER_MASK,
         user_stack_bytes: stack_bytes(buffer, period_ns) as u32,
@@ -105,7 +115,9 @@ pub enum PerfAccess {
 }
 
 pub fn perf_access() -> PerfAccess {
-    let attempt = |sees_kernel| open_event(-1, 1_000_000_000, SMALLEST_BUFFER, sees_kernel);
+    let attempt = |sees_kernel| {
+        open_event(-1, 1_000_000_000, SMALLEST_BUFFER, OF_PROGRAMS | kernel_flag(sees_kernel))
+    };
     match attempt(true) {
         Ok(_) => PerfAccess::Whole,
         Err(_) => attempt(false).map_or_else(PerfAccess::Denied, |_| PerfAccess::UserOnly),
@@ -141,7 +153,8 @@ pub struct Perf {
 }
 
 impl Perf {
-    pub fn open(cpus: &[Cpu], period_ns: u32) -> Result<Self, Failure> {
+    /// With `sharers`, the recorders on this host, the buffers leave the program its locked memory.
+    pub fn open(cpus: &[Cpu], period_ns: u32, sharers: Option<usize>) -> Result<Self, Failure> {
         let sees_kernel = match perf_access() {
             PerfAccess::Denied(_) => return Err(Failure::Denied),
             access => matches!(access, PerfAccess::Whole),
@@ -153,12 +166,25 @@ impl Perf {
         let wanted =
             (samples_to_hold(period_ns) * MOST_STACK_BYTES).next_power_of_two().min(LARGEST_BUFFER);
         let mut bytes = wanted.min(1 << (ALL_BUFFERS / likely).ilog2());
+        let size_on = |cpu: &Cpu, bytes: usize| {
+            if cpu.is_likely { bytes } else { (bytes / 16).max(SMALLEST_BUFFER) }
+        };
+        if let Some((sharers, allowed)) = sharers.zip(spare_locked_bytes(sees_kernel)) {
+            let total =
+                |bytes| cpus.iter().map(|cpu| PAGE_BYTES + size_on(cpu, bytes)).sum::<usize>();
+            while bytes > SMALLEST_BUFFER && total(bytes) > allowed / sharers.max(1) {
+                bytes /= 2;
+            }
+            if total(bytes) > allowed {
+                let cause = "they would take over half of the memory that may be locked";
+                return Err(Failure::Scarce(io::Error::other(cause)));
+            }
+        }
+        let flags = OF_PROGRAMS | kernel_flag(sees_kernel);
         // The user's other recorders share the limit on locked memory, so only trying tells.
         loop {
-            let open = |cpu: &Cpu| {
-                let bytes = if cpu.is_likely { bytes } else { (bytes / 16).max(SMALLEST_BUFFER) };
-                Buffer::open(open_event(cpu.number as i32, period_ns, bytes, sees_kernel)?, bytes)
-            };
+            let open =
+                |cpu: &Cpu| Buffer::open(cpu.number as i32, period_ns, size_on(cpu, bytes), flags);
             match cpus.iter().map(open).collect() {
                 Ok(buffers) => return Ok(Self { buffers, sees_kernel }),
                 Err(cause) if bytes <= SMALLEST_BUFFER => return Err(Failure::Scarce(cause)),
@@ -166,6 +192,24 @@ impl Perf {
             }
         }
     }
+
+    /// For all threads that have inherited the events. That includes our own.
+    pub fn turn(&self, on: bool) {
+        const ENABLE: libc::Ioctl = 0x2400;
+        const DISABLE: libc::Ioctl = 0x2401;
+        for buffer in &self.buffers {
+            // SAFETY: neither request touches memory.
+            unsafe { libc::ioctl(buffer.event.as_raw_fd(), if on { ENABLE } else { DISABLE }, 0) };
+        }
+    }
+}
+
+/// Half of the limit that the buffers share with io_uring and `MSG_ZEROCOPY`, if one applies.
+fn spare_locked_bytes(sees_kernel: bool) -> Option<usize> {
+    // The root of a user namespace has the capability in vain, and is kept out of the kernel too.
+    let is_exempt = sees_kernel
+        && capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt).map(|limit| limit as usize / 2)
 }
 
 /// A page of positions, then a ring that the kernel fills with records.
@@ -174,14 +218,24 @@ pub struct Buffer {
     map: MmapRaw,
     /// For a record that wraps around.
     joined: Vec<u8>,
+    sample_bytes: usize,
     /// The kernel tells of a loss only with the next record that fits.
     pub may_have_overflowed: bool,
 }
 
 impl Buffer {
-    fn open(event: OwnedFd, bytes: usize) -> io::Result<Self> {
+    fn open(cpu: i32, period_ns: u32, bytes: usize, flags: u64) -> io::Result<Self> {
+        /// Of a sample and the notice of a loss before it, all but the stack.
+        const FIELD_BYTES: usize = 256;
+        let event = open_event(cpu, period_ns, bytes, flags)?;
         let map = MmapOptions::new().len(PAGE_BYTES + bytes).map_raw(&event)?;
-        Ok(Self { event, map, joined: Vec::new(), may_have_overflowed: false })
+        let sample_bytes = stack_bytes(bytes, period_ns) + FIELD_BYTES;
+        Ok(Self { event, map, joined: Vec::new(), sample_bytes, may_have_overflowed: false })
+    }
+
+    /// Gets only samples, from now on.
+    pub fn of_this_thread(period_ns: u32) -> io::Result<Self> {
+        Self::open(-1, period_ns, 8 * SMALLEST_BUFFER, flag::EXCLUDE_KERNEL)
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -202,7 +256,7 @@ impl Buffer {
                 std::slice::from_raw_parts(base.add(PAGE_BYTES + offset), length.min(size - offset))
             }
         };
-        let (mut position, mut longest) = (first, 0);
+        let mut position = first;
         while position < end {
             let &[.., low, high] = unread(position, 8) else { break };
             let length = usize::from(u16::from_le_bytes([low, high]));
@@ -218,11 +272,13 @@ impl Buffer {
                 self.joined.extend(unread(0, length - record.len()));
                 visit(&self.joined);
             }
-            (position, longest) = (position + length, longest.max(length));
+            position += length;
         }
+        tail.store(end as u64, SeqCst);
         if end > first {
-            self.may_have_overflowed = end - first + longest > size;
+            // It may have filled up while we read.
+            self.may_have_overflowed =
+                head.load(SeqCst) as usize - first + self.sample_bytes > size;
         }
-        tail.store(end as u64, Release);
     }
 }

@@ -35,6 +35,15 @@ pub enum Body {
     },
     Mapped(Box<Mapped>),
     Lost(u64),
+    /// Our own marks, around a time from which records may be missing. Gaps may overlap.
+    GapBegan,
+    GapEnded,
+}
+
+impl Record {
+    pub fn mark(time_ns: i64, body: Body) -> Self {
+        Self { time_ns, thread: ThreadId::default(), body }
+    }
 }
 
 const LOST: u32 = 2;

@@ -23,6 +23,9 @@ pub struct Resolved {
     pub samples: Vec<(ThreadId, Stretch)>,
     /// The pids and names of the programs that were executed.
     pub programs: Vec<(u32, String)>,
+    /// The pids of the processes that ended, and when.
+    pub ends: Vec<(u32, i64)>,
+    pub complete_to_ns: i64,
 }
 
 pub struct Resolver {
@@ -41,16 +44,26 @@ impl Resolver {
         Self { mode, reach_ns, stacks: Stacks::new(runtime), threads, resolved }
     }
 
-    /// Runs until both sources have hung up.
-    pub fn run(mut self, batches: &Receiver<Batch>, results: &Sender<Resolved>, shared: &Shared) {
+    /// Runs until the watcher ends. Only its batches wake us, since waking is most of our cost.
+    pub fn run(
+        mut self,
+        [watcher, spool]: &[Receiver<Batch>; 2],
+        results: &Sender<Resolved>,
+        shared: &Shared,
+    ) {
         let (mut queue, mut complete_to_ns, mut done_ns) = (Vec::new(), [0; 2], 0);
         while done_ns < i64::MAX {
-            match batches.recv() {
-                Ok(mut batch) => {
-                    queue.append(&mut batch.events);
-                    complete_to_ns[batch.source as usize] = batch.complete_to_ns;
-                }
-                Err(_) => complete_to_ns.fill(i64::MAX),
+            let mut take = |source: usize, batch: Option<Batch>| {
+                complete_to_ns[source] =
+                    batch.as_ref().map_or(i64::MAX, |batch| batch.complete_to_ns);
+                queue.extend(batch.into_iter().flat_map(|batch| batch.events));
+                complete_to_ns[source] == i64::MAX
+            };
+            if take(0, watcher.recv().ok()) {
+                take(1, spool.recv().ok());
+            }
+            for batch in spool.try_iter() {
+                take(1, Some(batch));
             }
             let settled_ns = complete_to_ns[0].min(complete_to_ns[1]);
             if settled_ns <= done_ns {
@@ -70,6 +83,7 @@ impl Resolver {
             }
             self.resolved.functions.append(&mut self.stacks.new_functions);
             self.resolved.nodes.append(&mut self.stacks.new_nodes);
+            self.resolved.complete_to_ns = done_ns;
             let _ = results.send(std::mem::take(&mut self.resolved));
         }
     }
@@ -92,6 +106,7 @@ impl Resolver {
             }
             Kind::ThreadEnded => self.end(thread),
             Kind::ProcessEnded => {
+                self.resolved.ends.push((pid, time_ns));
                 stacks.forget(pid);
                 self.end(thread);
             }

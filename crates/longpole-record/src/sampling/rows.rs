@@ -15,9 +15,14 @@ use crate::decode::Index;
 
 /// A sample this long after a process's end is of another one with the same pid.
 const EXIT_NS: i64 = 5_000_000_000;
+/// How long the runtime has to speak up in a process, and how long after its end.
+const LIVING_STRANGER_NS: i64 = 10_000_000_000;
+const DEAD_STRANGER_NS: i64 = 500_000_000;
 
 #[derive(Default)]
 pub struct Rows {
+    /// What a sample on the CPU took from its thread.
+    cost_ns: Option<i64>,
     /// Names and stacks are added on first use, since some are only evidence that goes unused.
     functions: Vec<(FunctionName, Option<NameId>)>,
     nodes: Vec<(Node, Option<StackId>)>,
@@ -33,15 +38,32 @@ pub struct Rows {
     ambiguous_pids: HashSet<u32>,
     /// By pid, the processes in which the runtime has not spoken up. It never will in a static one.
     strangers: BTreeMap<u32, Stranger>,
+    /// Those of them that were given a row while they ran, and whose end we have to note.
+    adopted: HashMap<u32, ProcessId>,
+    /// The samples of strangers that may be processes which the recording knows by another pid.
+    unplaced: usize,
 }
 
 #[derive(Default)]
 struct Stranger {
     name: String,
     samples: Vec<(u32, Stretch)>,
+    end_ns: Option<i64>,
+}
+
+impl Stranger {
+    fn is_due(&self, time_ns: i64) -> bool {
+        let first_ns = self.samples.first().map(|(_, sample)| sample.time_ns);
+        self.end_ns.is_some_and(|end_ns| end_ns + DEAD_STRANGER_NS < time_ns)
+            || first_ns.is_some_and(|first_ns| first_ns + LIVING_STRANGER_NS < time_ns)
+    }
 }
 
 impl Rows {
+    pub fn new(cost_ns: Option<i64>) -> Self {
+        Self { cost_ns, ..Self::default() }
+    }
+
     /// Returns whether there were any samples.
     pub fn add(&mut self, resolved: Resolved, index: &mut Index, writer: &mut PartWriter) -> bool {
         self.functions.extend(resolved.functions.into_iter().map(|name| (name, None)));
@@ -70,33 +92,58 @@ impl Rows {
                 None => self.strangers.entry(pid).or_default().samples.push((tid, stretch)),
             }
         }
+        for (pid, end_ns) in resolved.ends {
+            self.strangers.entry(pid).and_modify(|stranger| stranger.end_ns = Some(end_ns));
+            if self.end_adopted(pid, end_ns, index) {
+                self.processes.remove(&pid);
+            }
+        }
+        let is_due = |_: &u32, stranger: &mut Stranger| stranger.is_due(resolved.complete_to_ns);
+        for (pid, stranger) in self.strangers.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.adopt(pid, stranger, index, writer);
+        }
         !resolved.samples.is_empty()
     }
 
-    /// Adds the processes that only samples tell of.
-    pub fn finish(mut self, index: &mut Index, writer: &mut PartWriter) {
-        const WORTH_SAYING: usize = 10;
-        self.meet_processes(index, writer);
-        let mut unplaced = 0;
-        for (pid, Stranger { name, samples }) in std::mem::take(&mut self.strangers) {
-            let ran = || {
-                samples.iter().filter(|(_, sample)| sample.stall.is_none() && sample.node.is_some())
-            };
-            // It may be a process that the recording knows by another pid.
-            if self.has_foreign {
-                unplaced += ran().count();
-                continue;
+    /// Adds a process that only samples tell of, if it has done work that we can name.
+    fn adopt(&mut self, pid: u32, stranger: Stranger, index: &mut Index, writer: &mut PartWriter) {
+        let Stranger { name, samples, end_ns } = stranger;
+        let ran =
+            samples.iter().filter(|(_, sample)| sample.stall.is_none() && sample.node.is_some());
+        let start_ns = ran.clone().map(|(_, sample)| sample.time_ns).min();
+        let Some(start_ns) = start_ns.filter(|_| !self.has_foreign) else {
+            self.unplaced += ran.count();
+            if end_ns.is_none() {
+                self.strangers.insert(pid, Stranger { name, ..Stranger::default() });
             }
-            let times = || ran().map(|(_, sample)| sample.time_ns);
-            let Some(start_ns) = times().min() else { continue };
-            let (host, end_ns) = (index.host.clone(), times().max());
-            let row = Process { host, pid, command: name, start_ns, end_ns, ..Process::default() };
-            let process = index.catalog.processes.push(row);
-            samples
-                .into_iter()
-                .for_each(|(tid, sample)| self.write(process, tid, sample, index, writer));
+            return;
+        };
+        let host = index.host.clone();
+        let row = Process { host, pid, command: name, start_ns, end_ns, ..Process::default() };
+        let process = index.catalog.processes.push(row);
+        // All earlier rows have been met, and this one must not pass for the runtime's.
+        self.processes_seen += 1;
+        if end_ns.is_none() {
+            self.adopted.insert(pid, process);
+            self.processes.insert(pid, process);
         }
-        if unplaced >= WORTH_SAYING {
+        for (tid, sample) in samples {
+            self.write(process, tid, sample, index, writer);
+        }
+    }
+
+    /// Returns whether there was such a process.
+    fn end_adopted(&mut self, pid: u32, end_ns: i64, index: &mut Index) -> bool {
+        let Some(process) = self.adopted.remove(&pid) else { return false };
+        let row = index.catalog.processes.edit(process);
+        row.end_ns.get_or_insert(end_ns.max(row.start_ns));
+        true
+    }
+
+    /// To be called after the resolver's last word, at which all strangers were due.
+    pub fn finish(self, writer: &mut PartWriter) {
+        const WORTH_SAYING: usize = 10;
+        if let unplaced @ WORTH_SAYING.. = self.unplaced {
             writer.state.health.warn(format!(
                 "samples were left out because their processes, in other pid namespaces, could not be identified: {unplaced}. Run longpole inside the namespace"
             ));
@@ -107,6 +154,7 @@ impl Rows {
         while let Some(row) = index.catalog.processes.rows().get(self.processes_seen) {
             let (pid, process) = (row.pid, ProcessId::from_index(self.processes_seen));
             self.processes_seen += 1;
+            self.end_adopted(pid, row.start_ns, index);
             let is_alive = |other: ProcessId| index.catalog.processes[other].end_ns.is_none();
             if self.processes.insert(pid, process).is_some_and(is_alive) && self.has_foreign {
                 self.ambiguous_pids.insert(pid);
@@ -153,7 +201,15 @@ impl Rows {
         if let Some(lane) = lane {
             let stack = sample.node.and_then(|node| self.stack(node, index));
             let Stretch { time_ns, weight_ns, stall, .. } = sample;
-            writer.add_row(&Sample { lane, time_ns, weight_ns: Some(weight_ns), stack, stall });
+            let cost_ns = self.cost_ns.filter(|_| stall.is_none() && stack.is_some());
+            writer.add_row(&Sample {
+                lane,
+                time_ns,
+                weight_ns: Some(weight_ns),
+                stack,
+                stall,
+                cost_ns,
+            });
         }
     }
 

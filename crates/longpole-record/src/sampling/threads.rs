@@ -5,7 +5,9 @@ use longpole_spool::sampling::HIDDEN_THREAD_NAME;
 use longpole_trace::{Stall, text};
 
 use super::SHORTEST_STALL_NS;
+use super::brake::Activity;
 use super::event::{Event, Kind, ThreadId};
+use super::peek;
 use super::records::{Body, Record};
 
 /// More stalls in a second than this, and only the longer ones are kept.
@@ -54,6 +56,11 @@ pub struct Threads {
     shortest_stall_ns: i64,
     /// When the stalls kept so far would be within the rate.
     stalls_paid_ns: i64,
+    /// While there are any, no thread's state is known.
+    open_gaps: u32,
+    /// After a gap: the processes whose mappings have been read again.
+    remapped: Option<HashSet<u32>>,
+    pub activity: Activity,
     pub events: Vec<Event>,
     pub lost: u64,
 }
@@ -68,21 +75,64 @@ impl Threads {
             thread_counts,
             shortest_stall_ns: SHORTEST_STALL_NS,
             stalls_paid_ns: 0,
+            open_gaps: 0,
+            remapped: None,
+            activity: Activity::default(),
             events,
             lost: 0,
         }
     }
 
     /// Records must come in the order of their times.
-    pub fn apply(&mut self, Record { time_ns, thread: id, body }: Record) {
-        if let Body::Lost(count) = body {
-            self.lost += count;
-            // Better a gap than a stall or a turn that spans switches which we missed.
-            for thread in self.threads.values_mut() {
-                thread.state = State::Unknown;
+    pub fn apply(&mut self, record: Record) {
+        let Record { time_ns, thread: id, .. } = record;
+        match record.body {
+            Body::Lost(count) => return self.lost += count,
+            Body::GapBegan => return self.begin_gap(time_ns),
+            Body::GapEnded => {
+                self.open_gaps = self.open_gaps.saturating_sub(1);
+                return self.remapped = Some(HashSet::default());
             }
-            return;
+            Body::Sample(_) if self.remapped.as_mut().is_some_and(|pids| pids.insert(id.pid)) => {
+                let kinds = peek::mappings(id).into_iter().map(Box::new).map(Kind::Mapped);
+                self.events.extend(kinds.map(|kind| Event { time_ns, thread: id, kind }));
+            }
+            _ => {}
         }
+        let has_executed = matches!(record.body, Body::Named { by_exec: true, .. });
+        self.follow(record);
+        if self.open_gaps > 0 {
+            self.threads.entry(id).and_modify(|thread| thread.state = State::Unknown);
+        }
+        // A thread that executes takes the first thread's id, and its own never ends.
+        if has_executed && self.thread_counts.get(&id.pid) > Some(&1) {
+            self.end_where(time_ns, |other, _| other.pid == id.pid && other != id);
+        }
+    }
+
+    /// Better no figure than a stall or a turn that spans switches which we missed.
+    fn begin_gap(&mut self, time_ns: i64) {
+        // These ended in an earlier gap.
+        self.end_where(time_ns, |id, thread| {
+            matches!(thread.state, State::Unknown) && !peek::exists(id)
+        });
+        self.open_gaps += 1;
+        for (&id, thread) in &mut self.threads {
+            if let State::Stalled { since_ns, stall, .. } = thread.state
+                && time_ns - since_ns >= self.shortest_stall_ns
+                && !thread.is_hidden
+            {
+                self.events.push(Event {
+                    time_ns,
+                    thread: id,
+                    kind: Kind::Stalled { since_ns, stall },
+                });
+            }
+            thread.stop_running(time_ns);
+        }
+    }
+
+    fn follow(&mut self, Record { time_ns, thread: id, body }: Record) {
         let (period_ns, has_company) = (self.period_ns, self.threads.len() > 1);
         let thread = self.threads.entry(id).or_insert_with(|| {
             *self.thread_counts.entry(id.pid).or_default() += 1;
@@ -99,7 +149,7 @@ impl Threads {
             Body::Sample(snapshot) => {
                 let in_step = matches!(thread.state, State::Running { in_step: true, .. });
                 thread.chance_samples += u64::from(has_company && !in_step);
-                thread.stop_running(time_ns);
+                self.activity.running_ns += thread.stop_running(time_ns);
                 thread.state = State::Running { since_ns: time_ns, in_step: true };
                 thread.unsampled_ns -= period_ns;
                 emit(time_ns, Kind::Ran { weight_ns: period_ns, snapshot });
@@ -118,7 +168,8 @@ impl Threads {
                 thread.state = State::Running { since_ns: time_ns, in_step: false };
             }
             Body::SwitchedOut { preempted } => {
-                thread.stop_running(time_ns);
+                self.activity.running_ns += thread.stop_running(time_ns);
+                self.activity.switches += 1;
                 let stall = if preempted { Stall::Preempted } else { Stall::Blocked };
                 thread.state = State::Stalled { since_ns: time_ns, stall, peeked: false };
                 if self.infers_kernel && thread.is_owed_a_sample(period_ns) {
@@ -141,7 +192,7 @@ impl Threads {
             Body::Mapped(mapped) => {
                 self.events.push(Event { time_ns, thread: id, kind: Kind::Mapped(mapped) })
             }
-            Body::Began { .. } | Body::Lost(_) => {}
+            Body::Began { .. } | Body::Lost(_) | Body::GapBegan | Body::GapEnded => {}
         }
     }
 
@@ -160,6 +211,7 @@ impl Threads {
         *count -= 1;
         if *count == 0 {
             self.thread_counts.remove(&id.pid);
+            self.remapped.as_mut().map(|pids| pids.remove(&id.pid));
             emit(Kind::ProcessEnded);
         }
     }
@@ -195,17 +247,24 @@ impl Threads {
 
     /// For the threads that outlive the recording.
     pub fn end_all(&mut self, time_ns: i64) {
-        for id in self.threads.keys().copied().collect::<Vec<_>>() {
+        self.end_where(time_ns, |_, _| true);
+    }
+
+    fn end_where(&mut self, time_ns: i64, has_ended: impl Fn(ThreadId, &Thread) -> bool) {
+        let ended = self.threads.iter().filter(|&(&id, thread)| has_ended(id, thread));
+        for id in ended.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.end(id, time_ns);
         }
     }
 }
 
 impl Thread {
-    fn stop_running(&mut self, time_ns: i64) {
-        if let State::Running { since_ns, .. } = std::mem::take(&mut self.state) {
-            self.unsampled_ns += (time_ns - since_ns).max(0);
-        }
+    /// Returns the time that this adds.
+    fn stop_running(&mut self, time_ns: i64) -> i64 {
+        let State::Running { since_ns, .. } = std::mem::take(&mut self.state) else { return 0 };
+        let ran_ns = (time_ns - since_ns).max(0);
+        self.unsampled_ns += ran_ns;
+        ran_ns
     }
 
     /// Within one turn on a CPU, samples are a period apart. Those that are missing were withheld.
@@ -225,46 +284,5 @@ impl Thread {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    const PERIOD: i64 = 1_000_000;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
-
-        /// Each turn is its length, whether it is spent in the kernel, and the stall after it.
-        #[test]
-        fn samples_and_stalls_add_up_to_a_threads_life(
-            turns in prop::collection::vec((1..20 * PERIOD, any::<bool>(), SHORTEST_STALL_NS..PERIOD), 1..40),
-        ) {
-            let mut threads = Threads::new(PERIOD, true);
-            let mut apply = |time_ns, body| threads.apply(Record { time_ns, thread: ThreadId::default(), body });
-            let (mut now, mut ran, mut withheld) = (0, 0, 0);
-            for &(length, in_kernel, stall) in &turns {
-                apply(now, Body::SwitchedIn { cpu: 0 });
-                for due in (ran / PERIOD + 1..=(ran + length) / PERIOD).map(|count| count * PERIOD) {
-                    if in_kernel { withheld += PERIOD } else { apply(now + due - ran, Body::Sample(None)) }
-                }
-                apply(now + length, Body::SwitchedOut { preempted: false });
-                (now, ran) = (now + length + stall, ran + length);
-            }
-            apply(now, Body::Ended);
-            let (mut on, mut inferred, mut off) = (0, 0, 0);
-            for Event { time_ns, kind, .. } in threads.events {
-                match kind {
-                    Kind::Ran { weight_ns, .. } => on += weight_ns,
-                    Kind::RanInKernel { weight_ns } => inferred += weight_ns,
-                    Kind::Stalled { since_ns, .. } => off += time_ns - since_ns,
-                    _ => {}
-                }
-            }
-            prop_assert_eq!(off, now - ran);
-            prop_assert!((on + inferred - ran).abs() < SHORTEST_STALL_NS);
-            prop_assert!(inferred <= withheld && withheld - inferred <= 16 * PERIOD);
-        }
-    }
-}
+#[path = "threads_test.rs"]
+mod tests;

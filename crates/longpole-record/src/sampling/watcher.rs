@@ -5,16 +5,18 @@ use std::io::PipeReader;
 use std::ops::Bound;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_gettime};
 
-use super::event::{Batch, Event, Kind, Source, ThreadId};
+use super::brake::Brake;
+use super::event::{Batch, Event, Kind, ThreadId};
 use super::peek::peek;
 use super::perf::Perf;
-use super::records::{self, Record};
+use super::records::{self, Body, Record};
 use super::threads::Threads;
 use crate::clock;
 
@@ -29,6 +31,7 @@ const MOST_QUEUED_BYTES: usize = 512 << 20;
 #[derive(Default)]
 pub struct Shared {
     pub lost: AtomicU64,
+    pub paused_ns: AtomicI64,
     /// Of the stacks that wait for the resolver.
     pub queued_bytes: AtomicUsize,
     /// Without perf events: the threads to look at, and when that was last done.
@@ -54,6 +57,7 @@ impl Shared {
 
 pub struct Watcher {
     perf: Option<Perf>,
+    brake: Option<Brake>,
     /// Perf events use the host's clock, whatever our time namespace.
     clock_offset_ns: i64,
     /// Read, but perhaps later than one that is still to come from another CPU.
@@ -68,6 +72,7 @@ impl Watcher {
     pub fn new(
         perf: Option<Perf>,
         period_ns: i64,
+        may_pause: bool,
         shared: Arc<Shared>,
         batches: Sender<Batch>,
     ) -> Self {
@@ -75,6 +80,7 @@ impl Watcher {
         let (early, last_peeked) = Default::default();
         Self {
             perf,
+            brake: may_pause.then(|| Brake::new(clock::now_ns())),
             clock_offset_ns: boot_time_offset_ns(),
             early,
             threads,
@@ -90,6 +96,7 @@ impl Watcher {
         while self.sleep(hung_up, round_ends_ns) {
             let settled_ns = clock::now_ns() - WRITING_NS;
             self.read_buffers(settled_ns);
+            self.check_brake(settled_ns);
             // A round may end early, if that saves waking up for it.
             if settled_ns + SHORT_ROUND_NS / 2 < round_ends_ns {
                 continue;
@@ -107,7 +114,23 @@ impl Watcher {
         self.threads.end_all(clock::now_ns());
         let buffers = self.perf.iter().flat_map(|perf| &perf.buffers);
         self.threads.lost += buffers.filter(|buffer| buffer.may_have_overflowed).count() as u64;
+        let paused_ns = self.brake.as_ref().map_or(0, |brake| brake.paused_ns(clock::now_ns()));
+        self.shared.paused_ns.store(paused_ns, Relaxed);
         self.send(i64::MAX);
+    }
+
+    fn check_brake(&mut self, settled_ns: i64) {
+        let (Some(brake), Some(perf)) = (&mut self.brake, &self.perf) else { return };
+        brake.check(settled_ns, self.threads.activity, |on| {
+            let began_ns = clock::now_ns();
+            let cpu_before_ns = cpu_time_ns();
+            perf.turn(on);
+            self.early.push(match on {
+                true => Record::mark(clock::now_ns(), Body::GapEnded),
+                false => Record::mark(began_ns, Body::GapBegan),
+            });
+            cpu_time_ns() - cpu_before_ns
+        });
     }
 
     /// Returns false when it is time to stop.
@@ -117,6 +140,8 @@ impl Watcher {
             [hung_up.as_fd()].into_iter().chain(buffers.map(|buffer| buffer.descriptor()));
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
+        let alarm_ns = self.brake.as_ref().and_then(Brake::alarm_ns);
+        let until_ns = alarm_ns.map_or(until_ns, |alarm_ns| until_ns.min(alarm_ns + WRITING_NS));
         let timeout =
             Timespec { tv_sec: 0, tv_nsec: (until_ns - clock::now_ns()).clamp(0, ROUND_NS) };
         let _ = poll(&mut sources, Some(&timeout));
@@ -124,13 +149,23 @@ impl Watcher {
     }
 
     fn read_buffers(&mut self, settled_ns: i64) {
+        let own_pid = std::process::id();
         for (cpu, buffer) in self.perf.iter_mut().flat_map(|perf| &mut perf.buffers).enumerate() {
+            let mut last_ns = None;
             buffer.drain(|bytes| {
-                self.early.extend(records::parse(bytes, cpu).map(|record| Record {
-                    time_ns: record.time_ns + self.clock_offset_ns,
-                    ..record
-                }))
+                let Some(mut record) = records::parse(bytes, cpu) else { return };
+                record.time_ns += self.clock_offset_ns;
+                last_ns = Some(record.time_ns);
+                // The end of a pause turns the events on in our own threads too.
+                if record.thread.pid != own_pid || matches!(record.body, Body::Lost(_)) {
+                    self.early.push(record);
+                }
             });
+            // The kernel's own notice comes too late: with the next record, if there ever is one.
+            if let Some(last_ns) = last_ns.filter(|_| buffer.may_have_overflowed) {
+                self.early.push(Record::mark(last_ns, Body::GapBegan));
+                self.early.push(Record::mark(clock::now_ns().max(last_ns), Body::GapEnded));
+            }
         }
         self.early.sort_by_key(|record| record.time_ns);
         let settled = self.early.partition_point(|record| record.time_ns <= settled_ns);
@@ -170,12 +205,13 @@ impl Watcher {
         self.shared.lost.fetch_add(std::mem::take(&mut self.threads.lost), Relaxed);
         let events = self.threads.events.drain(..).filter_map(|event| self.shared.admit(event));
         // The resolver ends only after we do.
-        let _ = self.batches.send(Batch {
-            source: Source::Watcher,
-            events: events.collect(),
-            complete_to_ns,
-        });
+        let _ = self.batches.send(Batch { events: events.collect(), complete_to_ns });
     }
+}
+
+fn cpu_time_ns() -> i64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
 fn boot_time_offset_ns() -> i64 {

@@ -148,6 +148,8 @@ table! {
         pub weight_ns: Option<i64>,
         pub stack: Option<StackId>,
         pub stall: Option<Stall>,
+        /// What taking it cost the thread.
+        pub cost_ns: Option<i64>,
     }
 }
 

@@ -323,7 +323,7 @@ impl Page<'_> {
         let probes_ns = path.elapsed_ns - path.baseline_ns;
         if probes_ns > path.elapsed_ns / 1000 {
             notes.push(format!(
-                "Tracing functions added {} to the run, which the predictions leave out.",
+                "Samples and traced calls added {} to the run, which the predictions leave out.",
                 time(probes_ns)
             ));
         }

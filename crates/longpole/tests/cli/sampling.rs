@@ -21,6 +21,10 @@ crate::tests![
     stripped_and_static_programs_are_named,
     the_default_depends_on_domains_and_permission,
     lost_samples_are_counted,
+    the_default_pauses_for_a_storm_of_switches,
+    the_default_leaves_half_of_the_locked_memory,
+    a_static_program_keeps_its_samples_however_long_it_lives,
+    predictions_leave_out_what_samples_cost,
     namespaces_change_neither_lanes_nor_times,
 ];
 
@@ -291,4 +295,63 @@ fn lost_samples_are_counted(work: &Work) {
     send(running.longpole.id(), Signal::CONT);
     assert!(running.longpole.wait().unwrap().success());
     assert!(work.report(RECORDING).warnings().contains("samples and context switches were lost"));
+    assert!(work.report(RECORDING).lost() > 0);
+}
+
+fn the_default_pauses_for_a_storm_of_switches(work: &Work) {
+    work.check("gcc -O2 -DLIBRARY -shared -fPIC -o late.so $SOURCES/sampled.c");
+    build_sampled(work, "");
+    let (_, profile) = Way::Perf.trace(work, "", "./app switches");
+    let warnings = work.report(RECORDING).warnings();
+    assert_eq!(warnings.matches("Give --sample HZ").count(), 1, "{warnings}");
+    profile.check("in_library", "self_ns", 200.0);
+    assert!(profile.cpu_ms() < 1000.0, "{}", profile.0);
+    Way::Perf.trace(work, "--sample 100", "./app switches");
+    assert!(!work.report(RECORDING).warnings().contains("paused"));
+}
+
+fn the_default_leaves_half_of_the_locked_memory(work: &Work) {
+    let prefix = Way::Perf.prefix(work);
+    let mapped_kb = |limit_kb: u64| {
+        let maps = work.check(&format!(
+            "ulimit -l {limit_kb}; {prefix} $LONGPOLE trace --force -o run -- sh -c 'cat /proc/$PPID/maps'"
+        ));
+        let size = |line: &str| {
+            let mut ends = line.split([' ', '-']).map(|end| u64::from_str_radix(end, 16).unwrap());
+            ends.next().unwrap().abs_diff(ends.next().unwrap()) / 1024
+        };
+        maps.lines().filter(|line| line.ends_with("[perf_event]")).map(size).sum::<u64>()
+    };
+    let limit_kb = 100 * work.check("nproc --all").trim().parse::<u64>().unwrap();
+    assert!((1..=limit_kb / 2).contains(&mapped_kb(limit_kb)));
+    assert_eq!(mapped_kb(16), 0);
+    assert!(work.report(RECORDING).warnings().contains("ulimit -l"));
+}
+
+/// One ends long before the recording does, and the other has to be given its row while it runs.
+fn a_static_program_keeps_its_samples_however_long_it_lives(work: &Work) {
+    work.build("gcc", "-O2 -static $SOURCES/sampled.c -pthread");
+    let program = "sh -c './app computes; sleep 11 | ./app computes_twice'";
+    let (_, profile) = Way::Perf.trace(work, "", program);
+    profile.check("computes", "self_ns", 600.0);
+    let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+    let processes = trace.catalog.processes.rows().iter();
+    let ends = processes.filter(|row| row.command.contains("app") && !row.command.contains("sh "));
+    assert!(ends.map(|row| row.end_ns).all(|end_ns| end_ns.is_some()));
+}
+
+fn predictions_leave_out_what_samples_cost(work: &Work) {
+    work.build("gcc", "-O2 $SOURCES/split.c -pthread");
+    Way::Perf.trace(work, "--sample 1000", "./app 30");
+    let samples: Vec<Sample> = Trace::open(&[work.path(RECORDING)]).unwrap().rows().unwrap();
+    let costs: Vec<_> = samples.iter().filter_map(|sample| sample.cost_ns).collect();
+    if costs.is_empty() {
+        skip("the machine was too busy to measure a sample's cost");
+    }
+    assert!(costs.iter().all(|cost_ns| (100..125_000).contains(cost_ns)));
+    let path = work.check("$LONGPOLE path run.longpole --format json");
+    let path: Value = serde_json::from_str(&path).unwrap();
+    let left_out =
+        path["elapsed_ns"].as_f64().unwrap() - path["what_if"]["baseline_ns"].as_f64().unwrap();
+    assert!((0.8..1.01).contains(&(left_out / costs.iter().sum::<i64>() as f64)), "{path}");
 }

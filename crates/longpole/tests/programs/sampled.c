@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,6 +89,26 @@ FUNCTION(sleeps_raw, struct timespec time = {0, 500000000}; long result = SYS_na
          asm volatile("syscall" : "+a"(result) : "D"(&time), "S"(0) : "rcx", "r11", "memory"))
 FUNCTION(blocks, naps(); polls(); sleeps_raw())
 
+static int pipes[2][2];
+FUNCTION(echoes, char byte; while (read(pipes[0][0], &byte, 1) > 0) write(pipes[1][1], &byte, 1))
+
+// Switches as fast as it can for a second, on one CPU, and loads a library near the end of that.
+FUNCTION(switches, {
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    pipe(pipes[0]), pipe(pipes[1]);
+    pthread_t echo;
+    pthread_create(&echo, NULL, thread_main, echoes);
+    char byte = 0;
+    FOR_CPU_MS(500) write(pipes[0][1], &byte, 1), read(pipes[1][0], &byte, 1);
+    dlopen("./late.so", RTLD_NOW);
+    close(pipes[0][1]);
+    pthread_join(echo, NULL);
+    usleep(1000000);
+    calls_library();
+})
+
 static volatile int signals_seen, interruptions;
 static void count_signal(int signal) { signals_seen++; }
 
@@ -131,8 +152,10 @@ int main(int argc, char **argv) {
     sigaltstack(&(stack_t){.ss_sp = signal_stack, .ss_size = sizeof signal_stack}, NULL);
     if (!strcmp(argv[1], "everywhere")) everywhere();
     if (!strcmp(argv[1], "kernel")) computes(), makes_calls();
+    if (!strcmp(argv[1], "switches")) switches();
     if (!strcmp(argv[1], "blocks")) blocks();
     if (!strcmp(argv[1], "computes")) computes();
+    if (!strcmp(argv[1], "computes_twice")) computes(), getchar(), computes();
     if (!strcmp(argv[1], "touchy")) is_touchy(argv + 2);
     if (!strcmp(argv[1], "ready")) printf("ready %d\n", getpid()), fflush(stdout), getchar(), computes();
     return 0;
