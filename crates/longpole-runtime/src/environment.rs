@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use longpole_spool::launcher::{INVITATION_VARIABLE, RECORDER_VARIABLE};
-use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE};
+use longpole_spool::{ASAN_SETTING, INJECTION_VARIABLES, SPOOL_VARIABLE};
 
 use crate::sys::{self, Mapping};
 
@@ -51,6 +51,14 @@ impl Strings {
         }
     }
 
+    /// The array that lies just behind this one.
+    ///
+    /// # Safety
+    /// There must be one, as the environment lies behind the arguments that the kernel passes.
+    pub unsafe fn adjoining(self) -> Self {
+        Self(self.0.wrapping_add(self.pointers().count() + 1))
+    }
+
     /// What follows the terminating null, as the environment does in a call of `execle`.
     ///
     /// # Safety
@@ -63,6 +71,10 @@ impl Strings {
 
 pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
     entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+}
+
+fn holds(list: &[u8], item: &[u8]) -> bool {
+    list.split(|byte| b": ".contains(byte)).any(|each| each == item)
 }
 
 /// What a child needs in order to be traced.
@@ -113,8 +125,9 @@ impl Needs {
         Self { library: library.to_vec(), variables }
     }
 
-    fn is_preloaded(&self, list: &[u8]) -> bool {
-        list.split(|byte| b": ".contains(byte)).any(|path| path == self.library)
+    /// The variables that are lists, each with the item that we put before the program's own.
+    fn lists(&self) -> [(&'static str, &[u8]); 2] {
+        [(PRELOAD, &self.library), (ASAN_SETTING.0, ASAN_SETTING.1.as_bytes())]
     }
 
     /// A launcher's daemon gives its ranks the variables from the host where the launch began. A
@@ -129,21 +142,25 @@ impl Needs {
     }
 
     fn are_met_by(&self, environment: Strings) -> bool {
-        environment.value(PRELOAD).is_some_and(|list| self.is_preloaded(list))
+        let is_listed =
+            |(name, item)| environment.value(name).is_some_and(|list| holds(list, item));
+        self.lists().into_iter().all(is_listed)
             && self.variables.iter().all(|(name, _)| environment.value(name).is_some())
             && !self.names_distant_spool(environment)
     }
 
     #[inline(never)]
     fn complete<T>(&self, environment: Strings, start: impl FnOnce(Strings) -> T) -> T {
-        let old_list = environment.value(PRELOAD).unwrap_or_default();
-        let preload: [&[u8]; 5] = match old_list {
-            list if self.is_preloaded(list) => [b"LD_PRELOAD=", list, b"", b"", b"\0"],
-            [] => [b"LD_PRELOAD=", &self.library, b"", b"", b"\0"],
-            list => [b"LD_PRELOAD=", &self.library, b":", list, b"\0"],
-        };
-        let entries = environment.pointers().count() + self.variables.len() + 2;
-        let words = entries + preload.iter().map(|part| part.len()).sum::<usize>().div_ceil(8);
+        let lists = self.lists().map(|(name, item)| -> [&[u8]; 6] {
+            match environment.value(name).unwrap_or_default() {
+                [] => [name.as_bytes(), b"=", item, b"", b"", b"\0"],
+                list if holds(list, item) => [name.as_bytes(), b"=", b"", b"", list, b"\0"],
+                list => [name.as_bytes(), b"=", item, b":", list, b"\0"],
+            }
+        });
+        let lengths = lists.map(|parts| parts.iter().map(|part| part.len()).sum::<usize>());
+        let entries = environment.pointers().count() + self.variables.len() + lists.len() + 1;
+        let words = entries + lengths.iter().sum::<usize>().div_ceil(8);
 
         // A mapping would stay behind in the parent of a `vfork`, so it is the second choice.
         let mut on_stack = [0usize; 768];
@@ -153,15 +170,18 @@ impl Needs {
             Some(Ok(mapping)) => mapping.address as *mut usize,
             Some(Err(_)) => return start(environment),
         };
-        // SAFETY: `room` is `words` zeroed words: first the array, then the new LD_PRELOAD entry.
+        // SAFETY: `room` is `words` zeroed words: first the array, then the new lists.
         unsafe {
             let text = room.add(entries).cast::<u8>();
-            for (offset, &byte) in preload.into_iter().flatten().enumerate() {
+            for (offset, &byte) in lists.into_iter().flatten().flatten().enumerate() {
                 text.add(offset).write(byte);
             }
             let replaced = self.names_distant_spool(environment).then_some(SPOOL_VARIABLE);
             let is_replaced = |entry| {
-                replaced.into_iter().chain([PRELOAD]).any(|name| value_of(entry, name).is_some())
+                replaced
+                    .into_iter()
+                    .chain(self.lists().map(|(name, _)| name))
+                    .any(|name| value_of(entry, name).is_some())
             };
             let kept = environment.pointers().filter(|&entry| !is_replaced(sys::c_bytes(entry)));
             let missing = self
@@ -170,7 +190,7 @@ impl Needs {
                 .filter(|(name, _)| replaced == Some(name) || environment.value(name).is_none());
             let all = kept
                 .chain(missing.map(|(_, entry)| entry.as_ptr()))
-                .chain([text.cast_const().cast()]);
+                .chain([text, text.add(lengths[0])].map(|list| list.cast_const().cast()));
             for (index, entry) in all.enumerate() {
                 room.add(index).write(entry as usize);
             }
@@ -208,10 +228,18 @@ mod tests {
     }
 
     #[test]
-    fn the_programs_own_preload_stays() {
+    fn the_programs_own_lists_stay() {
         assert_eq!(
-            completed(&["LD_PRELOAD=/x.so".into(), "A=1".into()]),
-            ["A=1", "NVTX_INJECTION64_PATH=/lp.so", "LONGPOLE_SPOOL=/s", "LD_PRELOAD=/lp.so:/x.so"]
+            completed(
+                &["LD_PRELOAD=/x.so", "ASAN_OPTIONS=detect_leaks=0", "A=1"].map(String::from)
+            ),
+            [
+                "A=1",
+                "NVTX_INJECTION64_PATH=/lp.so",
+                "LONGPOLE_SPOOL=/s",
+                "LD_PRELOAD=/lp.so:/x.so",
+                "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"
+            ]
         );
     }
 
@@ -220,6 +248,6 @@ mod tests {
         let given: Vec<_> = (0..5000).map(|n| format!("V{n}=x")).collect();
         let whole = completed(&given);
         assert_eq!(whole[..5000], given);
-        assert_eq!(whole[5002..], ["LD_PRELOAD=/lp.so"]);
+        assert_eq!(whole[5002..], ["LD_PRELOAD=/lp.so", "ASAN_OPTIONS=verify_asan_link_order=0"]);
     }
 }

@@ -6,7 +6,7 @@ use longpole_spool::message::Message;
 use longpole_spool::waits::Call;
 
 use crate::environment::{self, Strings};
-use crate::sys::Next;
+use crate::next::Next;
 use crate::{clock, process, session, thread, waits};
 
 pub static EXECVE: Next = Next::new(c"execve");

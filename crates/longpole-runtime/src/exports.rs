@@ -9,7 +9,7 @@ use std::ffi::{c_char, c_int, c_void};
 use crate::environment::Strings;
 use crate::exec::{self, EXECVE, EXECVPE, FEXECVE, POSIX_SPAWN, POSIX_SPAWNP};
 use crate::markers::{nvtx, roctx};
-use crate::{cuda, functions, heap, process, sys, thread};
+use crate::{cuda, functions, heap, process, seccomp, sys, thread};
 
 #[global_allocator]
 static HEAP: heap::Heap = heap::Heap;
@@ -62,6 +62,9 @@ export! {
     fn _Exit(status: c_int) -> ! { _exit(status) }
     fn pthread_create(handle: *mut usize, attributes: Any, routine: usize, argument: usize) -> c_int {
         thread::create(handle, attributes, routine, argument)
+    }
+    fn prctl(option: usize, a: usize, b: usize, c: usize, d: usize) -> c_int {
+        seccomp::prctl([option, a, b, c, d])
     }
 
     fn execve(path: usize, arguments: Strings, variables: Strings) -> c_int {
@@ -155,7 +158,7 @@ macro_rules! export_jump {
                 "jmp rax",
                 ".cfi_endproc",
                 jumps = sym functions::JUMPS,
-                offset = const $index * size_of::<sys::Next>(),
+                offset = const $index * size_of::<crate::next::Next>(),
                 before_jump = sym functions::before_jump,
             )
         }

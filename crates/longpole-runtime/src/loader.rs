@@ -14,7 +14,7 @@ use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::Message;
 
 use crate::sys::{self, Mapping};
-use crate::{clock, functions, markers, session, thread};
+use crate::{clock, functions, markers, seccomp, session, thread};
 
 pub const PT_LOAD: u32 = 1;
 pub const PT_DYNAMIC: u32 = 2;
@@ -81,15 +81,6 @@ impl Module {
         self.segments().iter().filter(|segment| segment.kind == PT_LOAD).map(|segment| {
             let start = self.base.wrapping_add(segment.address);
             (start..start + segment.memory_bytes, segment.protection())
-        })
-    }
-
-    pub fn read_only_after_relocation(&self) -> Range<usize> {
-        const PT_GNU_RELRO: u32 = 0x6474_e552;
-        let segment = self.segments().iter().find(|segment| segment.kind == PT_GNU_RELRO);
-        segment.map_or(0..0, |segment| {
-            let start = self.base.wrapping_add(segment.address);
-            start..start + segment.memory_bytes
         })
     }
 
@@ -173,7 +164,9 @@ pub fn follow() {
 }
 
 pub extern "C" fn on_change() {
-    update(Moment::Later);
+    if !seccomp::is_confined() {
+        update(Moment::Later);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -10,10 +10,11 @@ use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::Message;
 use longpole_spool::{SPOOL_VARIABLE, feature};
 
+use crate::dynamic::Dynamic;
 use crate::environment::{self, Strings};
 use crate::heap::FreeLists;
 use crate::session::{self, Session};
-use crate::{clock, cuda, exec, functions, loader, sampling, sys, thread, waits};
+use crate::{clock, cuda, exec, functions, loader, mpi, sampling, seccomp, sys, thread, waits};
 
 /// A page that the kernel zeroes in a forked child, even if no fork handler runs.
 #[repr(C, align(4096))]
@@ -55,12 +56,35 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
+static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+
+/// Only one library can ask to be initialised first, and before glibc 2.34 libpthread does. Then
+/// other constructors precede ours, and we must start before one of them makes a thread.
+pub fn start_early() {
+    if HAS_STARTED.load(Relaxed) {
+        return;
+    }
+    let find = |module: &loader::Module| Dynamic::of(module)?.definitions(c"_dl_argv").pop();
+    if let Some(found) = loader::modules().iter().find_map(find) {
+        // SAFETY: the loader keeps there the arguments that it gives to constructors.
+        let (arguments, variables) = unsafe {
+            let arguments = *(found.address as *const Strings);
+            (arguments, arguments.adjoining())
+        };
+        start(arguments, variables);
+    }
+}
+
 /// Runs before all other constructors, libc's included, so `getenv` does not work yet.
 pub fn start(arguments: Strings, variables: Strings) {
+    if HAS_STARTED.swap(true, Relaxed) {
+        return;
+    }
     start_thread_sanitizer();
     waits::find_originals();
     exec::find_originals();
     functions::find_jumps();
+    seccomp::PRCTL.address();
     // SAFETY: the page holds nothing that a child needs.
     unsafe { sys::advise(&raw const FORK_LOCAL as usize, PAGE_BYTES, sys::MADV_WIPEONFORK) };
     let Some(folder) = variables.value(SPOOL_VARIABLE) else { return };
@@ -81,6 +105,7 @@ pub fn start(arguments: Strings, variables: Strings) {
     environment::remember(variables);
     crate::elsewhere::yield_to_users_list(arguments, variables);
     thread::prepare();
+    sampling::note_first_stack();
     begin_image(session);
     pthread_atfork(None, None, Some(on_fork_child));
     thread::write(&Message::ProgramStart {
@@ -146,9 +171,12 @@ extern "C" fn on_fork_child() {
     sampling::start_timer();
 }
 
-/// False in the child of a `vfork`, which runs in its parent's memory.
+/// False in the child of a `vfork`, which runs in its parent's memory. A confined process cannot
+/// ask.
 pub fn is_own_image() -> bool {
-    FORK_LOCAL.end_mask.load(Relaxed) == 0 || FORK_LOCAL.pid.load(Relaxed) == sys::pid()
+    seccomp::is_confined()
+        || FORK_LOCAL.end_mask.load(Relaxed) == 0
+        || FORK_LOCAL.pid.load(Relaxed) == sys::pid()
 }
 
 /// Saves what is still buffered, then writes the image's last message.
@@ -156,6 +184,7 @@ pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
     if session::current().is_some() && is_own_image() {
         cuda::flush_soon();
         thread::write_name();
+        mpi::end_polls();
         thread::write(&last(clock::now()));
     }
 }

@@ -2,8 +2,7 @@
 
 use std::arch::asm;
 use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use longpole_spool::layout::PAGE_BYTES;
@@ -21,6 +20,7 @@ pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 pub const MADV_POPULATE_WRITE: usize = 23;
 
+const EPERM: i32 = 1;
 pub const ENOENT: i32 = 2;
 const EWOULDBLOCK: i32 = 11;
 const ETIMEDOUT: i32 = 110;
@@ -31,6 +31,9 @@ pub type Outcome<T = usize> = Result<T, i32>;
 /// # Safety
 /// The arguments must suit the call.
 pub unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Outcome {
+    if !crate::seccomp::permits(number) {
+        return Err(EPERM);
+    }
     let argument = |index: usize| given.get(index).copied().unwrap_or(0);
     let result: isize;
     // SAFETY: the kernel's calling convention; the caller vouches for the effects.
@@ -313,6 +316,14 @@ pub unsafe fn protect(address: usize, length: usize, protection: usize) -> Outco
     unsafe { syscall(10, [start, address + length - start, protection]) }
 }
 
+/// Whether the word at that address can be read.
+pub fn is_readable(address: usize) -> bool {
+    const EINVAL: i32 = 22;
+    const NO_SUCH_CHANGE: usize = 99;
+    // SAFETY: `rt_sigprocmask` reads the mask before it refuses the change, and does nothing else.
+    unsafe { syscall(14, [NO_SUCH_CHANGE, address, 0, 8]) == Err(EINVAL) }
+}
+
 /// A hint; kernels that do not know it refuse it.
 ///
 /// # Safety
@@ -373,33 +384,4 @@ pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
 
 unsafe extern "C" {
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
-}
-
-/// The definition that one of our exported symbols hides.
-pub struct Next {
-    name: &'static CStr,
-    address: AtomicUsize,
-}
-
-impl Next {
-    pub const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
-    }
-
-    /// The first call is not safe in a signal handler or after `vfork`, so start-up makes it.
-    pub fn address(&self) -> usize {
-        const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
-        if self.address.load(Relaxed) == 0 {
-            // SAFETY: the name is a C string.
-            self.address.store(unsafe { dlsym(RTLD_NEXT, self.name.as_ptr()) } as usize, Relaxed);
-        }
-        self.address.load(Relaxed)
-    }
-
-    /// # Safety
-    /// `F` must be the type of a pointer to this function.
-    pub unsafe fn function<F: Copy>(&self) -> F {
-        // SAFETY: passed on to the caller. These are all libc's functions, so they exist.
-        unsafe { std::mem::transmute_copy(&self.address()) }
-    }
 }

@@ -11,9 +11,10 @@ use longpole_spool::message::Message;
 use longpole_spool::sampling::HIDDEN_THREAD_NAME;
 use longpole_spool::waits::Call;
 
+use crate::next::Next;
 use crate::stream::Stream;
-use crate::sys::{self, Next, SignalsBlocked};
-use crate::{clock, markers, sampling, session, waits};
+use crate::sys::{self, SignalsBlocked};
+use crate::{clock, markers, mpi, process, sampling, seccomp, session, waits};
 
 /// All zeroes is a new thread's state.
 #[repr(C)]
@@ -84,7 +85,7 @@ pub struct InsideRuntime {
 }
 
 pub fn enter_runtime() -> Option<InsideRuntime> {
-    if current().inside_runtime.get() {
+    if current().inside_runtime.get() || seccomp::is_confined() {
         return None;
     }
     let inside = InsideRuntime { _signals: SignalsBlocked::new() };
@@ -141,6 +142,9 @@ pub fn announce() {
 }
 
 pub fn write_name() {
+    if seccomp::is_confined() {
+        return;
+    }
     let name = sys::thread_name();
     let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
     write(&Message::ThreadName { tid: sys::tid(), name, chosen_by_marker: false });
@@ -155,6 +159,7 @@ extern "C" fn on_thread_end(_: usize) {
     }
     sampling::stop_timer();
     write_name();
+    mpi::end_polls();
     waits::threads::end();
     thread.has_ended.set(true);
     write(&Message::ThreadEnd { time: clock::now() });
@@ -176,6 +181,7 @@ struct Order {
     call: Call,
     /// `None` for CUPTI's threads, which work for us, and like our own get no lane.
     token: Option<u64>,
+    stack_bytes: usize,
 }
 
 type Create = unsafe extern "C" fn(*mut usize, *const c_void, usize, usize) -> c_int;
@@ -191,23 +197,33 @@ pub unsafe fn create(
     argument: usize,
 ) -> c_int {
     // SAFETY: that is the function's type, and it gets a routine with its argument.
-    create_with(Call::pthread_create, routine, argument, |routine, argument| unsafe {
-        PTHREAD_CREATE.function::<Create>()(handle, attributes, routine, argument)
-    })
+    unsafe {
+        create_with(Call::pthread_create, attributes, routine, argument, |routine, argument| {
+            PTHREAD_CREATE.function::<Create>()(handle, attributes, routine, argument)
+        })
+    }
 }
 
 /// `create` takes a start routine and its argument, and returns zero if it has made a thread.
-pub fn create_with(
+///
+/// # Safety
+/// `attributes` must be null, or fit for `pthread_create`.
+pub unsafe fn create_with(
     call: Call,
+    attributes: *const c_void,
     routine: usize,
     argument: usize,
     create: impl FnOnce(usize, usize) -> c_int,
 ) -> c_int {
-    if session::current().is_none() {
+    process::start_early();
+    if session::current().is_none() || seccomp::is_confined() {
         return create(routine, argument);
     }
     let token = (!crate::cuda::is_in_cupti(routine)).then(waits::threads::new_token);
-    let order = Box::into_raw(Box::new(Order { start: Start { routine, argument }, call, token }));
+    // SAFETY: passed on to the caller.
+    let stack_bytes = unsafe { sampling::size_of_new_stack(attributes) };
+    let start = Start { routine, argument };
+    let order = Box::into_raw(Box::new(Order { start, call, token, stack_bytes }));
     let begin = begin_thread as *const () as usize;
     let error = match token {
         Some(token) => waits::threads::spawn(call, token, || create(begin, order as usize)),
@@ -242,6 +258,7 @@ extern "C" fn register_thread(order: Box<Order>) -> Start {
         sys::name_thread(HIDDEN_THREAD_NAME);
         return order.start;
     };
+    sampling::note_new_stack(order.stack_bytes);
     current().stream.try_make_room(EVENT_BYTES);
     waits::threads::begin(order.call, token);
     sampling::start_timer();

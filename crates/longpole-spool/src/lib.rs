@@ -22,6 +22,9 @@ pub mod wire;
 pub const SPOOL_VARIABLE: &str = "LONGPOLE_SPOOL";
 /// The variables through which vendor libraries are told to load the runtime.
 pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
+/// A variable and a setting in it, without which AddressSanitizer refuses to run behind another
+/// preloaded library.
+pub const ASAN_SETTING: (&str, &str) = ("ASAN_OPTIONS", "verify_asan_link_order=0");
 /// The mapped file in the spool's folder. A living recorder holds an exclusive `flock` on it.
 pub const SPOOL_FILE: &str = "spool";
 

@@ -91,6 +91,8 @@ wire_enum! {
         101 => MpiPart { part: Part },
         /// A loop of polls is one call, which stands for `calls`. One that was left has no result.
         102 => MpiLeave { time: u64, result: Option<i32>, calls: u64 },
+        /// The open call is a loop of polls, which ends here unless more is heard of it.
+        103 => MpiPolled { time: u64, calls: u64 },
 
         // Samples, from 120.
         120 => ReturnSlot { time: u64, slot: u64, return_address: u64 },
@@ -130,6 +132,7 @@ impl Message<'_> {
             | Self::CudaSync { end: time, .. }
             | Self::MpiEnter { time, .. }
             | Self::MpiLeave { time, .. }
+            | Self::MpiPolled { time, .. }
             | Self::CudaCallEnter { time, .. }
             | Self::CudaCallExit { time, .. } => Some(time),
             _ => None,

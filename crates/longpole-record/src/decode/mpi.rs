@@ -19,6 +19,8 @@ struct OpenCall {
     detail: Detail,
     /// How many messages `detail` describes.
     messages: u32,
+    /// For a loop of polls, when the latest that we know of ended, and how many there were by then.
+    polled: Option<(i64, u64)>,
 }
 
 /// Calls within an MPI call are not recorded, so a thread has at most one open.
@@ -47,7 +49,14 @@ impl MpiCalls {
                     out.writer.add_row(&SyncStep::new(Action::Lost, lane, times, 0));
                 }
                 let (name, detail) = (out.index.name(Domain::MpiApi, b"", name), Detail::default());
-                self.open = Some(OpenCall { lane, name, start_ns: time_ns, detail, messages: 0 });
+                self.open = Some(OpenCall {
+                    lane,
+                    name,
+                    start_ns: time_ns,
+                    detail,
+                    messages: 0,
+                    polled: None,
+                });
                 self.latest_start_ns = time_ns;
             }
             Message::MpiPart { part } => {
@@ -59,13 +68,15 @@ impl MpiCalls {
                     self.steps.push(call.step(&part));
                 }
             }
-            Message::MpiLeave { result: None, .. } => self.abandon(time_ns, process, out),
+            Message::MpiPolled { calls, .. } => {
+                if let Some(call) = &mut self.open {
+                    call.polled = Some((time_ns, calls));
+                }
+            }
+            Message::MpiLeave { result: None, .. } => self.cut_off(time_ns, process, out),
             Message::MpiLeave { result: Some(result), calls, .. } => {
                 if let Some(call) = &mut self.open {
-                    call.detail.result = Some(result.into());
-                    if calls > 1 {
-                        call.add_argument("calls".into(), calls);
-                    }
+                    call.set_outcome(result, calls);
                 }
                 self.close(time_ns, 0, process, out);
             }
@@ -75,6 +86,17 @@ impl MpiCalls {
 
     /// Ends the open call, whose return was not seen.
     pub fn abandon(&mut self, end_ns: i64, process: ProcessId, out: &mut Output) {
+        if let Some(call) = self.open.as_mut().filter(|_| self.steps.is_empty())
+            && let Some((polled_ns, calls)) = call.polled
+        {
+            call.set_outcome(0, calls);
+            self.steps.push(call.step(&Part { action: mpi::Action::Test, ..Part::default() }));
+            return self.close(polled_ns, 0, process, out);
+        }
+        self.cut_off(end_ns, process, out);
+    }
+
+    fn cut_off(&mut self, end_ns: i64, process: ProcessId, out: &mut Output) {
         if let Some(call) = self.open.as_ref().filter(|_| self.steps.is_empty()) {
             self.steps.push(call.step(&Part::default()));
         }
@@ -92,6 +114,7 @@ impl MpiCalls {
 
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
         if let Some(call) = &self.open {
+            let end_ns = call.polled.map_or(end_ns, |(polled_ns, _)| polled_ns);
             out.push(call.span(end_ns).flagged(Span::UNFINISHED));
         }
     }
@@ -100,6 +123,13 @@ impl MpiCalls {
 impl OpenCall {
     fn span(&self, end_ns: i64) -> Span {
         Span::new(self.lane, self.name, self.start_ns, end_ns.max(self.start_ns))
+    }
+
+    fn set_outcome(&mut self, result: i32, calls: u64) {
+        self.detail.result = Some(result.into());
+        if calls > 1 {
+            self.add_argument("calls".into(), calls);
+        }
     }
 
     fn step(&self, part: &Part) -> SyncStep {

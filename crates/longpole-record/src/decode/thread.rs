@@ -238,7 +238,10 @@ impl Thread {
             Message::LibcCall { entry, .. } => {
                 self.waits.add(entry, time_ns, (process, self.calls.lane), out)
             }
-            Message::MpiEnter { .. } | Message::MpiPart { .. } | Message::MpiLeave { .. } => {
+            Message::MpiEnter { .. }
+            | Message::MpiPart { .. }
+            | Message::MpiLeave { .. }
+            | Message::MpiPolled { .. } => {
                 self.mpi.apply(message, time_ns, (process, self.calls.lane), out)
             }
             Message::CudaCallEnter { correlation, name, .. } => {

@@ -38,8 +38,8 @@ pub fn start(
     }
     command.env(SPOOL_VARIABLE, spool_folder);
     command.env("LD_PRELOAD", prepended(cache.runtime.clone().into(), "LD_PRELOAD"));
-    // AddressSanitizer otherwise refuses to run behind another preloaded library.
-    command.env("ASAN_OPTIONS", prepended("verify_asan_link_order=0".into(), "ASAN_OPTIONS"));
+    let (variable, setting) = longpole_spool::ASAN_SETTING;
+    command.env(variable, prepended(setting.into(), variable));
     for (variable, wanted) in
         INJECTION_VARIABLES.into_iter().zip([feature::ANY_GPU, feature::MARKERS])
     {

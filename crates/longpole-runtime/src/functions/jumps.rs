@@ -5,7 +5,7 @@ use std::arch::asm;
 use longpole_spool::event::{JUMP, Tag};
 use longpole_spool::feature;
 
-use crate::sys::Next;
+use crate::next::Next;
 use crate::{clock, session, thread, waits};
 
 pub static JUMPS: [Next; 4] = [

@@ -1,8 +1,6 @@
 //! Points an MPI library's functions at ours, under their `MPI_` and their `PMPI_` names.
 //!
-//! Fortran bindings and a program's own profiling layer call the second. Changing the library's
-//! symbol table catches all that the loader binds later, `dlsym` included, in any scope. What it
-//! has bound already is found through each module's relocations.
+//! Fortran bindings and a program's own profiling layer call the second.
 
 use std::arch::global_asm;
 use std::collections::BTreeMap;
@@ -14,7 +12,8 @@ use super::functions;
 use super::library::{self, Abi, Function, Library, Queries};
 use crate::dynamic::{Definition, Dynamic};
 use crate::loader::{self, Module};
-use crate::{session, sys, thread};
+use crate::redirection::{self, Change};
+use crate::{session, thread};
 
 const THUNKS: usize = 768;
 const THUNK_BYTES: usize = 16;
@@ -89,7 +88,7 @@ pub fn adopt_library(module: &Module) {
         _ if library::adopted().is_some_and(|library| is_another(library.base)) => {
             "the process has another MPI library"
         }
-        (Some(abi), Some(queries)) => match redirect(module, abi, queries, &modules) {
+        (Some(abi), Some(queries)) => match redirect(module, abi, queries) {
             Some(()) => return,
             None => "its symbols could not be changed",
         },
@@ -104,8 +103,8 @@ fn definition(module: &Module, name: &str) -> Option<Definition> {
     Dynamic::of(module)?.definitions(&CString::new(name).ok()?).pop()
 }
 
-fn redirect(module: &Module, abi: Abi, queries: Queries, modules: &[Module]) -> Option<()> {
-    let (mut functions, mut thunks, mut values) = (Vec::new(), BTreeMap::new(), Vec::new());
+fn redirect(module: &Module, abi: Abi, queries: Queries) -> Option<()> {
+    let (mut functions, mut thunks, mut changes) = (Vec::new(), BTreeMap::new(), Vec::new());
     for (name, shape) in functions::all() {
         for (prefix, suffix) in [("P", ""), ("", ""), ("P", "_c"), ("", "_c")] {
             let name = format!("MPI_{name}{suffix}");
@@ -115,33 +114,11 @@ fn redirect(module: &Module, abi: Abi, queries: Queries, modules: &[Module]) -> 
                 functions.push(Function { name, shape, has_large_counts, original: found.address });
                 longpole_mpi_thunks as *const () as usize + (functions.len() - 1) * THUNK_BYTES
             });
-            values.push((found.value_address, thunk.wrapping_sub(module.base)));
+            changes.push(Change { function: found, thunk });
         }
     }
-    values.sort_unstable();
-    let (first, last) = (values.first()?.0, values.last()?.0);
-    let (_, protection) = module.loaded().find(|(range, _)| range.contains(&first))?;
-    (functions.len() <= THUNKS).then_some(())?;
+    (1..=THUNKS).contains(&functions.len()).then_some(())?;
     library::adopt(Library { abi, base: module.base, functions, queries });
-    // SAFETY: each thunk stands for its function, and the loader's lock keeps new readers out.
-    unsafe {
-        sys::protect(first, last + 8 - first, protection | sys::WRITE).ok()?;
-        values.iter().for_each(|&(place, value)| *(place as *mut usize) = value);
-        sys::protect(first, last + 8 - first, protection).ok()?;
-    }
-    modules.iter().try_for_each(|module| rebind(module, &thunks))
-}
-
-/// Replaces the addresses that the loader has put into a module.
-fn rebind(module: &Module, thunks: &BTreeMap<usize, usize>) -> Option<()> {
-    let originals = *thunks.first_key_value()?.0..=*thunks.last_key_value()?.0;
-    for place in Dynamic::of(module).iter().flat_map(Dynamic::bindings) {
-        // SAFETY: a relocation names a word of its module.
-        let bound = unsafe { (place as *const usize).read_unaligned() };
-        if let Some(thunk) = originals.contains(&bound).then(|| thunks.get(&bound)).flatten() {
-            // SAFETY: the thunk stands for the function, which no thread has called yet.
-            unsafe { module.overwrite_relocated(place, &thunk.to_le_bytes()) }?;
-        }
-    }
-    Some(())
+    // SAFETY: each thunk stands for its function, and the loader's lock keeps other threads out.
+    unsafe { redirection::apply(module, changes) }
 }

@@ -72,6 +72,14 @@ fn close(thread: &thread::Thread) {
     }
 }
 
+/// For a thread that makes no more calls.
+pub fn end_polls() {
+    let state = &thread::current().mpi;
+    if state.frame.get() == 0 {
+        state.writer.end_loop();
+    }
+}
+
 /// Control is about to go to code with that stack pointer, as an error handler may have it do.
 pub fn abandon_call_below(stack_pointer: usize) {
     let thread = thread::current();

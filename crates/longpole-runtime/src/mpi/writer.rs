@@ -16,7 +16,8 @@ const POLLS_OF_A_LOOP: u64 = 16;
 /// Interruptions take no more than this of a loop's time, and of the processor's each.
 const INTERRUPTED_SHARE: u64 = 16;
 const LONGEST_INTERRUPTION_MICROSECONDS: u64 = 1000;
-/// How often a loop notes its use of the processor. A shorter gap is not looked into.
+/// How often a loop notes its progress and its use of the processor. A shorter gap is not
+/// looked into.
 const USAGE_MICROSECONDS: u64 = 200;
 
 fn ticks(microseconds: u64) -> u64 {
@@ -66,9 +67,13 @@ impl Writer {
             self.interrupted_ticks.set(0);
             self.usage_time.set(0);
             time = clock::now();
+        } else if earlier == 1 {
+            self.write(&Message::MpiPolled { time, calls: earlier });
+            time = clock::now();
         } else if earlier + 1 >= POLLS_OF_A_LOOP
             && time.saturating_sub(self.usage_time.get()) > ticks(USAGE_MICROSECONDS)
         {
+            self.write(&Message::MpiPolled { time, calls: earlier });
             self.usage.set(sys::thread_usage());
             time = clock::now();
             self.usage_time.set(time);
@@ -82,8 +87,8 @@ impl Writer {
         self.leave(time, Some(0));
     }
 
-    fn end_loop(&self) {
-        self.polls.update(|polls| polls - 1);
+    pub fn end_loop(&self) {
+        self.polls.update(|polls| polls.saturating_sub(1));
         if self.polls.get() > 0 {
             self.leave_in_vain(self.latest_poll_end.get());
         }

@@ -3,12 +3,12 @@
 use std::ffi::CStr;
 
 use longpole_spool::feature;
-use longpole_spool::layout::PAGE_BYTES;
 
 use super::{gomp, locks, ompt, thunks};
 use crate::dynamic::Dynamic;
-use crate::loader::{self, Module};
-use crate::{session, sys, thread};
+use crate::loader::Module;
+use crate::redirection::{self, Change};
+use crate::{session, thread};
 
 /// Functions that share a wrapper.
 pub struct Hook {
@@ -26,12 +26,6 @@ impl Hook {
     pub const fn with(self, partner: &'static CStr) -> Self {
         Self { partner: Some(partner), ..self }
     }
-}
-
-struct Change {
-    value_address: usize,
-    original: usize,
-    thunk: usize,
 }
 
 /// A runtime is known by its symbols, since packages rename its file.
@@ -54,22 +48,17 @@ pub fn redirect(new_modules: &[Module]) {
     if !session::records(feature::WAITS) {
         return;
     }
-    let mut changes = Vec::new();
     for module in new_modules {
-        if redirect_symbols(module, &mut changes).is_none() {
+        if redirect_symbols(module).is_none() {
             let name = String::from_utf8_lossy(module.name());
             thread::warn(&format!(
                 "OpenMP's waits in {name} were not recorded: it cannot be hooked"
             ));
         }
     }
-    if !changes.is_empty() {
-        changes.sort_by_key(|change| change.original);
-        loader::modules().iter().for_each(|module| rebind(module, &changes));
-    }
 }
 
-fn redirect_symbols(module: &Module, done: &mut Vec<Change>) -> Option<()> {
+fn redirect_symbols(module: &Module) -> Option<()> {
     let Some(symbols) = Dynamic::of(module) else { return Some(()) };
     // All are looked up before any is changed, so that partners are the originals.
     let mut changes = Vec::new();
@@ -82,48 +71,10 @@ fn redirect_symbols(module: &Module, done: &mut Vec<Change>) -> Option<()> {
                 best.map(|partner| partner.address)
             });
             let Some(partner) = partner else { continue };
-            changes.push(Change {
-                value_address: function.value_address,
-                original: function.address,
-                thunk: thunks::thunk(function.address, hook.wrapper, partner)?,
-            });
+            let thunk = thunks::thunk(function.address, hook.wrapper, partner)?;
+            changes.push(Change { function, thunk });
         }
     }
-    for change in changes {
-        let value = change.thunk.wrapping_sub(module.base);
-        // SAFETY: the thunk behaves as the function does, and the loader's lock keeps readers out.
-        unsafe { module.overwrite(change.value_address, &value.to_le_bytes()) }?;
-        done.push(change);
-    }
-    Some(())
-}
-
-/// Mends the references that the loader had bound before we saw the runtime.
-fn rebind(module: &Module, changes: &[Change]) {
-    let Some(symbols) = Dynamic::of(module) else { return };
-    let writable: Vec<_> =
-        module.loaded().filter(|(_, protection)| protection & sys::WRITE != 0).collect();
-    let sealed = module.read_only_after_relocation();
-    let sealed = sealed.start & !(PAGE_BYTES - 1)..sealed.end & !(PAGE_BYTES - 1);
-    let is_word = |address: &usize| {
-        address.is_multiple_of(8) && writable.iter().any(|(range, _)| range.contains(address))
-    };
-    for address in symbols.bindings().filter(is_word) {
-        // SAFETY: the word is in the module's data.
-        let bound = unsafe { (address as *const usize).read_volatile() };
-        let Ok(index) = changes.binary_search_by_key(&bound, |change| change.original) else {
-            continue;
-        };
-        // SAFETY: the thunk behaves as the function does. A bound word shows that the module is
-        // relocated, so a sealed page goes back to being read-only.
-        unsafe {
-            let is_sealed = sealed.contains(&address);
-            if !is_sealed || sys::protect(address, 8, sys::READ | sys::WRITE).is_ok() {
-                (address as *mut usize).write_volatile(changes[index].thunk);
-            }
-            if is_sealed {
-                let _ = sys::protect(address, 8, sys::READ);
-            }
-        }
-    }
+    // SAFETY: each thunk behaves as its function, and the loader's lock keeps other threads out.
+    unsafe { redirection::apply(module, changes) }
 }

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use longpole_spool::message::Message;
 use longpole_spool::sampling::Mode;
 
-pub use timer::{start_timer, stop_timer};
+pub use stack::{note_first_stack, note_new_stack, size_of_new_stack};
+pub use timer::{start_timer, stop_all_timers, stop_timer};
 pub use waits::after_wait;
 
 use crate::stream::{Room, Stream};
@@ -30,6 +31,8 @@ pub struct ThreadState {
     sampled_ns: Cell<u64>,
     /// How often it had blocked at the end of its last long wait.
     blocks: Cell<u64>,
+    /// Two addresses between which all is its own stack. Zeroes if we did not see it begin.
+    stack: Cell<(usize, usize)>,
 }
 
 fn mode() -> Mode {

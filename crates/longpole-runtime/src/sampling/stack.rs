@@ -1,29 +1,63 @@
 //! Finds the part of the calling thread's stack that is safe to copy.
 
+use std::ffi::{c_int, c_void};
+
 use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::sampling::{Memory, REGISTERS, STACK_POINTER, StackCopy};
 
 use crate::{sys, thread};
+
+unsafe extern "C" {
+    safe static __libc_stack_end: usize;
+    safe fn pthread_self() -> usize;
+    safe fn pthread_attr_init(attributes: &mut [usize; 7]) -> c_int;
+    fn pthread_attr_getstacksize(attributes: *const c_void, bytes: &mut usize) -> c_int;
+}
+
+/// For the process's first thread.
+pub fn note_first_stack() {
+    /// The kernel keeps mappings at least twice as far from its top.
+    const RESERVED_BYTES: usize = 64 << 20;
+    let top = __libc_stack_end;
+    thread::current().sampling.stack.set((top.saturating_sub(RESERVED_BYTES), top));
+}
+
+/// Asking the thread itself, by `pthread_getattr_np`, would call the program's `malloc`.
+///
+/// # Safety
+/// `attributes` must be null, or fit for `pthread_create`.
+pub unsafe fn size_of_new_stack(attributes: *const c_void) -> usize {
+    let (mut defaults, mut bytes) = ([0; 7], 0);
+    pthread_attr_init(&mut defaults);
+    let attributes = if attributes.is_null() { defaults.as_ptr().cast() } else { attributes };
+    // SAFETY: passed on to the caller.
+    unsafe { pthread_attr_getstacksize(attributes, &mut bytes) };
+    bytes
+}
+
+/// For a new thread, with the answer of [`size_of_new_stack`].
+pub fn note_new_stack(bytes: usize) {
+    // A thread's handle is an address in the last page of its stack.
+    let bottom = (pthread_self() + PAGE_BYTES).saturating_sub(bytes);
+    thread::current().sampling.stack.set((bottom, thread::stack_top(&raw const bottom as usize)));
+}
 
 /// The registers by their DWARF numbers, and at most `most_bytes` of the stack that they point to.
 ///
 /// # Safety
 /// The stack pointer must be that of a frame of this thread which outlasts the result.
 pub unsafe fn copy(registers: &[u64; REGISTERS], most_bytes: usize) -> StackCopy<'_> {
-    const LARGEST_STACK: usize = 64 << 20;
     let start = registers[STACK_POINTER] as usize;
     let mut end = start.saturating_add(PAGE_BYTES - start % PAGE_BYTES);
     // Nothing says where a fiber's stack ends, and what follows it may be unmapped at any moment.
-    let top = thread::stack_top(start);
-    let limit = match top.checked_sub(start) {
-        Some(depth @ ..LARGEST_STACK) => start + depth.min(most_bytes),
-        _ => end,
-    };
-    while end < limit && is_readable(end) {
+    let (bottom, top) = thread::current().sampling.stack.get();
+    let is_own = (bottom..top).contains(&start);
+    let limit = if is_own { top.min(start + most_bytes) } else { end };
+    while end < limit && sys::is_readable(end) {
         end += PAGE_BYTES;
     }
     // Code that uses the stack pointer for other things has nothing there.
-    let words = if start.is_multiple_of(8) && is_readable(start) {
+    let words = if start.is_multiple_of(8) && sys::is_readable(start) {
         (end.min(limit) - start) / 8
     } else {
         0
@@ -33,11 +67,4 @@ pub unsafe fn copy(registers: &[u64; REGISTERS], most_bytes: usize) -> StackCopy
     // SAFETY: any words are valid bytes.
     let registers = unsafe { std::slice::from_raw_parts(registers.as_ptr().cast(), REGISTERS * 8) };
     StackCopy { registers, memory }
-}
-
-fn is_readable(address: usize) -> bool {
-    const EINVAL: i32 = 22;
-    const NO_SUCH_CHANGE: usize = 99;
-    // SAFETY: `rt_sigprocmask` reads the mask before it refuses the change, and does nothing else.
-    unsafe { sys::syscall(14, [NO_SUCH_CHANGE, address, 0, 8]) == Err(EINVAL) }
 }

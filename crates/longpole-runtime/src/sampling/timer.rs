@@ -7,14 +7,14 @@
 
 use std::arch::naked_asm;
 use std::ffi::c_int;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use longpole_spool::message::Message;
 use longpole_spool::sampling::{Mode, PROGRAM_COUNTER, StackCopy};
 
 use super::stack;
-use crate::{clock, session, sys, thread};
+use crate::{clock, seccomp, session, sys, thread};
 
 /// glibc's `SIGSETXID`, with which it has all threads change their user or group.
 const SIGNAL: usize = 33;
@@ -23,6 +23,9 @@ const STACK_BYTES: usize = 16 << 10;
 
 /// glibc's own handler, or a small number if it has none yet.
 static GLIBC_HANDLER: AtomicUsize = AtomicUsize::new(0);
+
+/// The pid and id of the latest timers, by id. A forked child finds its parent's here.
+static TIMERS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
 /// The kernel's `struct sigaction`.
 #[repr(C)]
@@ -46,7 +49,11 @@ type Handler = extern "C" fn(c_int, &[c_int; 3], &Context);
 
 /// For the calling thread, which must be new or the only one of a forked child.
 pub fn start_timer() {
-    let Some(session) = session::current().filter(|_| super::mode().has_timer()) else { return };
+    let Some(session) =
+        session::current().filter(|_| super::mode().has_timer() && !seccomp::is_confined())
+    else {
+        return;
+    };
     let state = &thread::current().sampling;
     state.timer.set(0);
     state.tid.set(sys::tid());
@@ -55,7 +62,11 @@ pub fn start_timer() {
     state.sampled_ns.set(cpu_time_ns());
     let period_ns = session.spool.header().sampling.period_ns.load(Relaxed);
     match take_signal().and_then(|()| create(period_ns.into())) {
-        Ok(id) => state.timer.set(id + 1),
+        Ok(id) => {
+            state.timer.set(id + 1);
+            TIMERS[id as usize % TIMERS.len()]
+                .store(u64::from(sys::pid()) << 32 | u64::from(id), Relaxed);
+        }
         Err(_) => thread::warn(
             "some threads were not sampled: they could not make a timer. Raise `ulimit -i`",
         ),
@@ -66,14 +77,26 @@ pub fn stop_timer() {
     let state = &thread::current().sampling;
     // A child that was forked with no handlers has its parent's state, and no timer.
     if let Some(id) = state.timer.take().checked_sub(1).filter(|_| state.tid.get() == sys::tid()) {
-        // SAFETY: `timer_delete` touches no memory.
-        let _ = unsafe { sys::syscall(226, [id as usize]) };
+        delete(id);
         if super::mode() == Mode::Timer {
             write_sample(StackCopy::default());
         }
         let _signals = sys::SignalsBlocked::new();
         state.samples.finish();
     }
+}
+
+pub fn stop_all_timers() {
+    stop_timer();
+    let pid = u64::from(sys::pid());
+    // The kernel counts ids upwards, so that of a deleted timer is not the program's by now.
+    let timers = TIMERS.iter().map(|timer| timer.load(Relaxed));
+    timers.filter(|timer| timer >> 32 == pid).for_each(|timer| delete(timer as u32));
+}
+
+fn delete(id: u32) {
+    // SAFETY: `timer_delete` touches no memory.
+    let _ = unsafe { sys::syscall(226, [id as usize]) };
 }
 
 /// Done for each thread, since glibc installs its handler when it makes its first.
@@ -130,7 +153,7 @@ extern "C" fn on_signal(signal: c_int, information: &[c_int; 3], context: &Conte
             // SAFETY: glibc installed it as a handler that takes these arguments.
             unsafe { std::mem::transmute::<usize, Handler>(theirs)(signal, information, context) };
         }
-    } else if thread::current().sampling.timer.get() != 0 {
+    } else if thread::current().sampling.timer.get() != 0 && !seccomp::is_confined() {
         sample(&context.registers);
     }
 }

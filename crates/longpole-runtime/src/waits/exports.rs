@@ -8,6 +8,7 @@ use longpole_spool::waits::Call;
 use super::original::{self, Invocation, ORIGINALS};
 use super::{conditions, futexes, io, mutexes, other_locks, polls, processes, semaphores, threads};
 use crate::exports::export;
+use crate::seccomp;
 
 /// For each handler, the calls that go to it.
 macro_rules! route {
@@ -220,6 +221,10 @@ pub unsafe extern "C" fn syscall() {
         ".cfi_startproc",
         "cmp edi, {FUTEX}",
         "je 3f",
+        "cmp edi, {PRCTL}",
+        "je {confine}",
+        "cmp edi, {SECCOMP}",
+        "je {confine}",
         "2: mov r11, [rip + {originals} + {offset}]",
         "test r11, r11",
         "jz 4f",
@@ -248,6 +253,9 @@ pub unsafe extern "C" fn syscall() {
         "jmp r11",
         ".cfi_endproc",
         FUTEX = const 202,
+        PRCTL = const seccomp::SYS_PRCTL,
+        SECCOMP = const seccomp::SYS_SECCOMP,
+        confine = sym confine,
         originals = sym ORIGINALS,
         offset = const Call::syscall as usize * 8,
         futex = sym futex,
@@ -257,6 +265,18 @@ pub unsafe extern "C" fn syscall() {
 
 extern "C" fn find_syscall() -> usize {
     original::address(Call::syscall)
+}
+
+unsafe extern "C" fn confine(
+    number: u32,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+) -> isize {
+    seccomp::notice(number as usize, [a, b, c]);
+    unsafe { Invocation::new(Call::syscall, [number as usize, a, b, c, d, e]) }.forward()
 }
 
 unsafe extern "C" fn futex(

@@ -11,6 +11,7 @@ mod exports;
 mod futexes;
 mod identity;
 mod io;
+mod mappings;
 mod mutexes;
 mod original;
 mod other_locks;
@@ -41,6 +42,10 @@ pub struct State {
     last_unlock: mutexes::LastUnlock,
     signals: conditions::Signals,
     descriptors: descriptors::Recent,
+}
+
+pub fn stop() {
+    IS_ON.store(false, Relaxed);
 }
 
 pub fn start() {

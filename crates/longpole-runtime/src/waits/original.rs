@@ -1,13 +1,13 @@
 //! The definitions that our exported symbols hide, and calls on their way to them.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use longpole_spool::waits::Call;
 
 use crate::loader::{self, Module};
-use crate::{sys, thread};
+use crate::{next, thread};
 
 pub const EINTR: c_int = 4;
 pub const EAGAIN: c_int = 11;
@@ -22,7 +22,6 @@ static IS_REPLACED: [AtomicBool; Call::ALL.len()] =
     [const { AtomicBool::new(false) }; Call::ALL.len()];
 
 unsafe extern "C" {
-    fn dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     safe fn __errno_location() -> *mut c_int;
 }
 
@@ -90,26 +89,11 @@ fn find(call: Call) -> usize {
     if finding.replace(true) {
         return address_in(&c_libraries(), call).unwrap_or(missing);
     }
-    let address = Some(look_up(call)).filter(|&address| address != 0).unwrap_or(missing);
+    let address =
+        Some(next::look_up(call.symbol())).filter(|&address| address != 0).unwrap_or(missing);
     finding.set(false);
     ORIGINALS[call as usize].store(address, Relaxed);
     address
-}
-
-fn look_up(call: Call) -> usize {
-    const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
-    let name = call.symbol().as_ptr();
-    let has_two_layouts =
-        call.name().starts_with(b"pthread_cond_") && call != Call::pthread_cond_clockwait;
-    // SAFETY: the names are C strings.
-    unsafe {
-        let next = sys::dlsym(RTLD_NEXT, name);
-        // `dlsym` may find the old version, and `dlvsym` would pass over a sanitizer's wrapper.
-        if has_two_layouts && next == dlvsym(RTLD_NEXT, name, c"GLIBC_2.2.5".as_ptr()) {
-            return dlvsym(RTLD_NEXT, name, c"GLIBC_2.3.2".as_ptr()) as usize;
-        }
-        next as usize
-    }
 }
 
 /// A call that the program is making. Every argument and result is an integer or a pointer, and

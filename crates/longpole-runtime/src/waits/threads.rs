@@ -51,7 +51,10 @@ pub(super) fn create_c11(invocation: Invocation<3>) -> isize {
         // SAFETY: the program's own place for the handle, with a routine and its argument.
         unsafe { Invocation::new(Call::thrd_create, [handle, routine, argument]) }.forward() as i32
     };
-    thread::create_with(Call::thrd_create, routine, argument, create) as isize
+    // SAFETY: there are no attributes.
+    unsafe {
+        thread::create_with(Call::thrd_create, std::ptr::null(), routine, argument, create) as isize
+    }
 }
 
 pub fn begin(call: Call, token: u64) {

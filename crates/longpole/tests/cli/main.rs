@@ -20,6 +20,7 @@ mod format_sqlite;
 mod functions;
 mod gpu;
 mod gpu_links;
+mod guest;
 mod host_paths;
 mod imports;
 mod markers;
@@ -91,6 +92,7 @@ fn main() {
         format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
+        guest::TESTS,
         host_paths::TESTS,
         gpu_links::collectives::TESTS,
         gpu_links::constructed::TESTS,

@@ -13,6 +13,8 @@ crate::tests![
     threads_call_at_once,
     fortran_bindings,
     a_loop_of_polls_is_one_wait_unless_it_works,
+    a_loop_that_is_given_up_ends_at_its_last_poll,
+    sleeps_inside_a_call_are_left_out,
     jobs_at_once_in_a_library_loaded_late,
     a_straggler_is_on_the_path,
     calls_that_fail_or_never_return,
@@ -293,6 +295,32 @@ fn a_loop_of_polls_is_one_wait_unless_it_works(work: &Work) {
             }
         }
     }
+}
+
+fn a_loop_that_is_given_up_ends_at_its_last_poll(work: &Work) {
+    LIBRARIES[0].build(work, "$SOURCES/mpi_habits.c");
+    let run = LIBRARIES[0].trace(work, 2, "./app gives_up");
+    let (trace, spans) = work.spans(RECORDING);
+    let mut calls = [0; 2];
+    for (span, detail) in &spans {
+        if trace.catalog.names[span.name].name == "MPI_Iprobe" {
+            assert_eq!(span.flags & Span::UNFINISHED, 0);
+            // Each thread computes for 100 ms after its polls, and then ends or posts.
+            let mut later = run.steps.iter().filter(|step| step.lane == span.lane);
+            let next = later.rfind(|step| matches!(step.action, Action::End | Action::Signal));
+            assert!(next.unwrap().start_ns - span.end_ns > 90 * MILLISECOND as i64);
+            calls[run.rank(span.lane) as usize] += argument(detail, "calls").unwrap_or(1);
+        }
+    }
+    assert!(calls[0] == 1000 && (2..=1000).contains(&calls[1]), "{calls:?}");
+}
+
+fn sleeps_inside_a_call_are_left_out(work: &Work) {
+    LIBRARIES[0].build(work, "$SOURCES/mpi_habits.c");
+    let run = LIBRARIES[0].trace(work, 2, "./app sleeps");
+    assert!(run.output.contains("slept inside"));
+    // One for each rank, after the call.
+    assert_eq!(work.report(RECORDING).figure("OS_RUNTIME", "thrd_sleep", "calls"), 2);
 }
 
 fn jobs_at_once_in_a_library_loaded_late(work: &Work) {

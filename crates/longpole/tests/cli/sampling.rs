@@ -15,6 +15,7 @@ crate::tests![
     the_timer_follows_threads_children_and_libraries,
     time_in_the_kernel_is_neither_lost_nor_given_to_others,
     blocked_time_has_its_stack,
+    a_fiber_is_not_taken_for_its_threads_stack,
     the_timer_disturbs_nothing,
     stacks_pass_through_traced_calls_and_share_their_names,
     the_timer_may_interrupt_any_record,
@@ -196,6 +197,14 @@ fn blocked_time_has_its_stack(work: &Work) {
         stalls.sort_by_key(|sample| sample.time_ns);
         assert!(stalls.is_sorted_by(|a, b| a.time_ns + a.weight_ns.unwrap() <= b.time_ns));
     }
+}
+
+fn a_fiber_is_not_taken_for_its_threads_stack(work: &Work) {
+    work.build("gcc", "$SOURCES/nearby_fiber.c -pthread");
+    let (_, profile) = Way::Timer.trace(work, "--sample 100", "./app");
+    let trace = Trace::open(&[work.path(RECORDING)]).unwrap();
+    let is_named = |name| trace.catalog.names.rows().iter().any(|row| row.name == name);
+    assert!(is_named("thread_root") && !is_named("fiber_root"), "{}", profile.0);
 }
 
 fn the_timer_disturbs_nothing(work: &Work) {

@@ -1,8 +1,10 @@
 // Two ranks with the habit that the first argument names.
 #include <mpi.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <string.h>
+#include <threads.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -57,12 +59,26 @@ static void *exchange(void *parent) {
     return NULL;
 }
 
+// Polls in vain and never calls MPI again. It ends, or outlasts the process.
+static void *give_up_polling(void *polled) {
+    for (int n = 0, found; n < 1000; n++) MPI_Iprobe(1 - rank, 9, WORLD, &found, MPI_STATUS_IGNORE);
+    straggle();
+    if (polled) sem_post(polled), pause();
+    return NULL;
+}
+
+// MPI runs this inside MPI_Allreduce.
+static void sleepy_operation(void *in, void *out, int *count, MPI_Datatype *type) {
+    thrd_sleep(&(struct timespec){0, 5000000}, NULL);
+    puts("slept inside");
+}
+
 int main(int count, char **arguments) {
     const char *habit = arguments[1];
-    int provided, has_threads = !strcmp(habit, "threads");
+    int provided, has_threads = !strcmp(habit, "threads") || !strcmp(habit, "gives_up");
     MPI_Init_thread(&count, &arguments, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     MPI_Comm_rank(WORLD, &rank);
-    if (has_threads) {
+    if (!strcmp(habit, "threads")) {
         pthread_t threads[3];
         MPI_Comm parents[3];
         for (int n = 0; n < 3; n++) MPI_Comm_dup(WORLD, &parents[n]);
@@ -77,6 +93,17 @@ int main(int count, char **arguments) {
             if (rank == 1) straggle();
             MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, MPI_MAX, WORLD);
         }
+    } else if (!strcmp(habit, "gives_up")) {
+        pthread_t thread;
+        sem_t polled;
+        sem_init(&polled, 0, 0);
+        pthread_create(&thread, NULL, give_up_polling, rank ? &polled : NULL);
+        rank ? sem_wait(&polled) : pthread_join(thread, NULL);
+    } else if (!strcmp(habit, "sleeps")) {
+        MPI_Op operation;
+        MPI_Op_create(sleepy_operation, 1, &operation);
+        MPI_Allreduce(MPI_IN_PLACE, &provided, 1, MPI_INT, operation, WORLD);
+        thrd_sleep(&(struct timespec){0, 5000000}, NULL);
     } else if (!strcmp(habit, "hangs")) {
         alarm(1);
         MPI_Recv(&provided, 1, MPI_INT, 1 - rank, 0, WORLD, MPI_STATUS_IGNORE);
