@@ -86,8 +86,7 @@ pub fn record(
             sampling.and_then(|sampling| sampling.start(&spool, &cache, &mut recorder.out));
 
         let started_ns = clock::now_ns();
-        let started =
-            launch::start(&options, &cache, &file.folder, &signals, place, invitation.as_ref());
+        let started = launch::start(&options, &cache, &file.folder, place, invitation.as_ref());
         let child = match started {
             Ok(child) => child,
             Err(error) => {

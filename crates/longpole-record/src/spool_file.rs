@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
-use longpole_spool::SPOOL_FILE;
 use longpole_spool::layout::{MAGIC, Settings, Size, Spool};
+use longpole_spool::{SPOOL_FILE, launcher};
 use memmap2::MmapRaw;
 use rustix::fs::FallocateFlags;
 use rustix::process::{Resource, getrlimit};
@@ -47,10 +47,15 @@ impl SpoolFile {
             settings.capacity =
                 [0, 1].map(|size| (settings.capacity[size] / 2).max(FIRST_CHUNKS[size]));
         }
+        let boot =
+            launcher::boot_tag(|path| fs::read(&*path.to_string_lossy()).unwrap_or_default());
         first_usable(&spool_folders(), |parent| {
             let settings = within_share(settings, parent, neighbours)?;
-            let folder =
-                parent.join(format!("{FOLDER_PREFIX}{}-{:x}", std::process::id(), clock::now_ns()));
+            let folder = parent.join(format!(
+                "{FOLDER_PREFIX}{}-{:x}{boot}",
+                std::process::id(),
+                clock::now_ns()
+            ));
             DirBuilder::new().mode(0o700).create(&folder)?;
             Self::create_in(&folder, settings).inspect_err(|_| remove_folder(&folder))
         })

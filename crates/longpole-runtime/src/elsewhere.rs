@@ -5,9 +5,7 @@
 
 use std::ffi::{CString, c_char};
 
-use longpole_spool::launcher::{
-    FORWARDED_VARIABLE, INVITATION_VARIABLE, RECORDER_VARIABLE, USERS_FORWARDED_VARIABLE,
-};
+use longpole_spool::launcher::{INVITATION_VARIABLE, RECORDER_VARIABLE, boot_tag};
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE};
 
 use crate::environment::{self, PRELOAD, Strings};
@@ -26,6 +24,8 @@ pub fn start_recorder(arguments: Strings, variables: Strings) {
     let recording = invitation.rsplitn(2, |&byte| byte == b'/').last().unwrap_or_default();
     let program = sys::read_link(c"/proc/self/exe").ok().filter(|path| exists(path));
     let problem = match program {
+        // A program has outlived its recording, which has since been moved or removed.
+        _ if !exists(recording) && spool_was_here(variables) => return,
         _ if !exists(recording) => format!("{} is not there", String::from_utf8_lossy(recording)),
         // The recording has ended, and this program was started by one that outlived it.
         _ if !exists(invitation) => return,
@@ -41,9 +41,14 @@ pub fn start_recorder(arguments: Strings, variables: Strings) {
     sys::write_to_stderr(text.as_bytes());
 }
 
+fn spool_was_here(variables: Strings) -> bool {
+    let tag = boot_tag(|path| sys::read_file(path).unwrap_or_default());
+    variables.value(SPOOL_VARIABLE).is_some_and(|folder| folder.ends_with(tag.as_bytes()))
+}
+
 /// False if a running program has loaded us, as CUDA does, or if the loader was run by name and
 /// has taken arguments for itself.
-fn is_about_to_begin(arguments: Strings, variables: Strings) -> bool {
+pub fn is_about_to_begin(arguments: Strings, variables: Strings) -> bool {
     const AT_BASE: usize = 7;
     // What the kernel passed lies above the arguments, and what `setenv` made lies below.
     let is_inherited = |list: &[u8]| list.as_ptr() as usize > arguments.address();
@@ -79,24 +84,6 @@ fn execute<'a>(command: impl Iterator<Item = &'a [u8]>, variables: Strings) -> i
     unsafe { sys::execute(&array(&command), &array(&kept)) }
 }
 
-fn c_string(bytes: &[u8]) -> CString {
+pub fn c_string(bytes: &[u8]) -> CString {
     CString::new(bytes).unwrap_or_default()
-}
-
-/// Open MPI's `mpirun` gives up if it has a list of variables from the user as well as ours.
-pub fn yield_to_users_list(arguments: Strings, variables: Strings) {
-    let is_ours = |entry: &[u8]| {
-        environment::value_of(entry, FORWARDED_VARIABLE)
-            .is_some_and(|list| list.ends_with(RECORDER_VARIABLE.as_bytes()))
-    };
-    let has_own_list = variables.value(USERS_FORWARDED_VARIABLE).is_some()
-        || arguments.iter().any(|word| word == b"mca_base_env_list");
-    if has_own_list && variables.iter().any(is_ours) && is_about_to_begin(arguments, variables) {
-        // SAFETY: the program has not begun, so nothing else reads the array.
-        unsafe { variables.replace(is_ours, c"LONGPOLE_FORWARDED=no") };
-        sys::write_to_stderr(
-            b"longpole: ranks that Open MPI starts over ssh are traced only if mca_base_env_list \
-              names LD_PRELOAD, LONGPOLE_SPOOL, LONGPOLE_INVITATION and LONGPOLE_RECORDER\n",
-        );
-    }
 }

@@ -18,6 +18,7 @@ mod environment;
 mod exec;
 #[cfg(longpole_injected)]
 mod exports;
+mod forwarding;
 mod functions;
 mod heap;
 mod loader;

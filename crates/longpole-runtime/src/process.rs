@@ -103,7 +103,7 @@ pub fn start(arguments: Strings, variables: Strings) {
     clock::configure(session.spool.settings());
     let time = clock::now();
     environment::remember(variables);
-    crate::elsewhere::yield_to_users_list(arguments, variables);
+    crate::forwarding::yield_to_users_list(arguments, variables);
     thread::prepare();
     sampling::note_first_stack();
     begin_image(session);

@@ -190,6 +190,17 @@ pub fn read_link(path: &CStr) -> Outcome<Vec<u8>> {
     Ok(target)
 }
 
+/// The first megabyte of a file.
+pub fn read_file(path: &CStr) -> Outcome<Vec<u8>> {
+    let (file, mut text, mut piece) = (File::open(path, false)?, Vec::new(), [0; 4096]);
+    while text.len() < 1 << 20
+        && let length @ 1.. = file.read_at(&mut piece, text.len())?
+    {
+        text.extend_from_slice(&piece[..length]);
+    }
+    Ok(text)
+}
+
 /// A descriptor that is closed again before the program could notice it.
 pub struct File(usize);
 

@@ -1,5 +1,7 @@
 //! What the launchers of parallel programs tell a process, and what we tell one on another host.
 
+use std::ffi::CStr;
+
 /// Where launchers put a process's rank, most specific first.
 const RANK_VARIABLES: [&str; 7] = [
     "RANK",
@@ -20,6 +22,16 @@ pub const RECORDER_VARIABLE: &str = "LONGPOLE_RECORDER";
 pub const FORWARDED_VARIABLE: &str = "OMPI_MCA_mca_base_env_list_internal";
 /// That public list, which `mpirun` refuses beside the other.
 pub const USERS_FORWARDED_VARIABLE: &str = "OMPI_MCA_mca_base_env_list";
+
+/// Tells one boot of one host from all others. A spool's name ends with it.
+pub fn boot_tag(read: impl Fn(&CStr) -> Vec<u8>) -> String {
+    // Copies of a virtual machine have one boot id.
+    let text =
+        [c"/proc/sys/kernel/random/boot_id", c"/proc/sys/kernel/hostname"].map(read).concat();
+    let hash =
+        text.iter().fold(0u32, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("-{hash:08x}")
+}
 
 /// The variable that holds a process's rank, and its value.
 pub fn rank<T: AsRef<[u8]>>(variable: impl Fn(&str) -> Option<T>) -> Option<(&'static str, T)> {

@@ -54,6 +54,14 @@ impl Trace {
         self.batches.iter().fold(0, |count, batch| count.saturating_add(batch.rows as u64))
     }
 
+    /// How many rows of a table its recordings hold, by their files' footers. Imports do not count.
+    pub fn stored_row_count<T: Row>(&self) -> Result<u64, Error> {
+        self.tables.iter().try_fold(0u64, |count, (tables, _)| match tables {
+            Tables::Stored(part) => Ok(count.saturating_add(part.row_count(T::TABLE)?)),
+            Tables::Memory(..) => Ok(count),
+        })
+    }
+
     /// Reads the whole of a table other than the spans and the catalog.
     pub fn rows<T: Row>(&self) -> Result<Vec<T>, Error> {
         let mut rows = Vec::new();

@@ -26,8 +26,7 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
     if finest.first.len() < 2 {
         return Ok(());
     }
-    let by_wall = wall_clock_shifts(trace, &finest);
-    trace.shift(|process| Shift { offset_ns: by_wall[process.index()], ..Shift::default() });
+    let by_wall = set_by_wall_clock(trace, &finest);
     let (start_ns, end_ns) = trace.bounds().unwrap_or_default();
     let dependencies = Dependencies::find(trace)?;
 
@@ -74,6 +73,20 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
         clock.ranks.dedup();
     }
     Ok(())
+}
+
+/// The first step of [`align`] alone, which reads no records.
+pub fn align_roughly(trace: &mut Trace) {
+    let finest = Grouping::new(trace, |_| true);
+    if finest.first.len() > 1 {
+        set_by_wall_clock(trace, &finest);
+    }
+}
+
+fn set_by_wall_clock(trace: &mut Trace, clocks: &Grouping) -> Vec<i64> {
+    let by_wall = wall_clock_shifts(trace, clocks);
+    trace.shift(|process| Shift { offset_ns: by_wall[process.index()], ..Shift::default() });
+    by_wall
 }
 
 /// Copies of a virtual machine have one boot id, so the host's name is part of a clock's too.

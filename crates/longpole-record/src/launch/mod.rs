@@ -23,7 +23,6 @@ pub fn start(
     options: &Options,
     cache: &Cache,
     spool_folder: &Path,
-    signals: &Signals,
     place: &Place,
     invitation: Option<&Invitation>,
 ) -> Result<Child, Error> {
@@ -47,7 +46,6 @@ pub fn start(
             command.env(variable, &cache.runtime);
         }
     }
-    signals.restore_in(&mut command);
     if matches!(place.company, Company::Invited { .. }) {
         signals::share_our_fate(&mut command);
     }

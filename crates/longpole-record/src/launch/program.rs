@@ -111,6 +111,7 @@ impl Program {
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(&self.path);
         command.arg0(&self.words[0]).args(&self.words[1..]);
+        super::signals::restore_in(&mut command);
         command
     }
 

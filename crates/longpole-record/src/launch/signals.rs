@@ -9,12 +9,13 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE, c_int, signalfd_siginfo, sigset_t};
+use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE, SIGXFSZ, c_int, signalfd_siginfo, sigset_t};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
@@ -61,9 +62,38 @@ fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     old
 }
 
+/// What our parent gave us. It is read before we change any of it.
+static INHERITED: LazyLock<(sigset_t, [(c_int, bool); 3])> = LazyLock::new(|| {
+    // SAFETY: zeroes are a valid action, and this only reads the one in force.
+    let is_ignored = |signal| unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        (signal, action.sa_sigaction == SIG_IGN)
+    };
+    let sigpipe = (SIGPIPE, INHERITED_IGNORED_SIGPIPE.load(Relaxed));
+    (change_mask(libc::SIG_BLOCK, &set_of([])), [is_ignored(SIGCHLD), is_ignored(SIGXFSZ), sigpipe])
+});
+
+/// Has the program start with the mask and dispositions that we were given.
+pub fn restore_in(command: &mut Command) {
+    let (mask, ignored) = *INHERITED;
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(move || {
+            for (signal, is_ignored) in ignored {
+                // Ignoring discards one that our own work has left pending.
+                libc::signal(signal, SIG_IGN);
+                if !is_ignored {
+                    libc::signal(signal, SIG_DFL);
+                }
+            }
+            change_mask(libc::SIG_SETMASK, &mask);
+            Ok(())
+        });
+    }
+}
+
 pub struct Signals {
-    inherited_mask: sigset_t,
-    inherited_ignored_sigchld: bool,
     received: File,
     witness: Pid,
     witnessed: PipeReader,
@@ -73,11 +103,12 @@ impl Signals {
     /// Must be called before there are other threads, or files that the witness should not keep open.
     pub fn take_over() -> io::Result<Self> {
         let watched = set_of(FORWARDED.into_iter().chain([SIGCHLD]));
-        let inherited_mask = change_mask(libc::SIG_BLOCK, &watched);
+        LazyLock::force(&INHERITED);
+        change_mask(libc::SIG_BLOCK, &watched);
         // With this blocked, writing past `ulimit -f` fails like writing to a full disk.
-        change_mask(libc::SIG_BLOCK, &set_of([libc::SIGXFSZ]));
+        change_mask(libc::SIG_BLOCK, &set_of([SIGXFSZ]));
         // SAFETY: the default action is always valid. Ignoring it would hide the program's exit status.
-        let inherited_ignored_sigchld = unsafe { libc::signal(SIGCHLD, SIG_DFL) } == SIG_IGN;
+        unsafe { libc::signal(SIGCHLD, SIG_DFL) };
         // SAFETY: the set is valid, and a descriptor that comes back is new and ours.
         let received = unsafe {
             match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC) {
@@ -91,26 +122,7 @@ impl Signals {
             0 => witness(&watched, reports.as_raw_fd(), witnessed.as_raw_fd()),
             pid => Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?,
         };
-        Ok(Self { inherited_mask, inherited_ignored_sigchld, received, witness, witnessed })
-    }
-
-    /// Has the program start with the mask and dispositions that we were given.
-    pub fn restore_in(&self, command: &mut Command) {
-        let mask = self.inherited_mask;
-        let ignored = [
-            (SIGCHLD, self.inherited_ignored_sigchld),
-            (SIGPIPE, INHERITED_IGNORED_SIGPIPE.load(Relaxed)),
-        ];
-        // SAFETY: the closure makes only async-signal-safe calls.
-        unsafe {
-            command.pre_exec(move || {
-                for (signal, is_ignored) in ignored {
-                    libc::signal(signal, if is_ignored { SIG_IGN } else { SIG_DFL });
-                }
-                change_mask(libc::SIG_SETMASK, &mask);
-                Ok(())
-            });
-        }
+        Ok(Self { received, witness, witnessed })
     }
 
     pub fn forward_until_exit(&self, child: &mut Child) -> io::Result<ExitStatus> {

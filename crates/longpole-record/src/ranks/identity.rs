@@ -1,21 +1,29 @@
 //! Finds out from the environment which launch a process is a rank of.
 
+use std::env;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
-use std::{env, fs};
+use std::time::{Duration, Instant, SystemTime};
 
 use longpole_spool::launcher;
-use longpole_trace::store::Member;
+use longpole_trace::store::{Member, Worker};
 use twox_hash::XxHash3_64;
 
-use crate::clock;
+use super::lineage::{self, Origin, Relative};
+
+/// How far apart torchrun's agents may start their workers.
+const AGENTS_APART: Duration = Duration::from_secs(3);
+/// How far apart a script may start ranks that do not run at the same time.
+const STARTED_APART: Duration = Duration::from_secs(15);
 
 /// A launch of several ranks, as one of them sees it.
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub member: Member,
     pub size: Option<u32>,
+    /// The id for a default name, which unrelated launches would share unawares, so it takes more
+    /// evidence. `None` if there is too little.
+    pub strict_id: Option<String>,
 }
 
 pub fn own_rank() -> Option<u32> {
@@ -40,27 +48,94 @@ fn values(names: &[&str]) -> Option<String> {
     (!values.is_empty()).then(|| values.join("\n"))
 }
 
+fn hashed(parts: &[Option<&str>]) -> String {
+    format!("{:010x}", XxHash3_64::oneshot(format!("{parts:?}").as_bytes()) >> 24)
+}
+
+fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 impl Launch {
     /// Only the innermost launcher counts: the variables of those around it differ between hosts.
     pub fn find() -> Option<Self> {
-        let (mut attempt, mut not_before) = (0, None);
+        let rank = own_rank()?;
         let (identity, size) = match rank_variable()? {
-            "RANK" => {
-                attempt = number(&["TORCHELASTIC_RESTART_COUNT"]).unwrap_or(0);
-                not_before = start_of_launcher("TORCHELASTIC_RUN_ID");
-                let size = number(&["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]);
-                (torch().or_else(mpi).or_else(slurm_step)?, size.or_else(slurm_size))
-            }
+            "RANK" if variable("TORCHELASTIC_RUN_ID").is_some() => return Self::of_torchrun(rank),
+            "RANK" => return Self::by_hand(rank),
             "SLURM_PROCID" => (slurm_step()?, slurm_size()),
-            _ => {
-                let size = number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"]);
-                (mpi().or_else(slurm_step)?, size.or_else(slurm_size))
-            }
+            _ => (mpi().or_else(slurm_step)?, mpi_size().or_else(slurm_size)),
         };
-        let hash = XxHash3_64::oneshot(format!("{identity}\n{size:?}").as_bytes());
-        let launch = format!("{:010x}", hash >> 24);
-        let member = Member { launch, rank: own_rank()?, attempt, not_before };
-        (size != Some(1)).then_some(Self { member, size })
+        Self::new(&[Some(&identity)], rank, size)
+    }
+
+    fn new(identity: &[Option<&str>], rank: u32, size: Option<u32>) -> Option<Self> {
+        let launch =
+            hashed(&[Some(&hashed(identity)), size.map(|size| size.to_string()).as_deref()]);
+        let member = Member { launch: launch.clone(), rank, not_before: None, worker: None };
+        (size != Some(1)).then_some(Self { member, size, strict_id: Some(launch) })
+    }
+
+    /// torchrun's id is `none` unless the user gives one, and its port is the same each time. An
+    /// agent's folder for logs is its own. The size is no part of the identity, as it may change.
+    fn of_torchrun(rank: u32) -> Option<Self> {
+        let (size, job, host) = (number(&["WORLD_SIZE"]), slurm_job(), host());
+        let Origin { setter: agent, first: worker } = Origin::of("TORCHELASTIC_RUN_ID");
+        let is_agent_alone = size.is_some() && number(&["LOCAL_WORLD_SIZE"]) == size;
+        let logs = variable("TORCHELASTIC_ERROR_FILE").and_then(|file| {
+            // LOGS/attempt_0/LOCAL_RANK/error.json
+            Some(Path::new(&file).ancestors().nth(3)?.display().to_string())
+        });
+        let not_before = agent.and_then(Relative::start);
+        let agent = hashed(&[Some(&host), logs.as_deref(), agent.map(Relative::id).as_deref()]);
+        let own = logs.filter(|_| is_agent_alone).map(|logs| hashed(&[Some(&host), Some(&logs)]));
+        // With an id of the user's, hosts may come and go, the master's too.
+        let named = variable("TORCHELASTIC_RUN_ID").filter(|run| run != "none");
+        let may_be_new = named.is_some() && !is_agent_alone;
+        let identity = named.or(own.clone()).or_else(master);
+        let launch = hashed(&[identity.as_deref(), job.as_deref()]);
+        // Its count of restarts leaves out those for a change of hosts.
+        let start = values(&["TORCHELASTIC_RESTART_COUNT", "RANK", "WORLD_SIZE", "MASTER_PORT"]);
+        let worker = Worker {
+            id: hashed(&[Some(&agent), worker.map(Relative::id).as_deref(), start.as_deref()]),
+            agent,
+            slot: number(&["LOCAL_RANK"]).unwrap_or(rank),
+            ranks: size.unwrap_or(u32::MAX),
+            is_agent_alone,
+            patient_until: Instant::now() + if may_be_new { AGENTS_APART } else { Duration::ZERO },
+        };
+        let strict_id = own.or(Some(launch.clone()));
+        let member = Member { launch, rank, not_before, worker: Some(worker) };
+        Some(Self { member, size, strict_id })
+    }
+
+    /// A script has set `RANK`, on its own or under a launcher.
+    fn by_hand(rank: u32) -> Option<Self> {
+        let size = number(&["WORLD_SIZE"]).or_else(mpi_size).or_else(slurm_size);
+        let master = master();
+        let is_local = |address: String| {
+            address.starts_with("127.") || ["localhost", "::1", "0.0.0.0"].contains(&&*address)
+        };
+        let only_host = variable("MASTER_ADDR").is_some_and(is_local).then(host);
+        // A launcher that was run for each rank tells nothing.
+        let of_mpi = mpi().filter(|_| mpi_size() != Some(1));
+        let launcher = of_mpi.or_else(|| slurm_step().filter(|_| slurm_size() != Some(1)));
+        if launcher.is_some() {
+            let identity = [&launcher, &master, &only_host].map(Option::as_deref);
+            return Self::new(&identity, rank, size);
+        }
+        values(&["WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"])?;
+        let job = slurm_job();
+        let mut launch = Self::new(&[&job, &master, &only_host].map(Option::as_deref), rank, size)?;
+        let Origin { setter, first } = Origin::of("RANK");
+        // A shell at a prompt starts one launch after another.
+        let recently = SystemTime::now().checked_sub(STARTED_APART);
+        launch.member.not_before = setter.or(first).and_then(Relative::start).max(recently);
+        // Two launches that one script runs at once cannot have the same port.
+        launch.strict_id = master.and(setter).map(|script| {
+            hashed(&[Some(&launch.member.launch), Some(&host()), Some(&script.id())])
+        });
+        Some(launch)
     }
 
     /// How many ranks share this host, at most.
@@ -81,18 +156,12 @@ impl Launch {
     }
 }
 
-/// torchrun's id is `none` unless the user gives one, and its port is the same each time. On one
-/// host, its folder for logs tells launches apart.
-fn torch() -> Option<String> {
-    let run = variable("TORCHELASTIC_RUN_ID");
-    let is_on_one_host = variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE");
-    let logs = variable("TORCHELASTIC_ERROR_FILE").filter(|_| is_on_one_host).and_then(|file| {
-        // LOGS/attempt_0/LOCAL_RANK/error.json
-        Some(Path::new(&file).ancestors().nth(3)?.display().to_string())
-    });
-    // With an id of the user's, the master may change when the ranks are started again.
-    let named = run.clone().filter(|run| run != "none");
-    logs.or(named).or_else(|| values(&["MASTER_ADDR", "MASTER_PORT"])).or(run)
+fn master() -> Option<String> {
+    values(&["MASTER_ADDR", "MASTER_PORT"])
+}
+
+fn mpi_size() -> Option<u32> {
+    number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"])
 }
 
 fn mpi() -> Option<String> {
@@ -104,14 +173,18 @@ fn mpi() -> Option<String> {
 
 /// Hydra puts no id in the environment, but tells each host's proxy where `mpiexec` listens.
 fn hydra() -> Option<String> {
-    ancestors().find_map(|pid| {
-        let command = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    lineage::ancestors().find_map(|pid| {
+        let command = lineage::command_of(pid)?;
         let command = String::from_utf8_lossy(&command);
         let after = |flag| command.split('\0').skip_while(|&word| word != flag).nth(1);
         // The second is Intel's.
         let port = after("--control-port").or_else(|| after("--upstream-port"))?;
         Some(format!("{port}\n{}", after("--pgid")?))
     })
+}
+
+fn slurm_job() -> Option<String> {
+    values(&["SLURM_JOB_ID", "SLURM_RESTART_COUNT"])
 }
 
 fn slurm_step() -> Option<String> {
@@ -121,30 +194,4 @@ fn slurm_step() -> Option<String> {
 
 fn slurm_size() -> Option<u32> {
     number(&["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"])
-}
-
-/// A field of `/proc/PID/stat`, numbered as in its manual.
-fn status_field(pid: u64, field: usize) -> Option<u64> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&status).rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
-}
-
-fn ancestors() -> impl Iterator<Item = u64> {
-    const PARENT: usize = 4;
-    std::iter::successors(Some(std::process::id().into()), |&pid| status_field(pid, PARENT))
-        .skip(1)
-        .take(64)
-}
-
-/// When the process began that set this variable for us.
-fn start_of_launcher(name: &str) -> Option<SystemTime> {
-    const START: usize = 22;
-    variable(name)?;
-    let launcher = ancestors().find(|pid| {
-        let variables = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        !variables.split(|&byte| byte == 0).any(|entry| entry.starts_with(name.as_bytes()))
-    })?;
-    let tick_ns = 1_000_000_000 / rustix::param::clock_ticks_per_second().max(1);
-    let age_ns = (clock::now_ns() as u64).checked_sub(status_field(launcher, START)? * tick_ns)?;
-    SystemTime::now().checked_sub(Duration::from_nanos(age_ns))
 }

@@ -6,6 +6,7 @@
 mod identity;
 mod invitation;
 mod labels;
+mod lineage;
 mod place;
 
 pub use identity::{Launch, own_rank};

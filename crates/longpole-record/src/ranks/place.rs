@@ -7,7 +7,7 @@ use longpole_trace::Error;
 use longpole_trace::store::{self, Created, Member, Seat};
 
 /// Ranks that have not come this long after we did are not waited for.
-const LATECOMERS: Duration = Duration::from_secs(2);
+const LATECOMERS: Duration = Duration::from_millis(500);
 
 /// Who else writes to the recording.
 #[derive(Clone, Debug)]

@@ -196,18 +196,46 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     serde_json::from_slice(text).map_err(|cause| Error::damaged(path, cause))
 }
 
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+fn json(path: &Path, value: &impl Serialize) -> Result<Vec<u8>, Error> {
     let text = serde_json::to_string_pretty(value)
         .map_err(|cause| Error::io("write", path)(cause.into()))?;
-    write_whole(path, (text + "\n").as_bytes())
+    Ok((text + "\n").into())
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    write_whole(path, &json(path, value)?)
+}
+
+/// Fails if the part is no longer in the recording.
+pub fn check_part(root: &Path, part: &str) -> io::Result<()> {
+    match state_path(root, part).try_exists() {
+        Ok(false) => Err(io::Error::other("the recording was replaced or removed meanwhile")),
+        _ => Ok(()),
+    }
+}
+
+/// Never adds the part to a recording that has taken the place of its own: a replacement after the
+/// check takes the partial file with it.
+pub fn update_state(root: &Path, part: &str, state: &PartState) -> Result<(), Error> {
+    let path = state_path(root, part);
+    write_whole_if(&path, &json(&path, state)?, || check_part(root, part))
 }
 
 /// The file appears whole or not at all.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    write_whole_if(path, bytes, || Ok(()))
+}
+
+fn write_whole_if(
+    path: &Path,
+    bytes: &[u8],
+    check: impl Fn() -> io::Result<()>,
+) -> Result<(), Error> {
     // Parquet readers pass over names that start with a dot.
     let partial =
         path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()));
-    fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path)).map_err(|cause| {
+    let written = fs::write(&partial, bytes).and_then(|()| check());
+    written.and_then(|()| fs::rename(&partial, path)).map_err(|cause| {
         let _ = fs::remove_file(&partial);
         Error::io("write", path)(cause)
     })

@@ -10,6 +10,7 @@ mod merge;
 mod parquet_io;
 mod reader;
 pub(crate) mod schema;
+mod seat;
 mod shared;
 mod spans;
 mod writer;
@@ -19,6 +20,7 @@ pub use files::{Created, FORMAT_VERSION, PartState, create, is_recording, part_s
 pub(crate) use parquet_io::TableFile;
 pub(crate) use reader::{Part, open};
 pub use schema::Row;
-pub use shared::{Attendance, Member, Seat, wait_until_sealed};
+pub use seat::{Attendance, Seat};
+pub use shared::{Member, Worker, wait_until_sealed};
 pub(crate) use spans::{read_details, read_group as read_spans};
 pub use writer::PartWriter;

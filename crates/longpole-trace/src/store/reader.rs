@@ -93,6 +93,12 @@ impl Part {
         }
     }
 
+    pub fn row_count(&self, table: &str) -> Result<u64, Error> {
+        let files = self.files(table)?;
+        let groups = files.iter().flat_map(|file| (0..file.notes.len()).map(|at| file.rows_in(at)));
+        Ok(groups.fold(0, |count, rows| count.saturating_add(rows as u64)))
+    }
+
     pub fn visit_rows<T: Row, E: From<Error>>(
         &self,
         mut visit: impl FnMut(T) -> Result<(), E>,

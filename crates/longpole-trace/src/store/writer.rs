@@ -193,6 +193,7 @@ impl PartWriter {
         let bytes = contents
             .and_then(TableBuilder::finish)
             .map_err(|cause| Error::damaged(&path, cause))?;
+        files::check_part(&self.root, &self.name).map_err(Error::io("write", &path))?;
         // Not `create_dir_all`: a recording that the user has removed must stay removed.
         let _ = (fs::create_dir(self.root.join(table)), fs::create_dir(&folder));
         files::write_whole(&path, &bytes)
@@ -221,7 +222,7 @@ impl PartWriter {
     }
 
     fn write_state(&self) -> Result<(), Error> {
-        let written = files::write_json(&files::state_path(&self.root, &self.name), &self.state);
+        let written = files::update_state(&self.root, &self.name, &self.state);
         let previous = self.state.commit.saturating_sub(1);
         merge::remove(
             &self.folder(Detail::TABLE),

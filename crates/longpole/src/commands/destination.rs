@@ -28,20 +28,18 @@ pub struct Destination<'a> {
 
 impl Destination<'_> {
     pub fn take_place(&self) -> Result<Place, Error> {
-        let (path, company) = (self.path_of(&self.process), self.company());
+        let path = self.path_of(&self.process);
         let Name::Default(_, program) = &self.name else {
-            let first = self.launch.as_ref().zip(self.path_of_first_rank());
-            return match first
-                .filter(|(launch, path)| launch.member.is_kept_out_of(path, self.replace))
-            {
-                Some((_, path)) if self.replace => Err(Error::InTheWay { path }),
-                Some((_, path)) => Err(Error::Exists { path }),
-                None => Place::take(&path, self.replace, &company),
-            };
+            return Place::take(&path, self.replace, &self.company(self.launch.clone()));
         };
+        let launch = self.launch.clone().and_then(|mut launch| {
+            launch.member.launch = launch.strict_id.take()?;
+            Some(launch)
+        });
+        let company = self.company(launch.clone());
         let folder = if path == Path::new(".") { Path::new("") } else { &path };
         // Alone, the launch id is our pid. In a container that is the same each time.
-        let id = |earlier: u32| match (&self.launch, earlier) {
+        let id = |earlier: u32| match (&launch, earlier) {
             (None, _) => (std::process::id() + earlier).to_string(),
             (Some(launch), 0) => launch.member.launch.clone(),
             (Some(launch), _) => format!("{}-{}", launch.member.launch, earlier + 1),
@@ -56,16 +54,10 @@ impl Destination<'_> {
         }
     }
 
-    /// Whether every rank of the launch meets this refusal. If only some did, the others would
-    /// wait for them for ever.
-    pub fn stops_all_ranks(&self, error: &Error) -> bool {
-        match error {
-            _ if self.launch.is_none() => true,
-            Error::Exists { path } | Error::InTheWay { path } => {
-                self.path_of_first_rank().as_ref() == Some(path)
-            }
-            _ => false,
-        }
+    /// Whether to refuse, and not run untraced. A run that succeeded beside an earlier recording
+    /// would have that taken for its own.
+    pub fn refuses(&self, error: &Error) -> bool {
+        self.launch.is_none() || matches!(error, Error::Exists { .. } | Error::InTheWay { .. })
     }
 
     fn path_of(&self, process: &Process) -> PathBuf {
@@ -102,14 +94,8 @@ impl Destination<'_> {
         })
     }
 
-    /// If all ranks can tell it.
-    fn path_of_first_rank(&self) -> Option<PathBuf> {
-        (!self.varies_with_process() && !self.varies_with_host())
-            .then(|| self.path_of(&Process { rank: Some(0), ..self.process.clone() }))
-    }
-
-    fn company(&self) -> Company {
-        let Some(Launch { member, size }) = self.launch.clone() else { return Company::Alone };
+    fn company(&self, launch: Option<Launch>) -> Company {
+        let Some(Launch { member, size, .. }) = launch else { return Company::Alone };
         let other_rank = Some(member.rank ^ 1);
         let is_own =
             self.varies_with_process() || self.varies_with(|other| other.rank = other_rank);

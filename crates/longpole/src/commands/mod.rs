@@ -1,5 +1,6 @@
 mod destination;
 pub mod doctor;
+mod epilogue;
 pub mod export;
 pub mod join;
 pub mod path;

@@ -1,6 +1,5 @@
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
@@ -10,23 +9,18 @@ use longpole_record::{
     ClockChoice, Company, Error, Features, Launch, Options, Place, Program, Sampling, Selection,
     Turn,
 };
-use longpole_trace::Trace;
 use regex::Regex;
 
 use super::destination::{Destination, Name};
 use crate::export::{ExportFlags, Job, OutputFormat, PathKeys};
 use crate::flags::with_switches;
-use crate::print::{self, Screen};
-use crate::report;
+use crate::print;
 
 const EXAMPLES: &str = "\
 Examples:
   longpole trace -- python train.py                  GPU work and markers
   longpole trace --function-trace -o run -- ./app    and every function of ./app
   longpole trace --module-include libblas -- ./app   and those of a library too";
-
-/// A summary of more spans than this would keep the user waiting for seconds.
-const MOST_SPANS_TO_SUMMARISE: u64 = 200_000_000;
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -269,13 +263,12 @@ pub fn run(arguments: Arguments) -> Result<()> {
         replace: force,
         launch: Launch::find(),
     };
-    let place =
-        destination.take_place().map_err(|error| match destination.stops_all_ranks(&error) {
-            true => error.into(),
-            false => run_untraced(program, &error),
-        })?;
+    let place = destination.take_place().map_err(|error| match destination.refuses(&error) {
+        true => error.into(),
+        false => run_untraced(program, &error),
+    })?;
     let (status, sealed) = record(options, &place)?;
-    let (turn, recording) = (place.leave(), place.recording);
+    let (turn, recording) = (place.leave(), &place.recording);
 
     // The program has run, so its exit status stands whatever goes wrong from here on.
     let finish = || -> Result<()> {
@@ -283,45 +276,24 @@ pub fn run(arguments: Arguments) -> Result<()> {
         match turn {
             Turn::Nothing => return Ok(()),
             Turn::Last => {}
+            Turn::LastSoFar { .. } if quiet => {}
             Turn::LastSoFar { ranks, expected } => print::note(&format!(
                 "{} holds {ranks} of the launch's {expected} ranks so far",
                 recording.display()
             )),
         }
-        let quiet = quiet || turn != Turn::Last;
-        let mut trace = Trace::open(&[&recording])?;
-        longpole_analysis::clocks::align(&mut trace)?;
-        flags.name_kernels(&mut trace)?;
-        let mut top_wins = String::new();
-        if quiet || trace.span_count() > MOST_SPANS_TO_SUMMARISE {
-            print::warn_of(&trace);
-        } else {
-            let summary = print::summarise(&trace)?;
-            let screen = Screen::of_stderr();
-            let _ =
-                io::stderr().write_all(report::short_summary(&trace, &summary, screen).as_bytes());
-            top_wins = crate::path::top_wins(&trace, screen)?;
-        }
-        if !quiet {
-            let path =
-                longpole_trace::text::command_line([recording.as_os_str().as_encoded_bytes()]);
-            print::note(&format!(
-                "for all of the recording: longpole report {path}, or longpole path {path}"
-            ));
-            let _ = io::stderr().write_all(top_wins.as_bytes());
-        }
         let job = Job {
             formats: &output_format,
             flags: &flags,
             template: &template,
-            default_name: name.is_none().then(|| super::export::name_of(&recording)),
+            default_name: name.is_none().then(|| super::export::name_of(recording)),
             keys: &keys,
             selection: None,
             inputs: &[],
             owns_stdout: false,
             quiet,
         };
-        job.run(trace)
+        super::epilogue::run(recording, &job)
     };
     if let Err(error) = finish() {
         print::note(&format!("error: {error:#}"));

@@ -153,8 +153,12 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Processes whose keys give the same prefix share their files.
+    pub fn is_empty(&self) -> bool {
+        self.formats.is_empty() && !self.flags.wants_statistics()
+    }
+
     pub fn run(&self, trace: Trace) -> Result<()> {
-        if self.formats.is_empty() && !self.flags.wants_statistics() {
+        if self.is_empty() {
             return Ok(());
         }
         let path =

@@ -16,6 +16,7 @@ crate::tests![
     damaged_score_p_files,
     messages_metrics_and_gpus_as_score_p_writes_them,
     non_blocking_mpi_is_linked,
+    a_skewed_clock_is_set_by_messages,
     as_rocprofv3_writes_it,
     processes_as_rocpd_convert_writes_them,
     export_of_recordings,
@@ -214,6 +215,51 @@ fn non_blocking_mpi_is_linked(work: &Work) {
     times.sort_unstable();
     assert_eq!(times, [(10, 46), (20, 42), (30, 60), (70, 80)]);
     assert!(found.problems.is_empty(), "{:?}", found.problems);
+}
+
+/// A message goes there and back each millisecond, and takes 2 µs each way.
+fn a_skewed_clock_is_set_by_messages(work: &Work) {
+    const OFFSET_NS: u64 = 5_000_000;
+    let members = |id: u32, kind: &str| {
+        let [kind, paradigm, flags] = [kind, "PARADIGM_MPI", "GROUP_FLAG_NONE"].map(constant);
+        json!(["Group", id, "", kind, paradigm, flags, [0, 1]])
+    };
+    let definitions = [
+        json!(["ClockProperties", 1_000_000_000u32, 0, 1_000_000_000, 0]),
+        json!(["SystemTreeNode", 0, "cluster", "machine", UNDEFINED]),
+        json!(["SystemTreeNode", 1, "a", "node", 0]),
+        json!(["SystemTreeNode", 2, "b", "node", 0]),
+        group(0, "first", "PROCESS", 1, UNDEFINED),
+        group(1, "second", "PROCESS", 2, UNDEFINED),
+        location(0, "Master thread", "CPU_THREAD", 0),
+        location(1, "Master thread", "CPU_THREAD", 1),
+        members(0, "GROUP_TYPE_COMM_LOCATIONS"),
+        members(1, "GROUP_TYPE_COMM_GROUP"),
+        json!(["Comm", 0, "", 1, UNDEFINED, constant("COMM_FLAG_NONE")]),
+        region(0, "MPI_Send", "POINT2POINT", "MPI"),
+        region(1, "MPI_Recv", "POINT2POINT", "MPI"),
+    ];
+    let events = |rank: u64| -> Vec<Value> {
+        let call = |(round, turn): (u64, u64)| {
+            let sent_ns = round * 1_000_000 + turn * 10_000;
+            let (region, event, start_ns, end_ns) = match turn == rank {
+                true => (0, "MpiSend", sent_ns, sent_ns + 500),
+                false => (1, "MpiRecv", sent_ns - 1000, sent_ns + 2000),
+            };
+            // The second clock is ahead, and gains 200 ppm.
+            let [start, end] = [start_ns, end_ns].map(|ns| ns + rank * (OFFSET_NS + ns / 5000));
+            let message = json!([event, if turn == rank { start } else { end }, 1 - rank, 0, 7, 8]);
+            [json!(["Enter", start, region]), message, json!(["Leave", end, region])]
+        };
+        (1..=200).flat_map(|round| [(round, 0), (round, 1)]).flat_map(call).collect()
+    };
+    write_archive(work, "traces", &definitions, json!({"0": events(0), "1": events(1)}));
+    let report = work.report("traces.otf2");
+    let clock = &report.list("clocks")[1];
+    let [offset_ns, drift_ppm, error_ns] =
+        ["offset_ns", "drift_ppm", "error_ns"].map(|key| clock[key].as_f64().unwrap());
+    assert!((offset_ns - (OFFSET_NS + 200) as f64).abs() <= error_ns && error_ns < 10e3, "{clock}");
+    assert!((drift_ppm - 200.0).abs() < 5.0, "{clock}");
 }
 
 fn messages_metrics_and_gpus_as_score_p_writes_them(work: &Work) {

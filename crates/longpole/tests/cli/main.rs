@@ -33,6 +33,7 @@ mod ranks;
 mod real_programs;
 mod recordings;
 mod report;
+mod reruns;
 mod sampling;
 mod statistics;
 mod support;
@@ -106,6 +107,7 @@ fn main() {
         path::TESTS,
         processes::TESTS,
         ranks::TESTS,
+        reruns::TESTS,
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,

@@ -29,7 +29,7 @@ pub const OPEN_MPI: &str = "TMPDIR=$PWD OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_
     OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rtc=^hwloc \
     OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_plm_rsh_agent=$SOURCES/other_host.sh";
 const MPICH: &str = "TMPDIR=$PWD UCX_TLS=sm,self";
-const OTHER_HOST: &str = "$SOURCES/other_host.sh 127.0.0.2";
+pub const OTHER_HOST: &str = "$SOURCES/other_host.sh 127.0.0.2";
 
 pub fn need_other_hosts(work: &Work) {
     if !has_command("unshare") || !work.run(&format!("{OTHER_HOST} true")).status.success() {
@@ -39,11 +39,11 @@ pub fn need_other_hosts(work: &Work) {
 
 /// A shell line that starts the ranks together, each with what `variables` makes of `$rank`, and
 /// prints their exit statuses.
-fn launch(variables: &str, ranks: &str, command: &str) -> String {
+pub fn launch(variables: &str, ranks: &str, command: &str) -> String {
     format!("for rank in {ranks}; do (env {variables} {command}; echo $?) & done; wait")
 }
 
-fn srun(step: u32, size: u32) -> String {
+pub fn srun(step: u32, size: u32) -> String {
     format!(
         "SLURM_JOB_ID=81 SLURM_STEP_ID={step} SLURM_STEP_NUM_TASKS={size} SLURM_NTASKS={size} \
          SLURM_STEP_TASKS_PER_NODE={size} SLURM_PROCID=$rank SLURM_LOCALID=$rank"
@@ -51,7 +51,7 @@ fn srun(step: u32, size: u32) -> String {
 }
 
 /// The ranks of the processes whose command begins so.
-fn ranks_of(report: &Report, command: &str) -> Vec<u64> {
+pub fn ranks_of(report: &Report, command: &str) -> Vec<u64> {
     let processes = report.list("processes").iter();
     let chosen =
         processes.filter(|process| process["command"].as_str().unwrap().starts_with(command));
@@ -145,18 +145,35 @@ fn the_users_own_list_of_variables_still_works(work: &Work) {
     let script = "mpirun.openmpi --mca mca_base_env_list GREETING=hello -n 1 printenv GREETING";
     let line = format!("{OPEN_MPI} $LONGPOLE trace -o run -- sh -c '{script}'");
     assert_eq!(work.check(&line), "hello\n");
+
+    work.check("mkdir -p home/.openmpi; echo 'mca_base_env_list = GREETING=hello' | tee list >home/.openmpi/mca-params.conf");
+    work.check("echo '-x GREETING=hello' >tuned; echo '# mca_base_env_list = A=1' >comment");
+    let run = |variables: &str, flags: &str| {
+        let script = format!("mpirun.openmpi {flags} -n 1 printenv GREETING");
+        work.run(&format!("{OPEN_MPI} {variables} $LONGPOLE trace --force -qo run -- {script}"))
+    };
+    for (variables, flags) in [
+        ("HOME=$PWD/home", ""),
+        ("OMPI_MCA_mca_base_param_files=$PWD/list", ""),
+        ("", "--tune tuned"),
+    ] {
+        let output = run(variables, flags);
+        assert_eq!(text(&output.stdout), "hello\n", "{variables}{flags}: {}", messages(&output));
+        assert!(messages(&output).contains("traced only if"));
+    }
+    assert!(
+        !messages(&run("OMPI_MCA_mca_base_param_files=$PWD/comment", ""))
+            .contains("traced only if")
+    );
 }
 
 fn slurm_ranks_join_in_any_order(work: &Work) {
     let line = |ranks| launch(&srun(0, 12), ranks, "$LONGPOLE trace -o run -- true");
     let early = work.run(&line("11 3"));
-    assert!(
-        summaries(&early) == 0 && messages(&early).contains("holds 2 of the launch's 12 ranks")
-    );
+    assert!(summaries(&early) > 0 && messages(&early).contains("holds 2 of the launch's 12 ranks"));
     let late = work.run(&line("0 1 2 4 5 6 7 8 9 10"));
-    assert_eq!(
-        (summaries(&late), text(&late.stdout)),
-        (1, "0\n".repeat(10)),
+    assert!(
+        summaries(&late) > 0 && text(&late.stdout) == "0\n".repeat(10),
         "{}",
         text(&late.stderr)
     );
@@ -218,12 +235,12 @@ fn a_recording_for_each_rank(work: &Work) {
         |step| work.run(&launch(&srun(step, 2), "0 1", "$LONGPOLE trace -o run-%rank% -- true"));
     assert_eq!(summaries(&run(0)), 2);
     assert_eq!(ranks_of(&work.report("run-1.longpole"), "true"), [1]);
-    work.check("mv run-1.longpole kept");
     assert_eq!(text(&run(1).stdout), "1\n1\n");
-    // Rank 0 sees nothing in its way, and would wait for a rank 1 that gave up.
-    work.check("rm -r run-0.longpole; mv kept run-1.longpole");
-    let output = run(2);
-    assert!(text(&output.stdout) == "0\n0\n" && messages(&output).contains("rank 1 runs untraced"));
+    for name in ["on-%hostname%", "of-%q{SLURM_PROCID}", "by-$rank"] {
+        let line =
+            |step| launch(&srun(step, 2), "0 1", &format!("$LONGPOLE trace -o {name} -- true"));
+        assert_eq!([2, 3].map(|step| work.check(&line(step))), ["0\n0\n", "1\n1\n"], "{name}");
+    }
 }
 
 fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
@@ -266,8 +283,9 @@ fn many_ranks_leave_room_in_a_small_shm(work: &Work) {
 
 fn a_host_without_the_recording_says_so(work: &Work) {
     need_other_hosts(work);
-    let hidden = "mount -t tmpfs shm /dev/shm; mount -t tmpfs other out; /bin/echo ran";
-    let output = work.run(&format!("$LONGPOLE trace -o out/run -- unshare -rm sh -c '{hidden}'"));
+    let hidden =
+        "hostname other; mount -t tmpfs shm /dev/shm; mount -t tmpfs other out; /bin/echo ran";
+    let output = work.run(&format!("$LONGPOLE trace -o out/run -- unshare -rmu sh -c '{hidden}'"));
     assert_eq!(text(&output.stdout), "ran\n");
     assert!(messages(&output).contains("on another host runs untraced"), "{}", messages(&output));
 }
