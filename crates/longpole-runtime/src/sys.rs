@@ -46,9 +46,10 @@ pub unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> Outco
     if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as usize) }
 }
 
+/// A confined process gets an id that nothing has, and that does not stand for "none" either.
 fn identity(number: usize) -> u32 {
     // SAFETY: these calls take no arguments and change nothing.
-    unsafe { syscall(number, []) }.unwrap_or(0) as u32
+    unsafe { syscall(number, []) }.map_or(u32::MAX, |id| id as u32)
 }
 
 pub fn pid() -> u32 {
