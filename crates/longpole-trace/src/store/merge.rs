@@ -10,7 +10,8 @@ use super::spans;
 use crate::{Columns, Error, ProcessId, Spans};
 
 /// Smaller row groups of spans are decoded and joined. Others are copied as they are.
-const SMALL_GROUP: usize = 8 << 10;
+const SMALL_GROUP: usize = 1 << 10;
+const JOINED_GROUP: usize = 32 << 10;
 
 /// Divides one series into runs of neighbours that are each under `small` bytes and together
 /// under `most`.
@@ -56,7 +57,7 @@ pub fn merge(folder: &Path, run: &[Segment], mut table: TableBuilder) -> Result<
                 _ => table.copy_group(&group).map_err(failed)?,
             }
             // Spans from far apart in time would make a batch that overlaps all those between.
-            if joined.spans.len() >= 4 * SMALL_GROUP || group.rows >= SMALL_GROUP {
+            if joined.spans.len() >= JOINED_GROUP || group.rows >= SMALL_GROUP {
                 spans::add_group(&mut table, process, &joined).map_err(failed)?;
                 joined.clear();
             }

@@ -3,6 +3,7 @@
 //! Each recorder writes one *part*, with ids of its own, and shares no file with another. A part
 //! grows by numbered commits: whole files are added, and then its state file names the commit.
 
+mod arguments;
 mod delta;
 mod files;
 mod keyed;

@@ -59,7 +59,6 @@ pub enum ColumnData {
     /// A required column that is one `DELTA_BINARY_PACKED` page, perhaps with its least and
     /// greatest value.
     Packed(Vec<u8>, Option<(i64, i64)>),
-    AllNull,
 }
 
 /// Builds a file in memory, so that a full disk can only fail the one final write.
@@ -91,7 +90,7 @@ impl TableBuilder {
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true);
-        for counter in ["id", "correlation", "time_ns"] {
+        for counter in ["id", "correlation", "request", "time_ns", "start_ns", "end_ns"] {
             properties = properties
                 .set_column_dictionary_enabled(counter.into(), false)
                 .set_column_encoding(counter.into(), Encoding::DELTA_BINARY_PACKED);
@@ -112,10 +111,15 @@ impl TableBuilder {
         let mut group = self.writer.next_row_group()?;
         for (data, descriptor) in columns.into_iter().zip(descriptors) {
             let (page, encoding, statistics) = match data {
+                ColumnData::Values(column)
+                    if descriptor.max_def_level() > 0 && !column.present.contains(&1) =>
+                {
+                    (null_page(rows), Encoding::PLAIN, None)
+                }
                 ColumnData::Values(column) => {
                     let mut writer =
                         group.next_column()?.ok_or_else(|| general("too many columns"))?;
-                    write_values(writer.untyped(), &column, descriptor.max_def_level() > 0)?;
+                    write_values(writer.untyped(), column, descriptor.max_def_level() > 0)?;
                     writer.close()?;
                     continue;
                 }
@@ -125,7 +129,6 @@ impl TableBuilder {
                     });
                     (page, Encoding::DELTA_BINARY_PACKED, statistics)
                 }
-                ColumnData::AllNull => (null_page(rows), Encoding::PLAIN, None),
             };
             let bytes = frame_page(page, rows, encoding)?;
             let mut metadata = ColumnChunkMetaData::builder(descriptor)
@@ -180,11 +183,7 @@ fn finished_column(metadata: ColumnChunkMetaData, rows: usize) -> ColumnCloseRes
     }
 }
 
-fn write_values(
-    writer: &mut ColumnWriter,
-    column: &Column,
-    optional: bool,
-) -> ParquetResult<usize> {
+fn write_values(writer: &mut ColumnWriter, column: Column, optional: bool) -> ParquetResult<usize> {
     let present = optional.then_some(&column.present[..]);
     match writer {
         ColumnWriter::BoolColumnWriter(writer) => writer.write_batch(&column.bools, present, None),
@@ -193,7 +192,9 @@ fn write_values(
             writer.write_batch(&column.floats, present, None)
         }
         ColumnWriter::ByteArrayColumnWriter(writer) => {
-            writer.write_batch(&column.bytes, present, None)
+            let (joined, mut start) = (Bytes::from(column.joined), 0);
+            let text = |&end| joined.slice(std::mem::replace(&mut start, end)..end).into();
+            writer.write_batch(&column.ends.iter().map(text).collect::<Vec<_>>(), present, None)
         }
         _ => Err(general("unknown column type")),
     }
@@ -303,7 +304,7 @@ pub struct Group<'file> {
 impl Group<'_> {
     /// Reads into `column`, whose memory is reused. An optional column that is missing is all null.
     pub fn read_into(&self, wanted: &ColumnType, column: &mut Column) -> Result<(), Error> {
-        let Column { present, bools, ints, floats, bytes, next_row, next_value } = column;
+        let Column { present, bools, ints, floats, bytes, next_row, next_value, .. } = column;
         (*next_row, *next_value) = (0, 0);
         present.clear();
         bools.clear();

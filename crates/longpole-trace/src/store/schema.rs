@@ -35,7 +35,11 @@ pub struct Column {
     pub bools: Vec<bool>,
     pub ints: Vec<i64>,
     pub floats: Vec<f64>,
+    /// Texts that were read.
     pub bytes: Vec<ByteArray>,
+    /// Texts to write, one after another, and where each ends.
+    pub joined: Vec<u8>,
+    pub ends: Vec<usize>,
     /// How far reading has got.
     pub next_row: usize,
     pub next_value: usize,
@@ -52,7 +56,13 @@ impl Column {
         self.ints.get(index).copied()
     }
 
-    fn next_bytes(&mut self) -> Option<&[u8]> {
+    #[inline]
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.joined.extend_from_slice(bytes);
+        self.ends.push(self.joined.len());
+    }
+
+    pub fn next_bytes(&mut self) -> Option<&[u8]> {
         let index = self.advance();
         self.bytes.get(index).map(ByteArray::data)
     }
@@ -101,13 +111,14 @@ pub trait Field: Sized {
 }
 
 macro_rules! fields {
-    ($($type:ty: $kind:ident, |$value:ident| $vector:ident <- $stored:expr, |$column:ident| $taken:expr;)*) => {$(
+    ($($type:ty: $kind:ident, |$value:ident, $column:ident| $put:expr, $taken:expr;)*) => {$(
         impl Field for $type {
             const KIND: Kind = Kind::$kind;
 
-            fn put(&self, column: &mut Column) {
+            #[inline]
+            fn put(&self, $column: &mut Column) {
                 let $value = self;
-                column.$vector.push($stored);
+                $put;
             }
 
             fn take($column: &mut Column, _: &IdRanges) -> Option<Self> {
@@ -118,17 +129,17 @@ macro_rules! fields {
 }
 
 fields! {
-    i64: Int, |value| ints <- *value, |column| column.next_int();
-    u32: Int, |value| ints <- (*value).into(), |column| column.next_int()?.try_into().ok();
-    u64: Uint, |value| ints <- value.cast_signed(), |column| column.next_int().map(i64::cast_unsigned);
-    bool: Bool, |value| bools <- *value, |column| { let index = column.advance(); column.bools.get(index).copied() };
-    f64: Float, |value| floats <- *value, |column| { let index = column.advance(); column.floats.get(index).copied() };
-    Vec<u8>: Bytes, |value| bytes <- value.clone().into(), |column| column.next_bytes().map(<[u8]>::to_vec);
-    String: Text, |value| bytes <- value.as_str().into(), |column| String::from_utf8(column.next_bytes()?.to_vec()).ok();
-    Arc<str>: Text, |value| bytes <- (**value).into(), |column| str::from_utf8(column.next_bytes()?).ok().map(Arc::from);
+    i64: Int, |value, column| column.ints.push(*value), column.next_int();
+    u32: Int, |value, column| column.ints.push((*value).into()), column.next_int()?.try_into().ok();
+    u64: Uint, |value, column| column.ints.push(value.cast_signed()), column.next_int().map(i64::cast_unsigned);
+    bool: Bool, |value, column| column.bools.push(*value), { let index = column.advance(); column.bools.get(index).copied() };
+    f64: Float, |value, column| column.floats.push(*value), { let index = column.advance(); column.floats.get(index).copied() };
+    Vec<u8>: Bytes, |value, column| column.push_bytes(value), column.next_bytes().map(<[u8]>::to_vec);
+    String: Text, |value, column| column.push_bytes(value.as_bytes()), String::from_utf8(column.next_bytes()?.to_vec()).ok();
+    Arc<str>: Text, |value, column| column.push_bytes(value.as_bytes()), str::from_utf8(column.next_bytes()?).ok().map(Arc::from);
     Vec<Argument>: Text,
-        |value| bytes <- serde_json::to_vec(value).unwrap_or_default().into(),
-        |column| serde_json::from_slice(column.next_bytes()?).ok();
+        |value, column| { super::arguments::write(value, &mut column.joined); column.ends.push(column.joined.len()) },
+        serde_json::from_slice(column.next_bytes()?).ok();
 }
 
 impl<T: Field> Field for Option<T> {
@@ -355,12 +366,14 @@ macro_rules! named_enum {
                 const KIND: Kind = Kind::Text;
 
                 fn put(&self, column: &mut Column) {
-                    column.bytes.push(self.as_str().into());
+                    column.push_bytes(self.as_str().as_bytes());
                 }
 
-                fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
-                    let text = String::take(column, ids)?;
-                    Self::ALL.iter().copied().find(|known| known.as_str() == text)
+                fn take(column: &mut Column, _: &IdRanges) -> Option<Self> {
+                    match str::from_utf8(column.next_bytes()?).ok()? {
+                        $($text => Some(Self::$variant),)*
+                        _ => None,
+                    }
                 }
             }
         };

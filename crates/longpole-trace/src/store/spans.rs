@@ -89,10 +89,11 @@ fn encode(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
 
 fn detail_columns(batch: &Spans) -> impl Iterator<Item = ColumnData> {
     let mut columns = vec![Column::default(); Detail::COLUMNS.len()];
+    columns.iter_mut().for_each(|column| column.present.reserve(batch.details.len()));
     batch.details.iter().for_each(|detail| detail.put(&mut columns));
     columns.into_iter().map(|mut column| {
         if !column.present.contains(&1) {
-            return ColumnData::AllNull;
+            return ColumnData::Values(column);
         }
         let of_span = |span: &Span| {
             span.detail.checked_sub(1).map_or(0, |index| column.present[index as usize])
