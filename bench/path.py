@@ -23,7 +23,8 @@ PEER = """
 import sys, time
 from hta.trace_analysis import TraceAnalysis
 began = time.perf_counter()
-graph, found = TraceAnalysis(trace_dir=sys.argv[1]).critical_path_analysis(rank=0, annotation="", instance_id=None)
+analysis = TraceAnalysis(trace_dir=sys.argv[1])
+graph, found = analysis.critical_path_analysis(rank=min(analysis.t.traces), annotation="", instance_id=None)
 assert found
 print(time.perf_counter() - began)
 """

@@ -28,7 +28,7 @@ pub struct Context<'a> {
 
 #[derive(Default)]
 pub struct Attribution {
-    /// Those of a piece add up to it.
+    /// Those of a piece add up to it. [`attribute`] returns them in the order of their pieces.
     pub shares: Vec<Share>,
     pub slices: Vec<Slice>,
 }
@@ -105,6 +105,7 @@ pub fn attribute(context: &Context) -> Result<Attribution, Error> {
         all.shares.extend(part.shares);
         all.slices.extend(part.slices);
     }
+    all.shares.sort_by_key(|share| share.piece);
     Ok(all)
 }
 

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use longpole_trace::LaneId;
 
 use super::graph::{Edge, Node, Role, Tie};
+use super::near::Bookmarks;
 use crate::dependencies::{Dependencies, Link, Point, Wait};
 
 /// A window as it is asked for.
@@ -26,19 +27,21 @@ pub struct Draft {
 }
 
 /// Those that no other encloses, by lane and time.
-struct OuterWaits(Vec<Wait>);
+struct OuterWaits(Vec<Wait>, Bookmarks);
 
 impl OuterWaits {
-    fn new(waits: &[Wait]) -> Self {
+    fn new(waits: &[Wait], lanes: usize) -> Self {
         let mut waits: Vec<_> =
             waits.iter().filter(|wait| wait.start_ns < wait.end_ns).copied().collect();
         waits.sort_by_key(|wait| (wait.lane, wait.start_ns, Reverse(wait.end_ns)));
         waits.dedup_by(|inner, outer| inner.lane == outer.lane && inner.start_ns < outer.end_ns);
-        Self(waits)
+        Self(waits, Bookmarks::new(lanes))
     }
 
     fn around(&self, lane: LaneId, time_ns: i64) -> Option<&Wait> {
-        let next = self.0.partition_point(|wait| (wait.lane, wait.end_ns) <= (lane, time_ns));
+        let next = self
+            .1
+            .partition_point(lane, &self.0, |wait| (wait.lane, wait.end_ns) <= (lane, time_ns));
         self.0.get(next).filter(|wait| wait.lane == lane && wait.start_ns < time_ns)
     }
 
@@ -60,15 +63,21 @@ impl OuterWaits {
 
 impl Draft {
     /// No node lies outside `bounds`.
-    pub fn new(found: &Dependencies, stretches: &[Stretch], bounds: (i64, i64)) -> Self {
-        let waits = OuterWaits::new(&found.waits);
+    pub fn new(
+        found: &Dependencies,
+        stretches: &[Stretch],
+        bounds: (i64, i64),
+        lanes: usize,
+    ) -> Self {
+        let (waits, bookmarks) = (OuterWaits::new(&found.waits, lanes), Bookmarks::new(lanes));
         let links: Vec<_> = found.links.iter().filter_map(|link| waits.place(link)).collect();
-        let moments = moments(found, &waits, &links, stretches);
+        let moments = moments(found, &waits, &links, stretches, lanes);
         let first_work = 1 + moments.len() as u32;
         let first_hub = first_work + 2 * found.work.len() as u32;
         let node_of = |point| match point {
             Point::Moment(lane, time_ns) => {
-                1 + moments.partition_point(|&known| known < (lane, time_ns)) as u32
+                1 + bookmarks.partition_point(lane, &moments, |&known| known < (lane, time_ns))
+                    as u32
             }
             Point::Start(work) => first_work + 2 * work.0,
             Point::End(work) => first_work + 2 * work.0 + 1,
@@ -160,6 +169,7 @@ fn moments(
     waits: &OuterWaits,
     links: &[Link],
     stretches: &[Stretch],
+    lanes: usize,
 ) -> Vec<(LaneId, i64)> {
     let linked =
         links.iter().flat_map(|link| [link.from, link.to]).filter_map(|point| match point {
@@ -172,8 +182,17 @@ fn moments(
         found.lives.iter().flat_map(|life| [(life.lane, life.start_ns), (life.lane, life.end_ns)]);
     let ends = stretches.iter().flat_map(|stretch| &stretch.ends).copied();
     let others = of_lives.chain(ends).map(|moment| waits.as_cause(moment));
-    let mut moments: Vec<_> = of_waits.chain(linked).chain(others).collect();
-    moments.sort();
-    moments.dedup();
+    // Each lane's come in a few sorted runs, which a stable sort only has to merge.
+    let mut times = vec![Vec::new(); lanes];
+    of_waits
+        .chain(linked)
+        .chain(others)
+        .for_each(|(lane, time_ns)| times[lane.0 as usize].push(time_ns));
+    let mut moments = Vec::new();
+    for (mut times, lane) in times.into_iter().zip(0..) {
+        times.sort();
+        times.dedup();
+        moments.extend(times.into_iter().map(|time_ns| (LaneId(lane), time_ns)));
+    }
     moments
 }

@@ -1,4 +1,4 @@
-//! The dependency graph, and the passes over it. Each is linear.
+//! The dependency graph, its path and its slack.
 
 use std::ops::Range;
 
@@ -109,7 +109,7 @@ impl Graph {
 
     /// A wait for something unseen is taken to hold nothing back unless it did. Else every helper
     /// thread that idles until the end would cancel every gain.
-    fn gives_way(&self, node: usize) -> bool {
+    pub fn gives_way(&self, node: usize) -> bool {
         matches!(self.nodes[node].role, Role::Return(_))
             && self.edges_to(node).len() == 1
             && !self.on_path[node]
@@ -133,37 +133,5 @@ impl Graph {
             }
         }
         slack
-    }
-
-    /// The length of the windows, if the part of each node's binding edge that is inside its window
-    /// took `binding_ns`, and each other edge's weight were multiplied by `scale` of its index.
-    pub fn replay(&self, binding_ns: &[f64], scale: impl Fn(usize) -> f64) -> i64 {
-        let mut times = Vec::new();
-        let mut total_ns = 0.0;
-        for window in &self.windows {
-            times.clear();
-            for node in window.nodes.clone() {
-                let edges = self.edges_to(node);
-                let reached = edges.clone().map(|index| {
-                    let edge = &self.edges[index];
-                    let (from_ns, weight_ns) =
-                        match (edge.from as usize).checked_sub(window.nodes.start) {
-                            Some(source) => (times[source], edge.weight_ns),
-                            None => {
-                                let before_ns = window.start_ns - self.time_ns(edge.from as usize);
-                                (0.0, (edge.weight_ns - before_ns).max(0))
-                            }
-                        };
-                    match index == edges.start {
-                        true if self.gives_way(node) => from_ns,
-                        true => from_ns + binding_ns[node],
-                        false => from_ns + weight_ns as f64 * scale(index),
-                    }
-                });
-                times.push(reached.fold(0.0, f64::max));
-            }
-            total_ns += times.last().copied().unwrap_or(0.0);
-        }
-        total_ns.round() as i64
     }
 }

@@ -5,8 +5,10 @@ mod blame;
 mod draft;
 mod graph;
 mod labels;
+mod near;
 mod order;
 mod pieces;
+mod replay;
 mod sampled;
 mod stacks;
 mod tables;
@@ -26,7 +28,7 @@ use draft::{Draft, Stretch};
 pub use labels::Class;
 use labels::Labels;
 pub use order::Repairs;
-use what_if::Replayer;
+use what_if::Predictor;
 
 /// How finely the path's segments divide the run, at most.
 const MOST_SEGMENTS: i64 = 50_000;
@@ -44,6 +46,8 @@ pub struct Question<'a> {
     /// Of those that match one name the last holds, and of nested names the innermost.
     pub speedups: &'a [Speedup],
     pub candidates: usize,
+    /// Else all waiting is given as zero.
+    pub wants_waits: bool,
     pub wants_segments: bool,
     /// Is told of the spans that have been read since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
@@ -51,7 +55,14 @@ pub struct Question<'a> {
 
 impl Default for Question<'_> {
     fn default() -> Self {
-        Self { ranges: &[], speedups: &[], candidates: 0, wants_segments: false, progress: &|_| {} }
+        Self {
+            ranges: &[],
+            speedups: &[],
+            candidates: 0,
+            wants_waits: false,
+            wants_segments: false,
+            progress: &|_| {},
+        }
     }
 }
 
@@ -143,7 +154,7 @@ impl CriticalPath {
     ) -> Result<Self, Error> {
         let bounds = trace.bounds().unwrap_or_default();
         let stretches = stretches(question.ranges, std::mem::take(&mut found.ends), bounds);
-        let draft = Draft::new(&found, &stretches, bounds);
+        let draft = Draft::new(&found, &stretches, bounds, trace.catalog.lanes.rows().len());
         let problems = std::mem::take(&mut found.problems);
         drop(found);
         let (mut graph, repairs) = order::put_in_order(draft, &stretches);
@@ -153,7 +164,7 @@ impl CriticalPath {
             graph.windows.iter().map(|window| window.end_ns - window.start_ns).sum();
 
         let labels = Labels::new(&trace.catalog, question.speedups);
-        let waits = blame::waits(&graph, &labels);
+        let waits = if question.wants_waits { blame::waits(&graph, &labels) } else { Vec::new() };
         let pieces = pieces::cut(&graph, &blame::cuts(&waits));
         let context = Context {
             trace,
@@ -165,22 +176,35 @@ impl CriticalPath {
         };
         let attribution = attribution::attribute(&context)?;
         let shares = &attribution.shares;
-        let replayer = Replayer::new(&graph, &labels, &pieces, shares);
-        let lanes = context.lanes(&waits);
-        let ranks = context.ranks(&lanes, &waits);
+        let predict = || {
+            let predictor = Predictor::new(&context, shares, question.speedups);
+            (predictor.baseline_ns, predictor.predicted_ns, predictor.best(question.candidates))
+        };
+        let tabulate = || {
+            let lanes = context.lanes(&waits);
+            let ranks = context.ranks(&lanes, &waits);
+            (
+                context.entries(shares, ranks.len()),
+                lanes,
+                ranks,
+                context.wait_causes(&waits, shares),
+            )
+        };
+        let ((baseline_ns, predicted_ns, candidates), (entries, lanes, ranks, waits)) =
+            rayon::join(predict, tabulate);
         let matches = |speedup| {
             labels.matching(speedup).into_iter().map(|label| labels.texts[label].clone()).collect()
         };
         Ok(Self {
             elapsed_ns,
-            entries: context.entries(shares, ranks.len()),
+            entries,
             lanes,
             ranks,
-            waits: context.wait_causes(&waits, shares),
-            baseline_ns: replayer.baseline_ns,
-            predicted_ns: replayer.elapsed_with(question.speedups),
+            waits,
+            baseline_ns,
+            predicted_ns,
             matches: question.speedups.iter().map(matches).collect(),
-            candidates: replayer.best(question.candidates),
+            candidates,
             segments: context.segments(attribution.slices),
             inferences: tables::inferences(&graph),
             repairs,

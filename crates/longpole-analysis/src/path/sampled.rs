@@ -51,7 +51,7 @@ impl Sampled {
                 .into_iter()
                 .for_each(|likeness| alike.entry(likeness).or_default().push(tick));
         }
-        for shares in self.shares.chunk_by(|a, b| a.piece == b.piece) {
+        for shares in self.shares.chunk_by(|a, b| a.piece == b.piece).rev() {
             let index = shares[0].piece;
             let own = &self.ticks[self.ticks.partition_point(|&(piece, _)| piece < index)..];
             let mut ticks: Vec<_> = own

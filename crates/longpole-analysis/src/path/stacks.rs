@@ -1,6 +1,6 @@
 //! What the sampled call stacks say of each thread.
 
-use longpole_trace::{Catalog, Error, Id, LaneId, Sample, StackId, Stall, Trace};
+use longpole_trace::{Catalog, Error, Id, LaneId, Name, NameId, Sample, Stall, Trace};
 
 use super::labels::{Label, Labels, Speed};
 
@@ -100,27 +100,34 @@ impl ThreadSamples {
     }
 }
 
-/// For each stack, its innermost frame of the program's, and its innermost speed-up.
+/// For each stack, the frame that best names it, and its innermost speed-up.
 fn sites(catalog: &Catalog, labels: &Labels) -> Vec<Option<Site>> {
-    let mut sites = Vec::<Option<Site>>::new();
-    let mut reach_program = Vec::new();
+    let mut sites = Vec::<Option<(NameId, Speed)>>::new();
     for stack in catalog.stacks.rows() {
         // Callers come first.
-        let caller = stack.caller.map(StackId::index).filter(|&caller| caller < sites.len());
-        let (outer, in_program) =
-            caller.map_or((None, false), |caller| (sites[caller], reach_program[caller]));
-        let is_program =
-            stack.name.is_some_and(|name| !is_runtime(catalog.names[name].scope.as_deref()));
-        let own = stack.name.map(|name| labels.of_name(name));
-        let label = own.filter(|_| is_program || !in_program).or(outer.map(|site| site.label));
-        let speed = own.map(|label| labels.speed(label)).filter(|&speed| speed != 0);
-        sites.push(label.map(|label| Site {
-            label,
-            speed: speed.or(outer.map(|site| site.speed)).unwrap_or(0),
-        }));
-        reach_program.push(is_program || in_program);
+        let outer = stack.caller.and_then(|caller| *sites.get(caller.index())?);
+        sites.push(match (stack.name, outer) {
+            (None, outer) => outer,
+            (Some(own), outer) => {
+                let (outer, outer_speed) = outer.unwrap_or((own, 0));
+                let name =
+                    if says_less(&catalog.names[own], &catalog.names[outer]) { outer } else { own };
+                let speed = labels.speed(labels.of_name(own));
+                Some((name, if speed == 0 { outer_speed } else { speed }))
+            }
+        });
     }
     sites
+        .into_iter()
+        .map(|site| site.map(|(name, speed)| Site { label: labels.of_name(name), speed }))
+        .collect()
+}
+
+/// A function of a stripped library has only an address, and the entry point that led to it a name.
+fn says_less(inner: &Name, outer: &Name) -> bool {
+    let is_address = |name: &Name| name.name.contains(".so") && name.name.contains("+0x");
+    (is_runtime(inner.scope.as_deref()) && !is_runtime(outer.scope.as_deref()))
+        || (inner.scope == outer.scope && is_address(inner) && !is_address(outer))
 }
 
 fn is_runtime(path: Option<&str>) -> bool {

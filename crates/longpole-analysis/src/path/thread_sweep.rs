@@ -141,7 +141,7 @@ impl<'a> ThreadSweep<'a> {
 
     pub fn finish(mut self, all: &mut Attribution) {
         self.go_back_to(i64::MIN + 1);
-        all.shares.append(&mut self.shares);
+        all.shares.extend(self.shares.iter().rev());
         self.sampled.share_out(self.context, &mut all.shares);
         all.slices.extend(self.timeline.finish());
     }

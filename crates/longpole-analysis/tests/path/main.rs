@@ -22,6 +22,7 @@ fn analyse(run: &Run, ranges: &[Span], faster: usize) -> CriticalPath {
         ranges,
         speedups: &speedups,
         candidates: 20,
+        wants_waits: true,
         wants_segments: true,
         ..Question::default()
     };

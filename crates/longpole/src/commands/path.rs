@@ -15,7 +15,6 @@ Examples:
   longpole path run.longpole --what-if 'gemm=2x'        the run time with gemm twice as fast
   longpole path rank*.json --range ProfilerStep:3       one training step, across ranks";
 
-/// Each takes two replays of the whole run.
 const CANDIDATES: usize = 10;
 
 #[derive(Args)]
@@ -57,6 +56,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ranges: ranges.as_deref().unwrap_or_default(),
         speedups: &arguments.what_if,
         candidates: CANDIDATES,
+        wants_waits: true,
         ..Question::default()
     };
     let path = path::find(&trace, question)?;

@@ -18,10 +18,9 @@ impl PendingPath {
     pub fn start(trace: &Trace) -> Self {
         let (copy, (sender, receiver)) = (trace.of_processes(|_| true), mpsc::channel());
         std::thread::spawn(move || {
-            sender.send(CriticalPath::find(
-                &copy,
-                &Question { wants_segments: true, ..Question::default() },
-            ))
+            let question = Question { wants_segments: true, ..Question::default() };
+            // The export may have failed meanwhile.
+            let _ = sender.send(CriticalPath::find(&copy, &question));
         });
         let wait = move || {
             let path = receiver.recv().map_err(anyhow::Error::from).and_then(|path| Ok(path?));
