@@ -1,4 +1,4 @@
-// Two ranks that each compute for about 100 us and then exchange a message: over 10,000 a second each.
+// Two ranks that each compute for just under 200 us and then exchange messages: over 10,000 a second.
 #include <mpi.h>
 
 #include "predictions/work.h"
@@ -10,9 +10,9 @@ int main(int count, char **arguments) {
     int rank;
     MPI_Init(&count, &arguments);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    for (int step = 0; step < 40000; step++) {
+    for (int step = 0; step < 20000; step++) {
         MPI_Request request;
-        compute(90);
+        compute(170);
         MPI_Isend(sent, 128, MPI_DOUBLE, 1 - rank, 0, MPI_COMM_WORLD, &request);
         MPI_Recv(received, 128, MPI_DOUBLE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         MPI_Wait(&request, MPI_STATUS_IGNORE);

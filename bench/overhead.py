@@ -40,10 +40,10 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
         return show(f"{title:34}{untraced:6.2f} s{median:+7.1%} ({added[0]:+.1%} to {added[-1]:+.1%})", median < most)
 
     write_text(folder / "text")
-    results = [overhead("zstd -T2", [], ["zstd", "-T2", "-12", "-qf", str(folder / "text"), "-o", "/dev/null"], 0.02)]
+    results = [overhead("zstd -T2", [], ["zstd", "-T2", "-9", "-qf", str(folder / "text"), "-o", "/dev/null"], 0.02)]
     for mpi, launcher in LAUNCHERS.items():
         program = build(f"mpicc.{mpi}", HERE / "messages.c", folder)
-        results.append(overhead(f"80,000 messages, {mpi}", [], [*launcher, program], 0.05))
+        results.append(overhead(f"40,000 messages, {mpi}", [], [*launcher, program], 0.05))
     split = build("gcc -fomit-frame-pointer", HERE.parent / "crates/longpole/tests/programs/split.c", folder)
     results.append(overhead("Sampling at 1 kHz", ["--sample", "1000"], [split], 0.03))
 

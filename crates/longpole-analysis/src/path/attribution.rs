@@ -46,14 +46,7 @@ pub fn attribute(context: &Context) -> Result<Attribution, Error> {
         let node = piece.node as usize;
         let (label, class) = labels.of_edge(graph, node, graph.binding(node));
         let (time_ns, speed) = (piece.length_ns(), labels.speed(label));
-        all.shares.push(Share {
-            piece: index,
-            label,
-            class,
-            speed,
-            time_ns,
-            net_ns: time_ns as f64,
-        });
+        all.shares.push(Share { piece: index, label, class, speed, time_ns, probes: 0.0 });
         if context.grain_ns.is_some() && piece.is_on_path(graph) {
             all.slices.push(Slice {
                 piece: index,

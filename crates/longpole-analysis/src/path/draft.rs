@@ -6,7 +6,7 @@ use longpole_trace::LaneId;
 
 use super::graph::{Edge, Node, Role, Tie};
 use super::near::Bookmarks;
-use crate::dependencies::{Dependencies, Link, Point, Wait};
+use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait};
 
 /// A window as it is asked for.
 pub struct Stretch {
@@ -64,14 +64,15 @@ impl OuterWaits {
 impl Draft {
     /// No node lies outside `bounds`.
     pub fn new(
-        found: &Dependencies,
+        mut found: Dependencies,
         stretches: &[Stretch],
         bounds: (i64, i64),
         lanes: usize,
     ) -> Self {
         let (waits, bookmarks) = (OuterWaits::new(&found.waits, lanes), Bookmarks::new(lanes));
-        let links: Vec<_> = found.links.iter().filter_map(|link| waits.place(link)).collect();
-        let moments = moments(found, &waits, &links, stretches, lanes);
+        let mut links = std::mem::take(&mut found.links);
+        links.retain_mut(|link| waits.place(link).map(|placed| *link = placed).is_some());
+        let moments = moments(&found, &waits, &links, stretches, lanes);
         let first_work = 1 + moments.len() as u32;
         let first_hub = first_work + 2 * found.work.len() as u32;
         let node_of = |point| match point {
@@ -125,7 +126,12 @@ impl Draft {
             let moments = stretch.ends.iter().map(|&end| waits.as_cause(end));
             let moments = moments.map(|(lane, time_ns)| node_of(Point::Moment(lane, time_ns)));
             let work = (first_work + 1..first_hub).step_by(2).filter(|_| stretch.outlasts_work);
-            moments.chain(work).for_each(|end| draft.add_edge(end, finish, Tie::Frame, 0));
+            // What follows in its stream ends later.
+            let is_last = |&end: &u32| {
+                draft.nodes[end as usize].character & 1 << LinkKind::StreamOrder as u32 == 0
+            };
+            let ends: Vec<_> = moments.chain(work.filter(is_last)).collect();
+            ends.into_iter().for_each(|end| draft.add_edge(end, finish, Tie::Frame, 0));
         }
         draft
     }

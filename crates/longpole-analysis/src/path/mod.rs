@@ -154,9 +154,8 @@ impl CriticalPath {
     ) -> Result<Self, Error> {
         let bounds = trace.bounds().unwrap_or_default();
         let stretches = stretches(question.ranges, std::mem::take(&mut found.ends), bounds);
-        let draft = Draft::new(&found, &stretches, bounds, trace.catalog.lanes.rows().len());
         let problems = std::mem::take(&mut found.problems);
-        drop(found);
+        let draft = Draft::new(found, &stretches, bounds, trace.catalog.lanes.rows().len());
         let (mut graph, repairs) = order::put_in_order(draft, &stretches);
         weights::weigh(&mut graph);
         graph.mark_path();

@@ -82,7 +82,8 @@ pub fn put_in_order(draft: Draft, stretches: &[Stretch]) -> (Graph, Repairs) {
 impl Ordering {
     fn place_all(&mut self, outgoing: &Groups<u32>) -> Vec<u32> {
         let count = self.nodes.len();
-        let mut missing: Vec<_> = (0..count).map(|node| self.incoming.range(node).len()).collect();
+        let mut missing: Vec<_> =
+            (0..count).map(|node| self.incoming.range(node).len() as u32).collect();
         let mut ready: Vec<_> =
             (0..count as u32).rev().filter(|&node| missing[node as usize] == 0).collect();
         let (mut order, mut stuck) = (Vec::with_capacity(count), None);

@@ -23,8 +23,14 @@ pub struct Share {
     pub class: Class,
     pub speed: Speed,
     pub time_ns: i64,
-    /// Less what our probes cost.
-    pub net_ns: f64,
+    /// The part of it that our probes took.
+    pub probes: f32,
+}
+
+impl Share {
+    pub fn net_ns(&self) -> f64 {
+        self.time_ns as f64 * (1.0 - f64::from(self.probes))
+    }
 }
 
 impl Piece {

@@ -90,8 +90,7 @@ fn divide(shares: &[Share], mut ticks: Vec<Tick>, out: &mut Vec<Share>) {
     let whole = weight(&ticks).max(running_ns as f64 / REACH as f64);
     for share in shares {
         let mut part = |label, speed, time_ns: i64| {
-            let net_ns = share.net_ns * (time_ns as f64 / share.time_ns as f64);
-            out.extend((time_ns > 0).then_some(Share { label, speed, time_ns, net_ns, ..*share }));
+            out.extend((time_ns > 0).then_some(Share { label, speed, time_ns, ..*share }));
         };
         let (mut passed, mut given_ns) = (0.0, 0);
         for (site, weight) in &sites {

@@ -255,7 +255,7 @@ impl<'a> ThreadSweep<'a> {
                 class,
                 speed,
                 time_ns,
-                net_ns: (time_ns as f64 - probe_ns).max(0.0),
+                probes: (probe_ns / time_ns as f64).min(1.0) as f32,
             };
             if is_open_to_samples && !self.samples.ticks.is_empty() {
                 self.sampled.add_share(share);

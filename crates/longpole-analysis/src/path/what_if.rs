@@ -14,24 +14,26 @@ use super::{Candidate, Speedup};
 /// Past so many, the search for the best candidates ends.
 const MOST_TRIED: usize = 96;
 
-pub struct Predictor<'a> {
-    context: &'a Context<'a>,
-    shares: &'a [Share],
+pub struct Predictor {
+    untried: Vec<(Label, Candidate)>,
     replay: Replay,
     /// With our probes' cost taken out, and with the speed-ups too.
     pub baseline_ns: i64,
     pub predicted_ns: i64,
 }
 
-impl<'a> Predictor<'a> {
-    pub fn new(context: &'a Context, shares: &'a [Share], speedups: &[Speedup]) -> Self {
-        let replay = Replay::new(context.graph, context.labels, context.pieces, shares);
+impl Predictor {
+    pub fn new(context: &Context, shares: &[Share], speedups: &[Speedup]) -> Self {
+        let (untried, mut variable) =
+            (untried(context, shares), vec![false; context.labels.texts.len()]);
+        untried.iter().for_each(|(label, _)| variable[label.0 as usize] = true);
+        let replay = Replay::new(context, shares, &variable);
         let scales: Vec<_> =
             [1.0].into_iter().chain(speedups.iter().map(|speedup| 1.0 / speedup.factor)).collect();
         let [predicted_ns, baseline_ns, ..] = replay.run(|_, speed| {
             std::array::from_fn(|i| if i == 0 { scales[usize::from(speed)] } else { 1.0 })
         });
-        Self { context, shares, replay, baseline_ns, predicted_ns }
+        Self { untried, replay, baseline_ns, predicted_ns }
     }
 
     /// For each label, what multiplying its own time by `scale` would win.
@@ -49,7 +51,7 @@ impl<'a> Predictor<'a> {
     /// The `count` names whose own time, if it were halved, would shorten the run the most.
     pub fn best(&self, count: usize) -> Vec<Candidate> {
         let mut best = Vec::<(Label, Candidate)>::new();
-        for round in self.untried().chunks(count.max(1).next_multiple_of(SCENARIOS)) {
+        for round in self.untried.chunks(count.max(1).next_multiple_of(SCENARIOS)) {
             // Nothing wins more than it takes off the path.
             let most_ns = round[0].1.on_path_ns / 2;
             if best.len() >= count && best.last().is_none_or(|(_, last)| last.win_ns >= most_ns) {
@@ -72,38 +74,36 @@ impl<'a> Predictor<'a> {
             .map(|(candidate, most_ns)| Candidate { most_ns, ..candidate })
             .collect()
     }
+}
 
-    /// By their time on the path, and with no wins yet.
-    fn untried(&self) -> Vec<(Label, Candidate)> {
-        let Context { graph, labels, pieces, .. } = *self.context;
-        let mut on_path = HashMap::<(Label, Class), i64>::default();
-        for share in
-            self.shares.iter().filter(|share| pieces[share.piece as usize].is_on_path(graph))
-        {
-            *on_path.entry((share.label, share.class)).or_default() += share.time_ns;
-        }
-        let mut on_path: Vec<_> = on_path.into_iter().collect();
-        on_path.sort_unstable_by_key(|&((label, class), time_ns)| (label, Reverse(time_ns), class));
-        let candidate = |classes: &[((Label, Class), i64)]| {
-            let ((label, class), _) = classes[0];
-            let on_path_ns = classes.iter().map(|(_, time_ns)| time_ns).sum();
-            (class != Class::Unknown).then(|| {
-                (
-                    label,
-                    Candidate {
-                        name: labels.text(label).into(),
-                        class,
-                        on_path_ns,
-                        win_ns: 0,
-                        most_ns: 0,
-                    },
-                )
-            })
-        };
-        let mut untried: Vec<_> =
-            on_path.chunk_by(|a, b| a.0.0 == b.0.0).filter_map(candidate).collect();
-        untried.sort_by_key(|(_, candidate)| Reverse(candidate.on_path_ns));
-        untried.truncate(MOST_TRIED);
-        untried
+/// By their time on the path, and with no wins yet.
+fn untried(context: &Context, shares: &[Share]) -> Vec<(Label, Candidate)> {
+    let Context { graph, labels, pieces, .. } = *context;
+    let mut on_path = HashMap::<(Label, Class), i64>::default();
+    for share in shares.iter().filter(|share| pieces[share.piece as usize].is_on_path(graph)) {
+        *on_path.entry((share.label, share.class)).or_default() += share.time_ns;
     }
+    let mut on_path: Vec<_> = on_path.into_iter().collect();
+    on_path.sort_unstable_by_key(|&((label, class), time_ns)| (label, Reverse(time_ns), class));
+    let candidate = |classes: &[((Label, Class), i64)]| {
+        let ((label, class), _) = classes[0];
+        let on_path_ns = classes.iter().map(|(_, time_ns)| time_ns).sum();
+        (class != Class::Unknown).then(|| {
+            (
+                label,
+                Candidate {
+                    name: labels.text(label).into(),
+                    class,
+                    on_path_ns,
+                    win_ns: 0,
+                    most_ns: 0,
+                },
+            )
+        })
+    };
+    let mut untried: Vec<_> =
+        on_path.chunk_by(|a, b| a.0.0 == b.0.0).filter_map(candidate).collect();
+    untried.sort_by_key(|(_, candidate)| Reverse(candidate.on_path_ns));
+    untried.truncate(MOST_TRIED);
+    untried
 }
