@@ -257,7 +257,7 @@ fn the_disk_fills_up(work: &Work) {
     build(work);
     work.check("mkdir small");
     for size in ["200k", "3m"] {
-        let line = "$LONGPOLE trace --function-trace -d small -o run -- ./app wait && rm -rf run.longpole && cp -r small/run.longpole .";
+        let line = "$LONGPOLE trace --function-trace --sample 0 -d small -o run -- ./app wait && rm -rf run.longpole && cp -r small/run.longpole .";
         let output = with_small_folder(work, "small", size, line);
         assert!(
             output.status.success() && text(&output.stdout).ends_with("finished\n"),
