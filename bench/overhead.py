@@ -1,8 +1,8 @@
 """What the default recording and sampling add to a program, and how right the sampled shares are.
 
 usage: overhead.py LONGPOLE [ROUNDS]
-Times are those of the whole command, longpole's start and sealing included. Traced and untraced runs alternate, and
-each figure is the median of their ratios. Exits with 1 if a target is missed.
+Times are those of the whole command, longpole's start and sealing included, without and with the summary. The runs take
+turns, and each figure is the median of their ratios. Exits with 1 if the recording misses a target.
 """
 
 import json
@@ -30,15 +30,16 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
 
     def overhead(title: str, flags: list[str], command: list[str], most: float) -> bool:
         traced = [longpole, "trace", "--force", "--recording", recording, *flags, "--", *command]
-        pairs = []
-        for number in range(rounds):
-            order = [command, traced] if number % 2 else [traced, command]
-            times = [measured(one, output)[0] for one in order]
-            pairs.append(times if number % 2 else times[::-1])
-        added = sorted(after / before - 1 for before, after in pairs)
-        median, untraced = statistics.median(added), statistics.median(before for before, _ in pairs)
-        return show(f"{title:34}{untraced:6.2f} s{median:+7.1%} ({added[0]:+.1%} to {added[-1]:+.1%})", median < most)
+        commands = [command, [*traced[:2], "--quiet", *traced[2:]], traced]
+        times: list[list[float]] = [[] for _ in commands]
+        for number in range(rounds * len(commands)):
+            turn = (number + number // len(commands)) % len(commands)
+            times[turn].append(measured(commands[turn], output)[0])
+        added = [sorted(after / before - 1 for before, after in zip(times[0], runs, strict=True)) for runs in times[1:]]
+        figures = "".join(f"{statistics.median(one):+8.1%} ({one[0]:+5.1%} to {one[-1]:+5.1%})" for one in added)
+        return show(f"{title:34}{statistics.median(times[0]):6.2f} s{figures}", statistics.median(added[0]) < most)
 
+    print(f"{'':34}{'untraced':>8}{'recorded':>25}{'and summarised':>25}")
     write_text(folder / "text")
     results = [overhead("zstd -T2", [], ["zstd", "-T2", "-9", "-qf", str(folder / "text"), "-o", "/dev/null"], 0.02)]
     for mpi, launcher in LAUNCHERS.items():

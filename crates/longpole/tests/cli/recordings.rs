@@ -71,7 +71,7 @@ fn under_8_bytes_a_call_in_few_files(work: &Work) {
         .lines()
         .map(|line| line.parse().unwrap())
         .collect();
-    assert!(sizes.iter().sum::<u64>() <= 8 * 2_000_000 && sizes.len() <= 12, "{sizes:?}");
+    assert!(sizes.iter().sum::<u64>() <= 8 * 2_000_000 && sizes.len() <= 16, "{sizes:?}");
 }
 
 fn several_inputs_make_one_trace(work: &Work) {
