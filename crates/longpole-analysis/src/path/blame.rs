@@ -94,7 +94,7 @@ pub type Blame = (Option<Label>, Label, Class);
 
 pub fn blame(
     graph: &Graph,
-    waits: &[Waiting],
+    waits: &[&Waiting],
     pieces: &[Piece],
     shares: &[Share],
 ) -> HashMap<Blame, i64> {
@@ -113,7 +113,8 @@ pub fn blame(
         let is_member = |wait: &&Waiting| {
             group.map_or_else(|| !common.contains(&wait.call), |call| wait.call == call)
         };
-        let waiters = count_waiters(graph, waits.iter().filter(is_member).collect(), pieces);
+        let waiters =
+            count_waiters(graph, waits.iter().copied().filter(is_member).collect(), pieces);
         for share in shares.iter().filter(|share| waiters[share.piece as usize] > 0) {
             let total = blamed.entry((group, share.label, share.class)).or_default();
             *total = total

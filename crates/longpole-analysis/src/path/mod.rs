@@ -182,12 +182,8 @@ impl CriticalPath {
         let tabulate = || {
             let lanes = context.lanes(&waits);
             let ranks = context.ranks(&lanes, &waits);
-            (
-                context.entries(shares, ranks.len()),
-                lanes,
-                ranks,
-                context.wait_causes(&waits, shares),
-            )
+            let causes = context.wait_causes(&waits, &lanes, shares);
+            (context.entries(shares, ranks.len()), lanes, ranks, causes)
         };
         let ((baseline_ns, predicted_ns, candidates), (entries, lanes, ranks, waits)) =
             rayon::join(predict, tabulate);

@@ -100,9 +100,44 @@ impl Context<'_> {
         ranks.into_values().collect()
     }
 
-    pub fn wait_causes(&self, waits: &[Waiting], shares: &[Share]) -> Vec<WaitCause> {
+    /// For each lane, whether it is a thread that hardly ever has work. Its waits would head every list.
+    fn idle_helpers(&self, lanes: &[LaneTime], shares: &[Share]) -> Vec<bool> {
+        const LEAST_WAITING_NS: i64 = 1_000_000;
+        let catalog = &self.trace.catalog;
+        let mut working_ns = vec![0; catalog.lanes.rows().len()];
+        for share in shares
+            .iter()
+            .filter(|share| !matches!(share.class, Class::Unknown | Class::Io | Class::WakeUp))
+        {
+            let lane = self.pieces[share.piece as usize].lane(self.graph);
+            lane.into_iter().for_each(|lane| add(&mut working_ns[lane.index()], share.time_ns));
+        }
+        let mut are_idle = vec![false; working_ns.len()];
+        for &LaneTime { lane: id, on_path_ns, waiting_ns } in lanes {
+            let lane = &catalog.lanes[id];
+            let is_helper = !lane.kind.on_gpu()
+                && lane.number != u64::from(catalog.processes[lane.process].pid);
+            are_idle[id.index()] = is_helper
+                && waiting_ns >= LEAST_WAITING_NS
+                && working_ns[id.index()] < waiting_ns / 50
+                && on_path_ns < LEAST_WAITING_NS;
+        }
+        are_idle
+    }
+
+    pub fn wait_causes(
+        &self,
+        waits: &[Waiting],
+        lanes: &[LaneTime],
+        shares: &[Share],
+    ) -> Vec<WaitCause> {
+        let are_idle = self.idle_helpers(lanes, shares);
+        let waits: Vec<_> = waits
+            .iter()
+            .filter(|wait| wait.lane.is_none_or(|lane| !are_idle[lane.index()]))
+            .collect();
         let mut blamed: Vec<_> =
-            blame::blame(self.graph, waits, self.pieces, shares).into_iter().collect();
+            blame::blame(self.graph, &waits, self.pieces, shares).into_iter().collect();
         blamed.sort_unstable_by_key(|&(blame, time_ns)| (Reverse(time_ns), blame));
         let describe = |((call, cause, class), waiting_ns): (blame::Blame, i64)| WaitCause {
             call: call.map_or("(other calls)", |call| self.labels.text(call)).into(),

@@ -43,7 +43,7 @@ use rows::Rows;
 use watcher::{Shared, Watcher};
 
 /// Not a round number, which would keep step with a program's own timers.
-pub const DEFAULT_SAMPLE_RATE: u32 = 199;
+pub const DEFAULT_SAMPLE_RATE: u32 = 99;
 /// Less time off the CPU is not recorded.
 const SHORTEST_STALL_NS: i64 = 50_000;
 const REPORT_INTERVAL_NS: i64 = 50_000_000;
@@ -187,7 +187,8 @@ pub fn finish(out: &mut Output) {
     if threads.map(JoinHandle::join).iter().any(Result::is_err) {
         health.warn("sampling failed before the program ended, so samples are missing".into());
     }
-    if let paused_ns @ 1.. = shared.paused_ns.load(Relaxed) {
+    // A job's start-up often has a short storm, which is no cause for alarm.
+    if let paused_ns @ 1_000_000_000.. = shared.paused_ns.load(Relaxed) {
         health.warn(format!(
             "sampling was paused while the program made over {} context switches a second on each CPU, which it would have slowed: {} ms. Give --sample HZ to sample throughout",
             brake::MOST_SWITCHES_A_SECOND,

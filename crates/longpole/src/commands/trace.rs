@@ -112,7 +112,7 @@ with_switches! {
         #[arg(short = 's')]
         switch sys_trace,
         ;
-        /// Sample call stacks this often, by a timer if need be; 0 for never [default: 199, with the default domains and where perf events are allowed]
+        /// Sample call stacks this often, by a timer if need be; 0 for never [default: 99, with the default domains and where perf events are allowed]
         #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
         sample: Option<u32>,
     }

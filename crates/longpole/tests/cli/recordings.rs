@@ -10,6 +10,7 @@ use crate::support::{RECORDING, Work, in_tests, messages, tool};
 crate::tests![
     version_1_with_cuda,
     version_1_with_functions,
+    version_1_with_ranks_and_samples,
     pyarrow_and_duckdb_read_it,
     under_8_bytes_a_call_in_few_files,
     several_inputs_make_one_trace,
@@ -34,6 +35,24 @@ fn version_1_with_functions(work: &Work) {
         work.check("$LONGPOLE report $FIXTURES/v1-functions.longpole --skipped-functions")
             .contains("_start")
     );
+}
+
+/// Six steps of `bench/predictions/straggler.c`, each rank under a recorder of its own.
+fn version_1_with_ranks_and_samples(work: &Work) {
+    let input = "$FIXTURES/v1-ranks.longpole";
+    let report = work.report(input);
+    let calls = ["stencil", "refine", "write_log"].map(|name| report.function_calls(name));
+    assert_eq!((calls, report.counts("MPI_API")["MPI_Allreduce"]), ([12, 6, 6], 12));
+    // As DuckDB adds them up.
+    assert_eq!(report.0["sampled_functions"]["cpu_ns"], 531_052_652);
+    let path = crate::path::path(work, input);
+    assert_eq!((path.list("ranks").len(), &*path.warnings()), (2, "[]"));
+    assert!(
+        path.list("waits")
+            .iter()
+            .any(|wait| wait["call"] == "MPI_Allreduce" && wait["cause"] == "refine")
+    );
+    assert!(path.list("waits").iter().all(|wait| wait["call"] != "epoll_wait"));
 }
 
 fn pyarrow_and_duckdb_read_it(work: &Work) {

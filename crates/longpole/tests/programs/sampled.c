@@ -92,7 +92,7 @@ FUNCTION(blocks, naps(); polls(); sleeps_raw())
 static int pipes[2][2];
 FUNCTION(echoes, char byte; while (read(pipes[0][0], &byte, 1) > 0) write(pipes[1][1], &byte, 1))
 
-// Switches as fast as it can for a second, on one CPU, and loads a library near the end of that.
+// Switches as fast as it can for over two seconds, on one CPU, and loads a library near the end of that.
 FUNCTION(switches, {
     cpu_set_t one = {0};
     CPU_SET(sched_getcpu(), &one);
@@ -101,7 +101,7 @@ FUNCTION(switches, {
     pthread_t echo;
     pthread_create(&echo, NULL, thread_main, echoes);
     char byte = 0;
-    FOR_CPU_MS(500) write(pipes[0][1], &byte, 1), read(pipes[1][0], &byte, 1);
+    FOR_CPU_MS(1200) write(pipes[0][1], &byte, 1), read(pipes[1][0], &byte, 1);
     dlopen("./late.so", RTLD_NOW);
     close(pipes[0][1]);
     pthread_join(echo, NULL);
