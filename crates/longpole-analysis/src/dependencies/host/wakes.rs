@@ -7,7 +7,7 @@ use super::background::Background;
 use super::{Object, Scopes};
 use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait};
 
-/// A wake is stamped before it is made, so it can seem to come just before its wait.
+/// A wake is stamped before it is made, so it can seem to come just before a wait that it cut short.
 const RACE_NS: i64 = 20_000;
 /// A write that was longer ago than this is not what woke a thread.
 const LONGEST_WAKE_UP_NS: i64 = 10_000_000;
@@ -25,8 +25,9 @@ impl Wakes {
 
     fn latest(&self, object: Object, wait: &SyncStep, longest_ns: i64) -> Option<Point> {
         let wakes = self.0.get(&object)?;
+        let race_ns = if wait.end_ns - wait.start_ns < LONGEST_WAKE_UP_NS { RACE_NS } else { 0 };
         let since_ns =
-            wait.start_ns.saturating_sub(RACE_NS).max(wait.end_ns.saturating_sub(longest_ns));
+            wait.start_ns.saturating_sub(race_ns).max(wait.end_ns.saturating_sub(longest_ns));
         let earlier =
             wakes[..wakes.partition_point(|&(time_ns, _)| time_ns <= wait.end_ns)].iter().rev();
         let mut during = earlier.take_while(|&&(time_ns, _)| time_ns >= since_ns);
