@@ -22,7 +22,7 @@ use std::collections::BTreeMap;
 use longpole_trace::{Error, LaneId, PathSegment, Span, Trace};
 use regex::Regex;
 
-use crate::dependencies::Dependencies;
+use crate::dependencies::{Dependencies, Link, LinkKind, Point};
 use attribution::Context;
 use draft::{Draft, Stretch};
 pub use labels::Class;
@@ -82,6 +82,8 @@ pub struct CriticalPath {
     pub candidates: Vec<Candidate>,
     pub segments: Vec<PathSegment>,
     pub inferences: Vec<Inference>,
+    /// Of GPU work that was launched in a range, what ran after that range's end.
+    pub outlasting_ns: i64,
     pub repairs: Repairs,
     pub problems: BTreeMap<&'static str, u64>,
 }
@@ -155,6 +157,7 @@ impl CriticalPath {
         let bounds = trace.bounds().unwrap_or_default();
         let stretches = stretches(question.ranges, std::mem::take(&mut found.ends), bounds);
         let problems = std::mem::take(&mut found.problems);
+        let outlasting_ns = outlasting_ns(&found, &stretches);
         let draft = Draft::new(found, &stretches, bounds, trace.catalog.lanes.rows().len());
         let (mut graph, repairs) = order::put_in_order(draft, &stretches);
         weights::weigh(&mut graph);
@@ -202,6 +205,7 @@ impl CriticalPath {
             candidates,
             segments: context.segments(attribution.slices),
             inferences: tables::inferences(&graph),
+            outlasting_ns,
             repairs,
             problems,
         })
@@ -231,6 +235,21 @@ impl CriticalPath {
     fn on_path_ns(&self, is_counted: impl Fn(&&Entry) -> bool) -> i64 {
         self.entries.iter().filter(is_counted).map(|entry| entry.on_path_ns).sum()
     }
+}
+
+fn outlasting_ns(found: &Dependencies, stretches: &[Stretch]) -> i64 {
+    let beyond_ns = |link: &Link| {
+        let (LinkKind::Launch, Point::Moment(_, launch_ns), Point::Start(work)) =
+            (link.kind, link.from, link.to)
+        else {
+            return None;
+        };
+        let begun = stretches.partition_point(|stretch| stretch.start_ns <= launch_ns);
+        let end_ns = stretches[..begun].last().filter(|last| launch_ns < last.end_ns)?.end_ns;
+        let work = &found.work[work.0 as usize];
+        Some(work.end_ns.saturating_sub(work.start_ns.max(end_ns)).max(0))
+    };
+    found.links.iter().filter_map(beyond_ns).fold(0, i64::saturating_add)
 }
 
 /// The whole run, or the ranges with those that overlap joined.

@@ -21,6 +21,9 @@ const RUNTIME_LIBRARIES: [&str; 14] = [
     "libiomp",
     "[vdso]",
 ];
+/// The runtimes' ways of sleeping and waiting that are compiled into the program.
+const RUNTIME_MODULES: [&str; 4] =
+    ["std::thread::", "std::sys::", "std::sync::", "std::this_thread::"];
 
 /// Where a thread was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,11 +129,12 @@ fn sites(catalog: &Catalog, labels: &Labels) -> Vec<Option<Site>> {
 /// A function of a stripped library has only an address, and the entry point that led to it a name.
 fn says_less(inner: &Name, outer: &Name) -> bool {
     let is_address = |name: &Name| name.name.contains(".so") && name.name.contains("+0x");
-    (is_runtime(inner.scope.as_deref()) && !is_runtime(outer.scope.as_deref()))
+    (is_runtime(inner) && !is_runtime(outer))
         || (inner.scope == outer.scope && is_address(inner) && !is_address(outer))
 }
 
-fn is_runtime(path: Option<&str>) -> bool {
-    let file = path.and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+fn is_runtime(name: &Name) -> bool {
+    let file = name.scope.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
     RUNTIME_LIBRARIES.iter().any(|library| file.starts_with(library))
+        || RUNTIME_MODULES.iter().any(|module| name.name.starts_with(module))
 }

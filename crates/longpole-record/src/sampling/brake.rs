@@ -2,8 +2,9 @@
 
 /// For each busy CPU. At a microsecond or so each, these take 2 to 3% of it.
 pub const MOST_SWITCHES_A_SECOND: i64 = 20_000;
-/// A shorter burst is let pass.
 const WINDOW_NS: i64 = 250_000_000;
+/// Storms are let pass until they have lasted this long in all, as those of a job's start-up never do.
+const TOLERATED_NS: i64 = 1_000_000_000;
 /// Only the events can tell whether it is over, so they come on for this long after each pause.
 const TRIAL_NS: i64 = 8_000_000;
 const PAUSE_NS: i64 = 400_000_000;
@@ -28,13 +29,21 @@ pub struct Brake {
     due_ns: i64,
     /// As it was at `since_ns`.
     activity: Activity,
+    stormy_ns: i64,
     paused_ns: i64,
 }
 
 impl Brake {
     pub fn new(time_ns: i64) -> Self {
         let (due_ns, activity) = (time_ns + WINDOW_NS, Activity::default());
-        Self { phase: Phase::Sampling, since_ns: time_ns, due_ns, activity, paused_ns: 0 }
+        Self {
+            phase: Phase::Sampling,
+            since_ns: time_ns,
+            due_ns,
+            activity,
+            stormy_ns: 0,
+            paused_ns: 0,
+        }
     }
 
     /// When [`Self::check`] is needed, if that is worth waking up for.
@@ -53,15 +62,17 @@ impl Brake {
         }
         let busy_ns = (activity.running_ns - self.activity.running_ns).max(time_ns - self.since_ns);
         let allowed = busy_ns / (1_000_000_000 / MOST_SWITCHES_A_SECOND);
+        let is_stormy = activity.switches - self.activity.switches > allowed;
+        let stormy_ns = self.stormy_ns + if is_stormy { time_ns - self.since_ns } else { 0 };
         let (phase, length_ns) = if self.phase == Phase::Paused {
             (Phase::OnTrial, turn(true) + TRIAL_NS)
-        } else if activity.switches - self.activity.switches > allowed {
+        } else if is_stormy && stormy_ns >= TOLERATED_NS {
             // The kernel visits an event for each thread and CPU, which may be very many.
             (Phase::Paused, PAUSE_NS.max(100 * turn(false)))
         } else {
             (Phase::Sampling, WINDOW_NS)
         };
         let (due_ns, paused_ns) = (time_ns + length_ns, self.paused_ns(time_ns));
-        *self = Self { phase, since_ns: time_ns, due_ns, activity, paused_ns };
+        *self = Self { phase, since_ns: time_ns, due_ns, activity, stormy_ns, paused_ns };
     }
 }

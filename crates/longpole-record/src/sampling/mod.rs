@@ -187,8 +187,7 @@ pub fn finish(out: &mut Output) {
     if threads.map(JoinHandle::join).iter().any(Result::is_err) {
         health.warn("sampling failed before the program ended, so samples are missing".into());
     }
-    // A job's start-up often has a short storm, which is no cause for alarm.
-    if let paused_ns @ 1_000_000_000.. = shared.paused_ns.load(Relaxed) {
+    if let paused_ns @ 1.. = shared.paused_ns.load(Relaxed) {
         health.warn(format!(
             "sampling was paused while the program made over {} context switches a second on each CPU, which it would have slowed: {} ms. Give --sample HZ to sample throughout",
             brake::MOST_SWITCHES_A_SECOND,

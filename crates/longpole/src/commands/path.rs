@@ -31,9 +31,9 @@ pub struct Arguments {
     /// JSON and CSV hold every row, unrounded and with full names
     #[arg(long, default_value = "text")]
     format: Format,
-    /// The table that CSV holds
-    #[arg(long, default_value = "entries")]
-    table: CsvTable,
+    /// The table that CSV holds [default: entries, or what-if with --what-if]
+    #[arg(long)]
+    table: Option<CsvTable>,
     /// How many rows of each table the text shows; 0 for all
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
@@ -83,7 +83,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Format::Json => print::json(&answer.json()),
         Format::Csv => {
             answer.warnings().iter().for_each(|warning| print::warn(warning));
-            answer.print_csv(arguments.table)
+            let usual =
+                if arguments.what_if.is_empty() { CsvTable::Entries } else { CsvTable::WhatIf };
+            answer.print_csv(arguments.table.unwrap_or(usual))
         }
     }
 }

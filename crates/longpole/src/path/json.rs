@@ -15,6 +15,7 @@ pub enum CsvTable {
     Waits,
     Lanes,
     Ranks,
+    WhatIf,
 }
 
 /// Each row has a value for each key.
@@ -109,6 +110,9 @@ impl Answer<'_> {
             ),
             CsvTable::Ranks => Rows::of(&["rank", "on_path_ns", "waiting_ns"], &path.ranks, |it| {
                 cells![it.rank, it.on_path_ns, it.waiting_ns]
+            }),
+            CsvTable::WhatIf => Rows::of(&["elapsed_ns", "baseline_ns"], &[path], |it| {
+                cells![it.predicted_ns, it.baseline_ns]
             }),
         }
     }

@@ -5,7 +5,7 @@ mod text;
 
 use anyhow::Result;
 use longpole_analysis::path::{CriticalPath, Question, Speedup};
-use longpole_trace::Trace;
+use longpole_trace::{Domain, Name, Trace};
 
 pub use json::CsvTable;
 pub use text::top_wins;
@@ -32,6 +32,15 @@ impl Answer<'_> {
         warnings.extend(
             self.path.problems.iter().map(|(what, &number)| format!("{what}: {}", count(number))),
         );
+        if self.path.outlasting_ns > self.path.elapsed_ns / 20 {
+            warnings.push(format!(
+                "{} of the GPU work launched in the range ran after its end, and is not on its path. Leave --range out to see what that work holds back",
+                duration(self.path.outlasting_ns as f64)
+            ));
+        }
+        if lacks_kernels(self.trace) {
+            warnings.push("the trace has launches but no kernels, so the path cannot follow the GPU. Trace kernels too".into());
+        }
         if repairs.moved > 0 {
             warnings.push(format!(
                 "effects that came before their causes, and were moved to them by up to {}: {}",
@@ -47,4 +56,12 @@ impl Answer<'_> {
         }
         warnings
     }
+}
+
+fn lacks_kernels(trace: &Trace) -> bool {
+    let names = || trace.catalog.names.rows().iter();
+    let is_launch = |name: &Name| {
+        matches!(name.domain, Domain::HipApi | Domain::CudaApi) && name.name.contains("Launch")
+    };
+    names().any(is_launch) && !names().any(|name| name.domain == Domain::Kernel)
 }

@@ -40,6 +40,10 @@ fn short<'a>(names: impl IntoIterator<Item = &'a String>) -> Vec<String> {
 
 /// The end of the summary after `trace`.
 pub fn top_wins(trace: &Trace, screen: Screen) -> Result<String> {
+    const SHORTEST_RUN_NS: i64 = 2_000_000;
+    if trace.span_count() == 0 && trace.elapsed_ns() < SHORTEST_RUN_NS {
+        return Ok(String::new());
+    }
     let path = super::find(trace, Question { candidates: 3, ..Question::default() })?;
     let wins = wins(&path, 3, screen);
     let title = format!(
@@ -95,7 +99,7 @@ impl Answer<'_> {
             page.ranks(),
             page.imbalance(),
         ];
-        let sections = [page.headline(), lead].into_iter().chain(tables).chain([
+        let sections = [page.headline(sources), lead].into_iter().chain(tables).chain([
             crate::report::clocks(self.trace, most_rows, screen),
             page.inferences(),
             page.notes(sources),
@@ -134,7 +138,7 @@ impl Page<'_> {
         }
     }
 
-    fn headline(&self) -> String {
+    fn headline(&self, sources: &[SourceNote]) -> String {
         let (path, screen) = (self.path, self.screen);
         let scope = self.answer.range.map(|range| format!(" of {range}")).unwrap_or_default();
         let classes = path.classes().into_iter().filter(|&(class, _)| class != Class::Unknown);
@@ -149,11 +153,26 @@ impl Page<'_> {
             time(path.unexplained_ns()),
             self.share(path.unexplained_ns())
         );
+        let processes = self.answer.trace.catalog.processes.rows();
+        let is_imported = processes.iter().any(|process| process.last_event_ns.is_some());
         if path.unnamed_ns() > path.elapsed_ns / 20 {
             gaps += &format!(
-                " Another {} is host code that no span or sample names; `trace --sample HZ` and `--function-trace` name it.",
-                self.share(path.unnamed_ns())
+                " Another {} is host code that no span or sample names{}.",
+                self.share(path.unnamed_ns()),
+                if is_imported {
+                    ""
+                } else {
+                    "; `trace --sample HZ` and `--function-trace` name it"
+                }
             );
+        }
+        if path.unexplained_ns() > path.elapsed_ns / 5 {
+            if is_imported {
+                gaps += " Only a recording holds what threads waited for; its exports and other tools' traces do not.";
+            }
+            if sources.len() > 1 {
+                gaps += " The inputs are taken for parts of one run.";
+            }
         }
         text + &screen.hanging("  ", &gaps)
     }

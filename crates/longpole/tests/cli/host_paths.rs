@@ -7,6 +7,7 @@ use crate::support::{MILLISECOND, RECORDING, Work};
 crate::tests![
     the_path_follows_threads,
     the_path_follows_children_and_pipes,
+    the_path_follows_polls_and_survives_a_kill,
     the_path_follows_rusts_futexes,
 ];
 
@@ -25,7 +26,7 @@ fn check_paths(work: &Work, programs: &[&str]) {
     work.build("gcc", "-pthread $SOURCES/host_paths.c");
     for program in programs {
         let (output, _) = work.trace("--function-include '^(first|second|aside)$'", program);
-        assert!(output.status.success(), "{program}");
+        assert_eq!(output.status.success(), !program.ends_with("killed"), "{program}");
         let times = ["first", "second", "aside"].map(on_path_ms(work));
         assert!(times[0] >= 250 && times[1] >= 150 && times[2] <= 40, "{program}: {times:?}");
     }
@@ -39,6 +40,10 @@ fn the_path_follows_children_and_pipes(work: &Work) {
     let pipeline = |writer| format!("sh -c './app {writer} | ./app read-line'");
     let [written, ended] = ["print", "print-nothing"].map(pipeline);
     check_paths(work, &["./app child", &written, &ended]);
+}
+
+fn the_path_follows_polls_and_survives_a_kill(work: &Work) {
+    check_paths(work, &["./app flag", "./app late-watcher", "./app killed"]);
 }
 
 fn the_path_follows_rusts_futexes(work: &Work) {

@@ -158,6 +158,12 @@ fn ranges(work: &Work) {
     );
     assert_eq!(path(work, "t.json --range step").0["elapsed_ns"], 60_000);
     assert_eq!(predict(work, "--range step:1 --what-if gemm=2x"), 16_500);
+    let csv = work.check("$LONGPOLE path t.json --range step:1 --what-if gemm=2x --format csv");
+    assert_eq!(csv, "elapsed_ns,baseline_ns\n16500,30000\n");
+    // The kernel ends at 62, and the range that launched it at 30.
+    let warnings = |range| path(work, &format!("t.json --range {range}")).warnings();
+    assert!(warnings("step:0").contains("32.0 us of the GPU work"));
+    assert_eq!(warnings("step:1"), "[]");
 }
 
 fn several_speed_ups(work: &Work) {

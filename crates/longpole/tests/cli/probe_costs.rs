@@ -26,7 +26,10 @@ fn each_process_has_one_cost_and_no_trace_of_measuring_it(work: &Work) {
         for ProbeCost { inside_ns, outside_ns, .. } in &costs {
             assert!([inside_ns, outside_ns].iter().all(|ns| (0.5..20_000.0).contains(*ns)));
         }
-        assert!((costs[0].inside_ns / costs[1].inside_ns - 1.0).abs() < 0.01);
+        // The child that does not execute inherits its figure. Either child may be seen first.
+        let is_inherited =
+            |cost: &ProbeCost| (costs[0].inside_ns / cost.inside_ns - 1.0).abs() < 0.01;
+        assert!(costs[1..].iter().any(is_inherited));
     }
     work.trace("", "./app");
     assert!(work.spans(RECORDING).0.rows::<ProbeCost>().unwrap().is_empty());

@@ -314,7 +314,7 @@ fn the_default_pauses_for_a_storm_of_switches(work: &Work) {
     let warnings = work.report(RECORDING).warnings();
     assert_eq!(warnings.matches("Give --sample HZ").count(), 1, "{warnings}");
     profile.check("in_library", "self_ns", 200.0);
-    assert!(profile.cpu_ms() < 1000.0, "{}", profile.0);
+    assert!(profile.cpu_ms() < 2000.0, "{}", profile.0);
     Way::Perf.trace(work, "--sample 100", "./app switches");
     assert!(!work.report(RECORDING).warnings().contains("paused"));
 }

@@ -1,6 +1,8 @@
 // In each scene the run waits for `first` and then for `second`, and never for `aside`.
 // The three take a fixed time by the clock, so that a loaded machine changes little.
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -40,6 +42,21 @@ static void *consume(void *unused) {
 
 static void *arrive_early(void *unused) { return aside(), pthread_barrier_wait(&barrier), second(), NULL; }
 
+static volatile int is_done;
+static void *raise_flag(void *unused) { return first(), is_done = 1, NULL; }
+
+static int ends[2];
+static void *watch_child(void *unused) {
+    poll(&(struct pollfd){ends[0], POLLIN}, 1, -1), usleep(5000);
+    return wait(NULL), NULL;
+}
+
+static void *stop_at_last(void *unused) {
+    first(), second();
+    if (fork() == 0) usleep(20000), kill(getppid(), SIGKILL), _exit(0);
+    return sleep(100), NULL;
+}
+
 int main(int count, char **arguments) {
 #define SCENE(name) if (strcmp(arguments[1], name) == 0)
     pthread_t one, two;
@@ -64,6 +81,17 @@ int main(int count, char **arguments) {
         if (fork() == 0) first(), _exit(0);
         aside(), wait(NULL), second();
     }
+    SCENE("flag") {
+        pthread_create(&one, NULL, raise_flag, NULL);
+        while (!is_done) usleep(5000);
+        pthread_join(one, NULL), second();
+    }
+    SCENE("late-watcher") {
+        first(), pipe(ends);
+        if (fork() == 0) second(), _exit(0);
+        close(ends[1]), usleep(5000), pthread_create(&one, NULL, watch_child, NULL), pthread_join(one, NULL);
+    }
+    SCENE("killed") pthread_create(&one, NULL, stop_at_last, NULL), aside(), pthread_join(one, NULL);
     SCENE("print") first(), puts("line"), fflush(stdout), aside();
     SCENE("read-line") aside(), getchar(), second();
     SCENE("print-nothing") first();

@@ -101,7 +101,7 @@ FUNCTION(switches, {
     pthread_t echo;
     pthread_create(&echo, NULL, thread_main, echoes);
     char byte = 0;
-    FOR_CPU_MS(1200) write(pipes[0][1], &byte, 1), read(pipes[1][0], &byte, 1);
+    FOR_CPU_MS(1500) write(pipes[0][1], &byte, 1), read(pipes[1][0], &byte, 1);
     dlopen("./late.so", RTLD_NOW);
     close(pipes[0][1]);
     pthread_join(echo, NULL);

@@ -4,7 +4,7 @@
 //! a lock that a working thread wants. Following that link would put all of the helper's idling on
 //! the path, in place of the other's work.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use longpole_trace::LaneId;
 
 use crate::dependencies::{Link, Point};
@@ -18,12 +18,18 @@ pub struct Background {
     idle_ns: HashMap<LaneId, f64>,
     /// By the thread that was waited for, and the one that waited.
     waiting_ns: HashMap<(LaneId, LaneId), f64>,
+    /// However much these idle, they are no helpers.
+    team_members: HashSet<LaneId>,
     links: Vec<Link>,
 }
 
 impl Background {
     pub fn add_idling(&mut self, lane: LaneId, time_ns: i64) {
         *self.idle_ns.entry(lane).or_default() += time_ns as f64;
+    }
+
+    pub fn add_team_member(&mut self, lane: LaneId) {
+        self.team_members.insert(lane);
     }
 
     pub fn add_link(&mut self, link: Link, waiting_since_ns: i64) {
@@ -36,7 +42,9 @@ impl Background {
 
     pub fn links_that_matter(self) -> impl Iterator<Item = Link> {
         self.links.into_iter().filter(move |link| match (link.from, link.to) {
-            (Point::Moment(from, _), Point::Moment(to, _)) => {
+            (Point::Moment(from, _), Point::Moment(to, _))
+                if !self.team_members.contains(&from) =>
+            {
                 let idle_ns = self.idle_ns.get(&from).copied().unwrap_or(0.0);
                 self.waiting_ns
                     .get(&(from, to))

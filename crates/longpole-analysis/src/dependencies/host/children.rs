@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use longpole_trace::{Action, Catalog, LaneId, NameId, ProcessId, SyncStep};
 
-use super::idling::{self, Idling};
+use super::idling::{self, Idling, Pause};
 use super::threads::Extents;
 use crate::dependencies::{Dependencies, LinkKind, Point, Wait};
 
@@ -28,6 +28,8 @@ struct Family<'a> {
     idling: &'a Idling,
     /// Ranks, and the processes that lead to them.
     in_job: HashSet<ProcessId>,
+    /// The ends of the waits whose cause is known.
+    explained: HashSet<Point>,
 }
 
 pub fn find(
@@ -52,7 +54,11 @@ pub fn find(
     for child in processes.iter().rev() {
         in_job.extend(parents.get(child).filter(|_| in_job.contains(child)).copied());
     }
-    let family = Family { catalog, extents, idling, in_job };
+    let has_plain_child = parents.keys().any(|child| !in_job.contains(child));
+    let signals =
+        found.links.iter().filter(|link| has_plain_child && link.kind == LinkKind::Signal);
+    let explained = signals.map(|link| link.to).collect();
+    let family = Family { catalog, extents, idling, in_job, explained };
 
     let mut children = HashMap::<_, Vec<_>>::default();
     processes
@@ -197,7 +203,10 @@ impl Family<'_> {
             let born_ns =
                 births[..births.partition_point(|&time_ns| time_ns <= child.end_ns)].last();
             let last_end_ns = last_ends.get(&notice.lane).copied().unwrap_or(i64::MIN);
-            let since_ns = last_end_ns.max(born_ns.copied().unwrap_or(child.main.start_ns));
+            // The thread that waits may be younger than the child.
+            let own_start_ns = self.catalog.lanes[notice.lane].start_ns.unwrap_or(i64::MIN);
+            let since_ns =
+                born_ns.copied().unwrap_or(child.main.start_ns).max(last_end_ns).max(own_start_ns);
             let wait =
                 self.supervision(parent, &notice, since_ns).filter(|_| notice.is_after_the_fact);
             let end_ns = match wait {
@@ -230,8 +239,11 @@ impl Family<'_> {
         let idle = idling::share(pauses, start_ns, end_ns);
         let timed = || pauses.iter().filter(|pause| pause.is_timed());
         let period_ns = timed().map(|pause| pause.length_ns()).max().unwrap_or(0);
-        let is_watching =
-            timed().count() >= 3 || pauses.iter().any(|pause| pause.action == Action::Poll);
+        let is_blind_poll = |pause: &Pause| {
+            pause.action == Action::Poll
+                && !self.explained.contains(&Point::Moment(notice.lane, pause.end_ns))
+        };
+        let is_watching = timed().count() >= 3 || pauses.iter().any(is_blind_poll);
         let is_prompt = end_ns - self.extents[&notice.child].end_ns
             <= PROMPT_NS.max(period_ns.saturating_add(period_ns / 2));
         let is_supervising = match self.is_launcher_of(parent, notice.child) {

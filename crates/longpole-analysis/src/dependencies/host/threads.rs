@@ -5,7 +5,7 @@ use longpole_trace::{
     Action, Columns, Domain, Error, Id, LaneId, ProcessId, Span, Spans, SyncStep, Trace,
 };
 
-use super::idling::{self, Idling};
+use super::idling::{self, Idling, Pause};
 use crate::dependencies::{Dependencies, Life, LinkKind, Point, Wait};
 
 /// A recorded process's place in the graph.
@@ -88,7 +88,8 @@ pub fn find(
     Ok(extents)
 }
 
-/// Of a process that was killed, the threads that were waiting then held nothing back.
+/// Of a process that was killed, the threads that were waiting then held nothing back. If all were,
+/// the last to begin has the most to tell.
 fn prefer_working_threads(
     trace: &Trace,
     process: ProcessId,
@@ -98,7 +99,7 @@ fn prefer_working_threads(
         extent.last_threads.retain(|&lane| lane == extent.main.lane);
         return Ok(());
     }
-    let (mut waiting, mut spans) = (HashSet::default(), Spans::default());
+    let (mut waiting, mut spans) = (HashMap::default(), Spans::default());
     for batch in trace
         .batches()
         .iter()
@@ -110,9 +111,11 @@ fn prefer_working_threads(
             span.flags & Span::UNFINISHED != 0
                 && !matches!(domain, Domain::Function | Domain::Marker | Domain::CudaApi)
         };
-        waiting.extend(spans.spans().iter().filter(is_wait).map(|span| span.lane));
+        waiting.extend(spans.spans().iter().filter(is_wait).map(|span| (span.lane, span.start_ns)));
     }
-    extent.last_threads.retain(|lane| !waiting.contains(lane));
+    let busy_until_ns = |lane: &LaneId| waiting.get(lane).copied().unwrap_or(i64::MAX);
+    let latest_ns = extent.last_threads.iter().map(busy_until_ns).max();
+    extent.last_threads.retain(|lane| Some(busy_until_ns(lane)) == latest_ns);
     Ok(())
 }
 
@@ -185,6 +188,14 @@ fn link_joins(
             end_ns: end.start_ns,
         });
 
+        if let Some(wait) = polling_until(&life, join, idling) {
+            const HOW: &str =
+                "waits for threads, from one that slept by turns until it joined them";
+            let to = found.add_wait(wait);
+            found.infer(LinkKind::Join, Point::Moment(life.lane, life.end_ns), to, HOW);
+            continue;
+        }
+
         // A helper that idles until it is told to stop would else take the whole path with it.
         let pauses = idling.within(life.lane, life.start_ns, life.end_ns);
         let timed = || pauses.iter().filter(|pause| pause.is_timed());
@@ -214,4 +225,22 @@ fn link_joins(
             found.link(LinkKind::Join, Point::Moment(life.lane, life.end_ns.min(join.end_ns)), to);
         }
     }
+}
+
+/// A thread that looks at a flag between short sleeps, and joins as soon as it is set, has waited all along.
+fn polling_until(life: &Life, join: &SyncStep, idling: &Idling) -> Option<Wait> {
+    const FEWEST_POLLS: i64 = 10;
+    if life.end_ns > join.start_ns {
+        return None;
+    }
+    let pauses = idling.within(join.lane, life.start_ns, join.start_ns);
+    let last = pauses.last().filter(|last| last.start_ns <= life.end_ns)?;
+    let is_poll = |pause: &&Pause| pause.is_timed() && pause.start_ns >= life.start_ns;
+    let polls = &pauses[pauses.len() - pauses.iter().rev().take_while(is_poll).count()..];
+    let start_ns = polls.first()?.start_ns;
+    let is_polling = polls.len() as i64 >= FEWEST_POLLS
+        && last.length_ns() <= (join.start_ns - start_ns) / FEWEST_POLLS
+        && join.start_ns - last.end_ns <= last.length_ns()
+        && idling::share(polls, start_ns, join.start_ns) >= 0.9;
+    is_polling.then_some(Wait { start_ns, ..Wait::of(join) })
 }

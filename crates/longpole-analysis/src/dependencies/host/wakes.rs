@@ -100,8 +100,10 @@ pub fn find(catalog: &Catalog, scopes: &Scopes, steps: &[SyncStep], found: &mut 
     let mut expired: Vec<Option<Expired>> = vec![None; catalog.lanes.rows().len()];
     for step in steps {
         let (mut wait, length_ns) = (Wait::of(step), step.end_ns - step.start_ns);
-        if matches!(step.action, Action::Sleep | Action::Timeout) {
-            background.add_idling(step.lane, length_ns);
+        match step.action {
+            Action::Sleep | Action::Timeout => background.add_idling(step.lane, length_ns),
+            Action::Barrier | Action::Arrive => background.add_team_member(step.lane),
+            _ => {}
         }
         if !matches!(step.action, Action::Timeout | Action::Lock | Action::Wait | Action::Poll) {
             continue;

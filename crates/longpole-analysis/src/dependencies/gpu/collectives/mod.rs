@@ -42,8 +42,10 @@ type Communicator<'a> = Vec<(&'a Sequence, Pairs)>;
 pub fn link(catalog: &Catalog, kernels: Kernels, found: &mut Dependencies) {
     let channels = sequences(catalog, kernels.into_all());
     for (&channel, sequences) in &channels {
-        // The other ranks are not in the input.
+        let all: usize = sequences.iter().map(|sequence| sequence.kernels.len()).sum();
         if sequences.iter().all(|sequence| sequence.owner == sequences[0].owner) {
+            let what = "communication kernels whose time includes waiting for ranks that are not in the trace";
+            found.count_problem(what, all as u64);
             continue;
         }
         let is_numbered = matches!(channel, Channel::Group(_))
@@ -54,7 +56,6 @@ pub fn link(catalog: &Catalog, kernels: Kernels, found: &mut Dependencies) {
             _ => (by_order(sequences, true), Some(BY_ORDER)),
         };
         let matched: usize = operations.iter().map(|it| links::link(it, how, found)).sum();
-        let all: usize = sequences.iter().map(|sequence| sequence.kernels.len()).sum();
         let what = "communication kernels that match none of another rank";
         found.count_problem(what, (all - matched) as u64);
     }
