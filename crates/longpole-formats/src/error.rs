@@ -27,7 +27,7 @@ impl Error {
     }
 
     /// For a failure to read an input. A bare `?` on an I/O error would call it one to write.
-    pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+    pub fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| match cause.kind() {
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Self::damaged(path, cause),
             _ => Self::input(path, cause, "Check its path and its permissions"),

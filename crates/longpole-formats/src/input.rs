@@ -95,7 +95,7 @@ impl Input {
         ));
     }
 
-    pub(crate) fn gzip_is_cut(&self) -> bool {
+    pub fn gzip_is_cut(&self) -> bool {
         self.gzip_is_cut.load(Relaxed)
     }
 

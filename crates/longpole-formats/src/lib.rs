@@ -20,9 +20,11 @@ mod sqlite;
 mod v1_csv;
 mod v1_text;
 
+pub use csv::{numbers as csv_numbers, split as csv_split};
 pub use discovery::{Found, Source, find};
 pub use duplicates::remove_duplicates;
 pub use error::Error;
 pub use export::Export;
 pub use format::{Format, OutputFormat};
+pub use input::Input;
 pub use output::Output;

@@ -1,5 +1,6 @@
 //! The `longpole` command: arguments and printing.
 
+mod analyze;
 mod commands;
 mod export;
 mod flags;
@@ -37,6 +38,8 @@ enum Command {
     Path(commands::path::Arguments),
     /// Convert recordings and traces to rocprofv3's formats, or Chrome's
     Export(commands::export::Arguments),
+    /// Explain hardware counters: what bounds each kernel, metrics, the memory chart and the roofline
+    Analyze(Box<commands::analyze::Arguments>),
     /// Show what can be recorded on this machine, and how to get the rest
     Doctor(commands::doctor::Arguments),
     /// Started by `trace`, to finish the recording if `trace` is killed
@@ -53,6 +56,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
+        Command::Analyze(arguments) => commands::analyze::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Join(arguments) => commands::join::run(&arguments),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),

@@ -3,13 +3,13 @@
 mod agent_list;
 mod agents;
 pub(crate) mod columns;
-mod numbers;
+pub mod numbers;
 mod processes;
 mod reader;
 pub(crate) mod row;
 mod sets;
 mod sheet;
-mod split;
+pub mod split;
 pub(crate) mod table;
 mod writer;
 

@@ -1,3 +1,4 @@
+pub mod analyze;
 mod destination;
 pub mod doctor;
 mod epilogue;

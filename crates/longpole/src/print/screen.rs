@@ -29,6 +29,20 @@ impl Screen {
         Self::of(std::io::stderr())
     }
 
+    pub fn of_file() -> Self {
+        Self { width: DEFAULT_WIDTH, styled: false }
+    }
+
+    pub fn width(self) -> usize {
+        self.width
+    }
+
+    /// The lines of a text that begins in that column.
+    pub fn wrapped(self, text: &str, column: usize) -> Vec<String> {
+        let rest = Self { width: self.width.saturating_sub(column), ..self };
+        rest.hanging("", text).lines().map(String::from).collect()
+    }
+
     fn of(stream: impl AsFd + IsTerminal) -> Self {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let measured = rustix::termios::tcgetwinsize(&stream).ok().map(|size| size.ws_col.into());

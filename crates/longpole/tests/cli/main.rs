@@ -3,6 +3,7 @@
 //! They have their own runner, since the standard one cannot report a test as skipped when it
 //! finds at run time that a tool or a GPU is missing. `scripts/test` installs the tools.
 
+mod analyze;
 mod clocks;
 mod constructed;
 mod cuda;
@@ -78,6 +79,12 @@ fn run(test: fn(&Work)) -> Result<Completion, Failed> {
 
 fn main() {
     let all = [
+        analyze::damage::TESTS,
+        analyze::expected::TESTS,
+        analyze::layouts::TESTS,
+        analyze::options::TESTS,
+        analyze::panels::TESTS,
+        analyze::verdicts::TESTS,
         clocks::TESTS,
         cuda::TESTS,
         cuda_paths::TESTS,

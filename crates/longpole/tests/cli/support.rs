@@ -50,10 +50,17 @@ pub fn tool(path: &str) -> String {
 
 /// A path among other tools' real traces, which are not in the repository.
 pub fn real_trace(path: &str) -> String {
+    test_data(&format!("traces/{path}"))
+}
+
+/// A path among the real traces, the real workloads, and what rocprof-compute makes of those.
+pub fn test_data(path: &str) -> String {
     let Some(folder) = env::var_os("LONGPOLE_TEST_DATA") else {
-        skip("needs LONGPOLE_TEST_DATA to name a folder with `traces` in it")
+        skip(
+            "needs LONGPOLE_TEST_DATA to name a folder with `traces`, `workloads` and `expected` in it",
+        )
     };
-    let path = Path::new(&folder).join("traces").join(path);
+    let path = Path::new(&folder).join(path);
     assert!(path.exists(), "{} is missing", path.display());
     path.display().to_string()
 }

@@ -1,0 +1,99 @@
+//! `-k`, `-d` and `--gpu-id`, which hold for all workloads if given once, and else pair with them.
+
+use anyhow::{Result, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use longpole_metrics::report::{DispatchIds, Filter};
+
+/// The values of each occurrence, which clap's derived parsers run together.
+pub struct Filters {
+    kernels: Vec<Vec<i64>>,
+    dispatches: Vec<Vec<DispatchIds>>,
+    gpus: Vec<Vec<u64>>,
+}
+
+impl Filters {
+    pub fn for_each(&self, workloads: usize) -> Result<Vec<Filter>> {
+        let filter = |index| {
+            Ok(Filter {
+                kernels: share("--kernel", &self.kernels, index, workloads)?,
+                dispatches: share("--dispatch", &self.dispatches, index, workloads)?,
+                gpus: share("--gpu-id", &self.gpus, index, workloads)?,
+                shares_gpus: self.gpus.len() == 1 && workloads > 1,
+            })
+        };
+        (0..workloads).map(filter).collect()
+    }
+}
+
+fn share<T: Clone>(
+    flag: &str,
+    occurrences: &[Vec<T>],
+    index: usize,
+    workloads: usize,
+) -> Result<Vec<T>> {
+    match occurrences.len() {
+        count if count <= 1 || workloads == 1 => Ok(occurrences.concat()),
+        count if count == workloads => Ok(occurrences[index].clone()),
+        count => bail!(
+            "{flag} was given {count} times for {workloads} workloads. Give it once for all, or once for each"
+        ),
+    }
+}
+
+fn parse_dispatch(text: &str) -> Result<DispatchIds, &'static str> {
+    let id = |text: &str| {
+        text.trim().parse().map_err(|_| "give a dispatch's id, or '> ID' for all later ones")
+    };
+    match text.trim().strip_prefix('>') {
+        Some(rest) => id(rest).map(DispatchIds::After),
+        None => id(text).map(DispatchIds::One),
+    }
+}
+
+impl clap::Args for Filters {
+    fn augment_args(command: Command) -> Command {
+        let list = |name| {
+            Arg::new(name)
+                .long(name)
+                .value_name("N")
+                .num_args(1..)
+                .value_delimiter(',')
+                .action(ArgAction::Append)
+        };
+        command.args([
+            list("kernel").short('k').value_parser(value_parser!(i64)).allow_negative_numbers(true)
+                .help("Only these kernels, by their rank in table 0.1. Repeat it to choose for each --path"),
+            list("dispatch").short('d').value_parser(parse_dispatch).help("Only these dispatches, by id, or '> ID' for all later ones"),
+            list("gpu-id").value_parser(value_parser!(u64)).help("Only these GPUs"),
+        ])
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Filters {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        fn grouped<T: Clone + Send + Sync + 'static>(
+            matches: &ArgMatches,
+            name: &str,
+        ) -> Vec<Vec<T>> {
+            matches
+                .get_occurrences(name)
+                .into_iter()
+                .flatten()
+                .map(|values| values.cloned().collect())
+                .collect()
+        }
+        Ok(Self {
+            kernels: grouped(matches, "kernel"),
+            dispatches: grouped(matches, "dispatch"),
+            gpus: grouped(matches, "gpu-id"),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|filters| *self = filters)
+    }
+}
