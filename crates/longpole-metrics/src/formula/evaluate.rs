@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Channel, Counter, Expr, Operator, Statistic};
-use crate::workload::{Dispatches, Specs};
+use crate::workload::{DURATION, Dispatches, Specs, Values};
 
 /// How a mean over dispatches is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,13 +51,17 @@ impl<'a> Evaluator<'a> {
 
     /// The formula's result for the mean of its inputs over some dispatches.
     pub fn total(&mut self, expr: &Expr, rows: impl Iterator<Item = usize> + Clone) -> Option<f64> {
-        let inputs: Vec<_> =
-            expr.counters().into_iter().flat_map(|counter| self.columns(counter)).collect();
-        let durations = self.dispatches.durations();
-        let is_timed = inputs.iter().any(|input| std::ptr::eq(*input, durations));
+        let inputs = expr.counters().into_iter().flat_map(|counter| self.columns(counter));
+        let durations = self.dispatches.column(DURATION, None);
+        let is_duration = |input| durations.is_some_and(|durations| std::ptr::eq(durations, input));
+        let doubtful: Vec<_> = inputs
+            .filter(|&input| is_duration(input) || matches!(input, Values::Reals(_)))
+            .collect();
         // Every sum is to be over the same dispatches, if any has all the inputs.
         let is_whole = |&row: &usize| {
-            inputs.iter().all(|input| !input[row].is_nan()) && (!is_timed || durations[row] > 0.0)
+            doubtful.iter().all(|&input| {
+                if is_duration(input) { input.at(row) > 0.0 } else { !input.at(row).is_nan() }
+            })
         };
         let whole: Vec<_> = rows.clone().filter(is_whole).collect();
         self.pool = Some(if whole.is_empty() { rows.collect() } else { whole });
@@ -67,7 +71,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// None if it was not collected, and several if it is the sum of the channels.
-    pub fn columns(&self, counter: &Counter) -> Vec<&'a [f64]> {
+    pub fn columns(&self, counter: &Counter) -> Vec<&'a Values> {
         let column = |key: &str| self.dispatches.column(key, counter.level.as_deref());
         let of_channel = |number: usize| column(&format!("{}[{number}]", counter.key));
         match counter.channel {
@@ -101,9 +105,9 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn input(&self, column: &'a [f64]) -> Value<'a> {
-        let Some(rows) = &self.pool else { return Value::Column(column.into()) };
-        let values = rows.iter().map(|&row| column[row]).filter(|value| !value.is_nan());
+    fn input(&self, column: &'a Values) -> Value<'a> {
+        let Some(rows) = &self.pool else { return Value::Column(column.reals()) };
+        let values = rows.iter().map(|&row| column.at(row)).filter(|value| !value.is_nan());
         let (sum, count) =
             values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
         Value::Scalar(sum / count)

@@ -65,16 +65,16 @@ fn formulas(row: [f64; 2]) -> impl Strategy<Value = (String, f64)> {
     let leaf = prop_oneof![
         Just(("A".to_string(), row[0])),
         Just(("B".to_string(), row[1])),
-        (0..9).prop_map(|n| (n.to_string(), n.into()))
+        (0..9u8).prop_map(|n| (n.to_string(), n.into()))
     ];
     leaf.prop_recursive(5, 40, 2, |part| {
-        (part.clone(), 0..4, part).prop_map(|((left, a), operator, (right, b))| {
+        (part.clone(), 0..4usize, part).prop_map(|((left, a), operator, (right, b))| {
             let (sign, value) = [
                 ('+', a + b),
                 ('-', a - b),
                 ('*', a * b),
                 ('/', if b == 0.0 { f64::NAN } else { a / b }),
-            ][operator as usize];
+            ][operator];
             (format!("({left} {sign} {right})"), value)
         })
     })

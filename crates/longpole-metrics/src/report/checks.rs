@@ -51,7 +51,7 @@ pub fn inputs(
         Some(column.iter().filter(|&&value| is_odd(value)).count()).filter(|&count| count > 0)
     };
     if let Some(count) =
-        count(dispatches.durations(), |duration| duration.is_nan() || duration <= 0.0)
+        count(&dispatches.durations(), |duration| duration.is_nan() || duration <= 0.0)
     {
         warnings.push(format!(
             "{} have a duration of zero or none, so they have no rates or bandwidths. Their timestamps are missing or damaged, \
@@ -61,7 +61,7 @@ pub fn inputs(
     }
     if let Some(count) = dispatches
         .column("GRBM_GUI_ACTIVE", None)
-        .and_then(|column| count(column, |cycles| cycles == 0.0))
+        .and_then(|column| count(&column.reals(), |cycles| cycles == 0.0))
     {
         warnings.push(format!(
             "{} have no active cycles (GRBM_GUI_ACTIVE is 0), and are left out of every utilisation. Their counters were not running: profile again",
@@ -71,12 +71,10 @@ pub fn inputs(
     let counted: Vec<_> = dispatches
         .columns
         .values()
-        .filter(|column| {
-            column.iter().any(|value| value.is_nan()) && column.iter().any(|value| !value.is_nan())
-        })
+        .filter(|column| column.has_gaps() && column.reals().iter().any(|value| !value.is_nan()))
         .collect();
     if let count @ 1.. = (0..dispatches.len())
-        .filter(|&row| counted.iter().any(|column| column[row].is_nan()))
+        .filter(|&row| counted.iter().any(|column| column.at(row).is_nan()))
         .count()
     {
         warnings.push(format!(
@@ -127,8 +125,9 @@ pub fn inputs(
 }
 
 fn cycles_per_cycle(Context { dispatches, specs, .. }: Context) -> Option<f64> {
-    let pairs = dispatches.column("GRBM_GUI_ACTIVE", None)?.iter().zip(dispatches.durations());
-    let least = pairs
+    let (cycles, durations) =
+        (dispatches.column("GRBM_GUI_ACTIVE", None)?.reals(), dispatches.durations());
+    let least = (cycles.iter().zip(&*durations))
         .filter(|&(&cycles, &duration)| duration >= LONG_DISPATCH_NS && cycles > 0.0)
         .map(|(cycles, duration)| cycles / duration)
         .reduce(f64::min)?;

@@ -69,7 +69,8 @@ pub fn counters(table: &mut Table, context: Context) {
         context.dispatches.columns.iter().filter(|(key, _)| !is_launch_property(key)).collect();
     columns.sort_by_key(|(key, _)| *key);
     for (key, column) in columns {
-        let mut values: Vec<_> = column.iter().copied().filter(|value| !value.is_nan()).collect();
+        let mut values: Vec<_> =
+            column.reals().iter().copied().filter(|value| !value.is_nan()).collect();
         let figures = [Statistic::Mean, Statistic::Min, Statistic::Max]
             .map(|statistic| Some(statistic.of(&mut values)).into());
         add_row(

@@ -1,11 +1,12 @@
 //! The dispatches of a run, with a column for each counter.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::DURATION;
+use super::{DURATION, Values};
 use crate::formula::Statistic;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,8 +20,8 @@ pub struct Launch {
 #[derive(Clone, Debug, Default)]
 pub struct Dispatches {
     pub launches: Vec<Launch>,
-    /// By key, and `KEY@LEVEL` for those of a level counter's pass. NaN stands for no value.
-    pub columns: HashMap<String, Vec<f64>>,
+    /// By key, and `KEY@LEVEL` for those of a level counter's pass.
+    pub columns: HashMap<String, Values>,
     /// The level counters whose passes are kept apart.
     pub levels: HashSet<String>,
 }
@@ -44,17 +45,16 @@ impl Dispatches {
         self.launches.len()
     }
 
-    pub fn column(&self, key: &str, level: Option<&str>) -> Option<&[f64]> {
-        let column = match level.filter(|level| self.levels.contains(*level)) {
+    pub fn column(&self, key: &str, level: Option<&str>) -> Option<&Values> {
+        match level.filter(|level| self.levels.contains(*level)) {
             Some(level) => self.columns.get(&format!("{key}@{level}")),
             None => self.columns.get(key),
-        };
-        column.map(Vec::as_slice)
+        }
     }
 
     /// A counter's columns for all channels that were recorded, or none if there are gaps among them.
     /// Another counter would have other gaps, and a ratio of the two sums would be wrong.
-    pub fn channels(&self, key: &str) -> Vec<&[f64]> {
+    pub fn channels(&self, key: &str) -> Vec<&Values> {
         let columns: Vec<_> =
             (0..).map_while(|channel| self.column(&format!("{key}[{channel}]"), None)).collect();
         let is_channel = |known: &&String| {
@@ -68,8 +68,8 @@ impl Dispatches {
     }
 
     /// Every reader gives this column, if only as NaN.
-    pub fn durations(&self) -> &[f64] {
-        self.column(DURATION, None).unwrap_or_default()
+    pub fn durations(&self) -> Cow<'_, [f64]> {
+        self.column(DURATION, None).map(Values::reals).unwrap_or_default()
     }
 
     /// Leaves those rows, in that order.
@@ -79,9 +79,7 @@ impl Dispatches {
         }
         self.launches = rows.iter().map(|&row| self.launches[row].clone()).collect();
         let columns: Vec<_> = self.columns.values_mut().collect();
-        columns
-            .into_par_iter()
-            .for_each(|column| *column = rows.iter().map(|&row| column[row]).collect());
+        columns.into_par_iter().for_each(|column| *column = column.of_rows(rows));
     }
 
     pub fn keep_where(&mut self, is_kept: impl Fn(&Launch) -> bool) {
@@ -94,9 +92,11 @@ impl Dispatches {
         self.launches.extend(other.launches);
         self.levels.extend(other.levels);
         for (key, values) in other.columns {
-            self.columns.entry(key).or_insert_with(|| vec![f64::NAN; before]).extend(values);
+            let column = self.columns.entry(key).or_insert_with(|| Values::with_capacity(0));
+            column.pad(before);
+            column.extend(&values.reals());
         }
-        self.columns.values_mut().for_each(|column| column.resize(self.launches.len(), f64::NAN));
+        self.columns.values_mut().for_each(|column| column.pad(self.launches.len()));
     }
 
     pub fn on_node(mut self, name: &str) -> Self {
@@ -121,16 +121,16 @@ impl Dispatches {
     /// One row for each kernel, with its median duration and the first value of each counter.
     pub fn merged_by_kernel(self) -> Self {
         let kernels = self.by_kernel();
-        let merge = |key: &str, column: &[f64], rows: &[usize]| {
+        let merge = |key: &str, column: &Values, rows: &[usize]| {
             let mut values: Vec<_> =
-                rows.iter().map(|&row| column[row]).filter(|value| !value.is_nan()).collect();
+                rows.iter().map(|&row| column.at(row)).filter(|value| !value.is_nan()).collect();
             if key == DURATION {
                 Statistic::Quantile(0.5).of(&mut values)
             } else {
                 values.first().copied().unwrap_or(f64::NAN)
             }
         };
-        let column = |(key, column): (&String, &Vec<f64>)| {
+        let column = |(key, column): (&String, &Values)| {
             (key.clone(), kernels.iter().map(|(_, rows)| merge(key, column, rows)).collect())
         };
         Self {

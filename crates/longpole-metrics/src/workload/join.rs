@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::columns::{DURATION, GRID};
 use super::dispatches::Dispatches;
+use super::values::Values;
 use crate::Place;
 
 /// A dispatch is known by this, and by how many like it came before.
@@ -45,7 +46,7 @@ pub fn join(mut passes: Vec<Pass>, by: JoinBy, warnings: &mut Vec<String>) -> Di
 
     let mut joined = passes.remove(0).dispatches;
     joined.keep(&common);
-    let mut durations = vec![joined.columns.remove(DURATION).unwrap_or_default()];
+    let mut durations = Vec::from_iter(joined.columns.remove(DURATION));
     for (Pass { mut dispatches, .. }, rows) in passes.into_iter().zip(matches) {
         dispatches.keep(&common.iter().filter_map(|&row| rows[row]).collect::<Vec<_>>());
         durations.extend(dispatches.columns.remove(DURATION));
@@ -55,8 +56,7 @@ pub fn join(mut passes: Vec<Pass>, by: JoinBy, warnings: &mut Vec<String>) -> Di
         }
     }
     let mean = |row: usize| {
-        let known =
-            durations.iter().filter_map(|pass| pass.get(row)).filter(|duration| !duration.is_nan());
+        let known = durations.iter().map(|pass| pass.at(row)).filter(|duration| !duration.is_nan());
         known.clone().sum::<f64>() / known.count() as f64
     };
     joined.columns.insert(DURATION.into(), (0..joined.len()).map(mean).collect());
@@ -70,7 +70,7 @@ fn matches(first: &Dispatches, other: &Dispatches, by: JoinBy) -> Vec<Option<usi
         .zip(other.column(GRID, None))
         .filter(|_| by == JoinBy::Grid)
         .unzip();
-    let grid = |column: Option<&[f64]>, row: usize| column.map(|column| column[row].to_bits());
+    let grid = |column: Option<&Values>, row: usize| column.map(|column| column.at(row).to_bits());
     let mut waiting = HashMap::<_, Vec<_>>::default();
     for (row, launch) in other.launches.iter().enumerate().rev() {
         waiting.entry((&*launch.kernel, grid(grids.1, row))).or_default().push(row);

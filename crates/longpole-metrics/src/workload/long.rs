@@ -11,6 +11,7 @@ use super::columns::{
 use super::dispatches::{Dispatches, Launch, Names};
 use super::rows::Rows;
 use super::sheet::Sheet;
+use super::values::Values;
 use crate::Error;
 
 /// What a row says of its dispatch.
@@ -80,14 +81,16 @@ impl Gathered {
         let filled = |(key, index): (String, usize)| {
             let mut column = std::mem::take(&mut self.columns[index]);
             column.resize(count, f64::NAN);
-            (key, column)
+            let mut values = Values::with_capacity(count);
+            values.extend(&column);
+            (key, values)
         };
         let mut columns: HashMap<_, _> = self.keys.into_iter().map(filled).collect();
         for (index, key) in LAUNCH_PROPERTIES.into_iter().enumerate() {
             let column: Vec<_> =
                 self.sightings.iter().map(|sighting| sighting.properties[index]).collect();
             if column.iter().any(|value| !value.is_nan()) {
-                columns.insert(key.into(), column);
+                columns.insert(key.into(), Values::Reals(column));
             }
         }
         columns.insert(DURATION.into(), self.durations.into_iter().map(weighted_median).collect());

@@ -9,6 +9,7 @@ mod rocprofv3;
 mod rows;
 mod sheet;
 mod specs;
+mod values;
 mod wide;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +23,7 @@ pub(crate) use columns::{DURATION, Wanted, column_key, is_launch_property};
 pub(crate) use dispatches::{Dispatches, Launch};
 pub(crate) use sheet::Sheet;
 pub(crate) use specs::NUMERIC_SPECS;
+pub(crate) use values::Values;
 
 use crate::error::some_of;
 use crate::yaml::Node;

@@ -125,14 +125,24 @@ impl<'a> Rows<'a> {
         longpole_trace::text::from_bytes(spreadsheet::original(&bytes))
     }
 
-    /// NaN if the cell is empty.
-    #[inline]
-    pub fn count(&mut self, place: usize) -> Result<f64, Error> {
+    /// No more rows are in this block; about so many are in the file, unless it is compressed.
+    pub fn most_in_block_and_file(&self) -> (usize, usize) {
+        let lines = memchr_iter(b'\n', self.bytes).count() + memchr_iter(b'\r', self.bytes).count();
+        let most = 1 + lines.min(self.bytes.len() / self.sheet.titles.len());
+        (most, most * self.sheet.size.div_ceil(self.bytes.len().max(1)))
+    }
+
+    /// For the cells that need no care, which nearly all are.
+    #[inline(always)]
+    pub fn plain_count(&self, place: usize) -> Option<f64> {
         let cell = self.bytes(place);
-        match numbers::plain(cell.strip_suffix(b".0").unwrap_or(cell)) {
-            Some(count) if !self.is_unended => Ok(count as f64),
-            _ => self.unusual_count(place),
-        }
+        let count = numbers::plain(cell.strip_suffix(b".0").unwrap_or(cell));
+        count.filter(|_| !self.is_unended).map(|count| count as f64)
+    }
+
+    /// NaN if the cell is empty.
+    pub fn count(&mut self, place: usize) -> Result<f64, Error> {
+        self.plain_count(place).map_or_else(|| self.unusual_count(place), Ok)
     }
 
     #[cold]

@@ -21,6 +21,8 @@ pub struct Sheet {
     pub titles: Vec<String>,
     pub keys: Vec<String>,
     pub separator: u8,
+    /// Of the file, in bytes.
+    pub size: usize,
     input: Input,
     /// Where the rows begin.
     header_bytes: usize,
@@ -59,6 +61,7 @@ impl Sheet {
                         keys: found,
                         input,
                         separator,
+                        size: path.metadata().map_or(0, |metadata| metadata.len() as usize),
                         header_bytes,
                         header_line,
                     });

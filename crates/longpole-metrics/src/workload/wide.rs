@@ -7,13 +7,16 @@ use super::columns::{DISPATCH, DURATION, END, GPU, GRID, KERNEL, START};
 use super::dispatches::{Dispatches, Launch, Names};
 use super::rows::Rows;
 use super::sheet::Sheet;
+use super::values::Values;
 use crate::Error;
 
-#[derive(Default)]
 struct Block {
     launches: Vec<Launch>,
-    /// Row after row, each with its duration last.
+    /// Column after column, the durations last, each with room for `stride` rows.
     values: Vec<f64>,
+    stride: usize,
+    /// A guess from the length of its rows.
+    rows_in_file: usize,
 }
 
 /// `rename` gives the key to keep a column under, if it is wanted. Times are read if `is_timed`.
@@ -36,31 +39,36 @@ pub fn read(
     keys.push(DURATION.into());
 
     let parse = |rows: &mut Rows| {
-        let (mut block, mut names) = (Block::default(), Names::default());
+        let (stride, rows_in_file) = rows.most_in_block_and_file();
+        let (mut launches, mut values) = (Vec::new(), vec![0.0; stride * keys.len()]);
+        let mut names = Names::default();
         while rows.advance()? {
+            let mut cells = values[launches.len()..].iter_mut().step_by(stride);
+            for (&place, cell) in places.iter().zip(&mut cells) {
+                *cell = match rows.plain_count(place) {
+                    Some(count) => count,
+                    None => rows.count(place)?,
+                };
+            }
+            let duration = times.map_or(Ok(f64::NAN), |times| rows.duration(times))?;
+            cells.for_each(|cell| *cell = duration);
             let mut id = |place: Option<usize>| place.map_or(Ok(0), |place| rows.id(place));
-            block.launches.push(Launch {
+            launches.push(Launch {
                 id: id(dispatch)?,
                 gpu: id(gpu)?,
                 kernel: names.get(&rows.text(kernel)),
                 node: None,
             });
-            for &place in &places {
-                block.values.push(rows.count(place)?);
-            }
-            block.values.push(times.map_or(Ok(f64::NAN), |times| rows.duration(times))?);
         }
-        Ok(block)
+        Ok(Block { launches, values, stride, rows_in_file })
     };
-    let (mut launches, mut names) = (Vec::new(), Names::default());
-    let mut columns = vec![Vec::new(); keys.len()];
+    let (mut launches, mut names, mut columns) = (Vec::new(), Names::default(), Vec::new());
     sheet.read(warnings, parse, |blocks| {
-        let rows = || blocks.iter().flat_map(|block| block.values.chunks_exact(keys.len()));
-        let count = blocks.iter().map(|block| block.launches.len()).sum();
-        // Neighbouring columns share cache lines, so they go to one thread.
+        columns.resize_with(keys.len(), || Values::with_capacity(blocks[0].rows_in_file));
         columns.par_iter_mut().enumerate().with_min_len(64).for_each(|(index, column)| {
-            column.reserve(count);
-            rows().for_each(|row| column.push(row[index]));
+            for block in &blocks {
+                column.extend(&block.values[index * block.stride..][..block.launches.len()]);
+            }
         });
         let shared = |launch: Launch| Launch { kernel: names.get(&launch.kernel), ..launch };
         launches.extend(blocks.into_iter().flat_map(|block| block.launches).map(shared));

@@ -182,6 +182,14 @@ fn of_terms(catalog: &Catalog, terms: &[Arc<Term>], report: Option<&Report>) -> 
         };
         add(Formula { name: input_key(counter), description, ..Formula::default() });
     }
+    // A term that is only another's name has that one's description.
+    for place in 1..inputs.len() {
+        if inputs[place - 1].formula.as_ref() == Some(&inputs[place].name)
+            && inputs[place - 1].description == inputs[place].description
+        {
+            inputs[place - 1].description.clear();
+        }
+    }
     Explanation {
         architecture: catalog.architecture.clone(),
         formulas: terms.iter().map(|term| formula(term)).collect(),
@@ -229,7 +237,8 @@ impl Explanation {
         let id = self.id.as_ref().map(|id| format!("{id} ")).unwrap_or_default();
         let mut text = screen
             .heading(&format!("{id}{} ({}, on {})", self.title, self.name, self.architecture));
-        text += &section("Meaning:", format!("{} {}", self.meaning, self.background).trim());
+        text += &section("Meaning:", &self.meaning);
+        text += &section("Table:", &self.background);
         text += &section("Unit:", &self.unit);
         for Formula { name, formula, .. } in &self.formulas {
             let name = if self.formulas.len() > 1 { format!("{name} = ") } else { String::new() };

@@ -61,7 +61,11 @@ impl Grid {
         let is_shown = |&place: &usize| {
             table.columns[place].role != Role::Change && is_chosen(table.columns[place].origin + 1)
         };
-        let places: Vec<_> = (0..table.columns.len()).filter(is_shown).collect();
+        let mut places: Vec<_> = (0..table.columns.len()).filter(is_shown).collect();
+        // A comparison is wide, and its unit is to stay with the name if it is split.
+        if table.columns.iter().any(|column| column.role == Role::Change) {
+            places.sort_by_key(|&place| table.columns[place].role != Role::Unit);
+        }
         let text = |title: &str| Heading { title: safe(title), is_text: true };
         let heading = |&place: &usize| {
             let column = &table.columns[place];
@@ -144,7 +148,12 @@ impl Grid {
             self.rows.iter_mut().zip(short).for_each(|(row, short)| row[place] = short);
         }
 
-        let leading = self.columns.iter().take(2).take_while(|column| column.is_text).count();
+        let leading = self.columns.iter().take(3).take_while(|column| column.is_text).count();
+        let leading = if used(&widths[..leading]) * 4 > screen.width() * 3 {
+            leading.min(2)
+        } else {
+            leading
+        };
         let (mut parts, mut next) = (Vec::new(), leading);
         while parts.is_empty() || next < widths.len() {
             let fits = |&end: &usize| {

@@ -167,7 +167,7 @@ fn rocprofv3s_own_output(work: &Work) {
             .filter(|(key, _)| key[0] == "22.1")
             .collect::<Vec<_>>()
     };
-    assert!(counters("out/pmc_0").len() > 20);
+    assert_eq!(counters("out/pmc_0").len(), 5 * 4);
     assert_eq!(counters("db"), counters("out/pmc_0"));
 }
 

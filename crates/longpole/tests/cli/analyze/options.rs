@@ -168,7 +168,7 @@ fn a_comparison(work: &Work) {
     cells(work, "-p v -k 0 -k 1").check(BANDWIDTH, "Avg:2:pct", (32.0 / 192.0 - 1.0) * 100.0);
     assert!(
         text(work, "-p w -p v -d 12 -b 17.3.0")
-            .contains("Bandwidth 256.00 128.00 (-50.00%) -128.00")
+            .contains("Bandwidth GB/s 256.00 128.00 (-50.00%) -128.00")
     );
     check_warned(work, "-p w -p v -d 12 --report-diff 49", &["17.3.0 Bandwidth", "-50.00%"]);
     assert_eq!(
