@@ -34,6 +34,7 @@ impl Node {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let mut options = Options::default();
         (options.with_snippet, options.strict_booleans) = (false, true);
+        options.leading_zero_numbers_as_strings = true;
         options.duplicate_keys = DuplicateKeyPolicy::LastWins;
         serde_saphyr::from_str_with_options(&read_text(path)?, options).map_err(|error| {
             let line = error.location().map(|location| location.line() as usize);

@@ -6,7 +6,7 @@ use super::notation::{Item, Kind, SEE_THE_MANUAL};
 use super::scope::Scope;
 use super::{Bound, CHANNEL_MARK, Catalog, Contents, Metric, Panel, Roof, Source, Table};
 use crate::Error;
-use crate::formula::{Expr, Operator, Statistic, Term};
+use crate::formula::{Channel, Counter, Expr, Operator, Statistic, Term};
 
 const USUAL_COLUMNS: [&str; 4] = ["Avg", "Min", "Max", "Unit"];
 
@@ -22,6 +22,9 @@ pub fn catalog(
         Catalog { architecture: architecture.into(), panels, terms, memories, pipes, bounds };
     let mut open_table = None;
     for (index, item) in items.iter().enumerate() {
+        if index == built_in {
+            scope.leave_built_in();
+        }
         let misplaced = |outer| {
             item.place.error(
                 format!("no {outer} comes before {} in this file", item.name),
@@ -71,8 +74,8 @@ pub fn catalog(
                 roofs.extend((item.is_listed && !roof.term.is_unavailable()).then_some(roof));
             }
             Kind::Bound => {
-                let figures =
-                    item.list("figures").into_iter().map(|name| scope.term(name, &item.place));
+                let place = item.setting("figures").map_or(&item.place, |figures| &figures.place);
+                let figures = item.list("figures").into_iter().map(|name| scope.term(name, place));
                 let bound = Bound {
                     figures: figures.collect::<Result<_, _>>()?,
                     term: scope.define(item)?,
@@ -127,6 +130,13 @@ fn add_metric(
     item: &Item,
     term: Arc<Term>,
 ) -> Result<(), Error> {
+    let is_per_channel = |counter: &&Counter| counter.channel == Some(Channel::Current);
+    if !table.has_channels() && term.counters().iter().any(is_per_channel) {
+        let cause = format!("{} uses [channel], but its table has no row for each", item.name);
+        return Err(item
+            .place
+            .error(cause, "Give the table `holds channels`, or write [all] or a number"));
+    }
     let mut metric = Metric {
         id: format!("{}.{}", table.id, table.metrics.len()),
         name: term.name.clone(),

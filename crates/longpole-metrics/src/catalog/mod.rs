@@ -166,7 +166,7 @@ impl Catalog {
         for path in ours {
             items.extend(notation::read(path, &crate::yaml::read_text(path)?, architecture)?);
         }
-        let mut scope = Scope::new(&items, per);
+        let mut scope = Scope::new(&items, built_in, per)?;
         let mut catalog = compile::catalog(architecture, &items, built_in, &mut scope)?;
         for path in yaml {
             catalog.panels.push(panels_yaml::read(path, &mut scope)?);
@@ -204,6 +204,23 @@ impl Catalog {
 
     pub fn term(&self, name: &str) -> Option<&Arc<Term>> {
         self.terms.get(name)
+    }
+
+    /// What the verdicts or the roofline are made of, if the word chooses them.
+    pub fn terms_behind(&self, word: &str) -> Vec<&Arc<Term>> {
+        let chosen = Selection(vec![word.into()]);
+        let has_roofline = |panel: &Panel| {
+            let mut tables = panel.tables.iter();
+            tables
+                .any(|table| table.contents == Contents::Roofline && chosen.has_table(panel, table))
+        };
+        match word {
+            crate::report::VERDICTS => self.bounds.iter().map(|bound| &bound.term).collect(),
+            _ if self.panels.iter().any(has_roofline) => {
+                self.memories.iter().chain(&self.pipes).map(|roof| &roof.term).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Whether any built-in formula uses it.

@@ -28,6 +28,8 @@ pub struct Scope<'a> {
     per: Per,
     /// The last item of a name holds, so that users can redefine a term.
     items: HashMap<&'a str, &'a Item>,
+    /// Users' metrics with built-in names, which must not change the built-in formulas.
+    shadowing: Vec<&'a Item>,
     /// Keys of counters, or their beginnings and a `*`.
     lacking: Vec<String>,
     spellings: Vec<(&'a str, &'a str)>,
@@ -37,17 +39,41 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(items: &'a [Item], per: Per) -> Self {
-        let named =
-            items.iter().filter(|item| matches!(item.kind, Kind::Spec | Kind::Term | Kind::Metric));
+    /// The first `built_in` of the items are ours.
+    pub fn new(items: &'a [Item], built_in: usize, per: Per) -> Result<Self, Error> {
+        let is_named = |item: &&Item| matches!(item.kind, Kind::Spec | Kind::Term | Kind::Metric);
+        let mut named: HashMap<_, _> =
+            items[..built_in].iter().filter(is_named).map(|item| (&*item.name, item)).collect();
+        let (mut users, mut shadowing) = (HashMap::default(), Vec::new());
+        for item in items[built_in..].iter().filter(is_named).filter(|item| item.is_listed) {
+            if let Some(first) = users.insert(&item.name, &item.place) {
+                let cause = format!("{} is already defined in {first}", item.name);
+                return Err(item.place.error(cause, "Give one of them another name"));
+            }
+        }
+        for item in items[built_in..].iter().filter(is_named) {
+            match item.kind == Kind::Metric && named.contains_key(&*item.name) {
+                true => shadowing.extend(item.is_listed.then_some(item)),
+                false => drop(named.insert(&item.name, item)),
+            }
+        }
         let values = |key| items.iter().flat_map(move |item| item.values(key));
-        Self {
+        Ok(Self {
             per,
-            items: named.map(|item| (&*item.name, item)).collect(),
+            items: named,
+            shadowing,
             lacking: values("lacks").flat_map(str::split_whitespace).map(column_key).collect(),
             spellings: values("spells").filter_map(|value| value.split_once(' ')).collect(),
             terms: HashMap::default(),
             open: Vec::new(),
+        })
+    }
+
+    /// From here on, a user's metric hides what is built in under its name.
+    pub fn leave_built_in(&mut self) {
+        for item in self.shadowing.drain(..) {
+            self.terms.remove(&item.name);
+            self.items.insert(&item.name, item);
         }
     }
 
@@ -140,6 +166,11 @@ impl<'a> Scope<'a> {
     fn meaning(&mut self, name: Name, place: &Place, dialect: Dialect) -> Result<Expr, Error> {
         let is_lower_case = name.word.starts_with(|c: char| c.is_ascii_lowercase());
         Ok(match (dialect, name.word) {
+            (_, "Kernel_Name") => {
+                return Err(
+                    place.error("Kernel_Name is text, not a number", "Choose kernels with -k")
+                );
+            }
             (Dialect::Ours, "duration") | (Dialect::Yaml { .. }, "End_Timestamp") => {
                 Expr::duration()
             }

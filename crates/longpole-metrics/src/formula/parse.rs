@@ -24,6 +24,7 @@ const OPERATORS: [&[(&str, Operator)]; 5] = {
         &[("*", Multiply), ("/", Divide), ("//", DivideDown), ("%", Remainder)],
     ]
 };
+const COMPARISONS: usize = 2;
 const SYMBOLS: [&str; 16] =
     ["<=", ">=", "==", "!=", "**", "//", "<", ">", "+", "-", "*", "/", "%", "(", ")", ","];
 const WORDS: [&str; 6] = ["if", "else", "and", "or", "none", "None"];
@@ -181,13 +182,16 @@ impl Parser<'_> {
 
     /// Takes operators of that rank and tighter ones.
     fn operations(&mut self, loosest: usize) -> Result<Expr, String> {
-        let mut left = self.signed()?;
+        let (mut left, mut is_compared) = (self.signed()?, false);
         while let Some((rank, operator)) = (loosest..OPERATORS.len()).find_map(|rank| {
             OPERATORS[rank]
                 .iter()
                 .find(|(symbol, _)| self.skip(symbol))
                 .map(|&(_, operator)| (rank, operator))
         }) {
+            if rank == COMPARISONS && std::mem::replace(&mut is_compared, true) {
+                return Err("comparisons do not chain: write A < B and B < C".into());
+            }
             let is_test = matches!(operator, Operator::Equal | Operator::Unequal);
             left = match is_test && self.skip("None") {
                 // In pandas no column equals None.

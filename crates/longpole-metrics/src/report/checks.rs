@@ -14,6 +14,7 @@ const MOST_CUS_ON_A_DIE: f64 = 40.0;
 const L2_CHANNELS_ON_A_DIE: f64 = 16.0;
 /// In a shorter dispatch, the cycles of starting and stopping the counters can outweigh its own.
 const LONG_DISPATCH_NS: f64 = 1e6;
+const SLOWEST_CLOCK_MHZ: f64 = 100.0;
 const MOST_CYCLES_PER_CYCLE: f64 = 1.5;
 /// Counters and times come from different runs.
 const MOST_PERCENT_OF_PEAK: f64 = 105.0;
@@ -103,6 +104,21 @@ pub fn inputs(
             if unknown.len() == 1 { "is" } else { "are" },
             if unknown.len() == 1 { "it" } else { "them" },
             unknown.iter().map(example).collect::<Vec<_>>().join(",")
+        ));
+    }
+
+    for clock in ["max_sclk", "max_mclk"] {
+        if let Some(rate) = specs.positive(clock).filter(|&rate| rate < SLOWEST_CLOCK_MHZ) {
+            warnings.push(format!(
+                "{at}{clock} is {rate}, which is too slow for a GPU. Give it in MHz with --specs-correction"
+            ));
+        }
+    }
+    let is_one_die = ARCHITECTURES[..3].contains(&&*specs.architecture());
+    if let Some(dies) = specs.positive("num_xcd").filter(|&dies| is_one_die && dies > 1.0) {
+        warnings.push(format!(
+            "{at}num_xcd is {dies}, but a {} has one die, so utilisations are wrong. In a comparison, give --specs-correction once for each --path",
+            specs.architecture()
         ));
     }
 
@@ -246,6 +262,7 @@ pub fn users_counters(
             if seen.insert(&counter.key)
                 && context.evaluator().columns(counter).is_empty()
                 && !catalog.knows(counter)
+                && counter.key != "SQ_ACCUM_PREV_HIRES"
             {
                 let cause = format!(
                     "{} is an unknown name: the workload has no such counter, so its metrics are empty",

@@ -31,9 +31,12 @@ pub fn kernels(table: &mut Table, kernels: &[Kernel], marked: &[usize], unit: Ti
         let times = [kernel.total, kernel.mean, kernel.median]
             .map(|time| time.map(|time| time / unit.nanoseconds).into());
         let first = [Cell::Text(kernel.name.clone()), Cell::Whole(kernel.dispatches as u64)];
+        // A comparison pairs kernels by this, and profilers' versions differ in the ending.
+        let endings = [" [clone .kd]", " (.kd)", ".kd"];
+        let name = endings.iter().find_map(|ending| kernel.name.strip_suffix(ending));
         add_row(
             table,
-            &kernel.name,
+            name.unwrap_or(&kernel.name),
             first.into_iter().chain(times).chain([kernel.share.into()]).collect(),
         );
     }

@@ -145,6 +145,7 @@ impl Report {
             Context { specs: mended.as_ref().map_or(context.specs, |(specs, _)| specs), ..context };
         let roofline =
             has_roofline.then(|| Roofline::new(catalog, sound, &top, &ceilings)).flatten();
+        warnings.extend(roofline.iter().flat_map(Roofline::doubts));
 
         let mut tables = Vec::new();
         for (panel, table, is_whole) in shown {

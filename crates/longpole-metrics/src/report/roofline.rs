@@ -11,6 +11,7 @@ use crate::workload::column_key;
 
 /// Unless it is asked for, a data type is shown for the kernels that do this much of their work in it.
 const LEAST_SHARE: f64 = 0.1;
+const MOST_MEASURED_OF_STATED: f64 = 1.3;
 
 pub struct Roofline {
     /// In GB/s.
@@ -23,6 +24,7 @@ pub struct Ceiling {
     pub rate: Option<f64>,
     /// Else it is the peak that follows from the specs.
     pub is_measured: bool,
+    stated: Option<f64>,
 }
 
 pub struct DataType {
@@ -62,11 +64,13 @@ impl Roofline {
                 .and_then(|column| measured.get(&column_key(column)))
                 .copied()
                 .filter(is_positive);
-            let stated =
-                || context.evaluator().figure(&roof.term.peak.as_ref()?.expr).filter(is_positive);
+            let stated = (roof.term.peak.as_ref())
+                .and_then(|peak| context.evaluator().figure(&peak.expr))
+                .filter(is_positive);
             Ceiling {
                 name: roof.term.title.clone(),
-                rate: measured.or_else(stated),
+                rate: measured.or(stated),
+                stated,
                 is_measured: measured.is_some(),
             }
         };
@@ -124,6 +128,17 @@ impl Roofline {
         }
         (!data_types.is_empty())
             .then(|| Self { memories: catalog.memories.iter().map(ceiling).collect(), data_types })
+    }
+
+    pub(super) fn doubts(&self) -> impl Iterator<Item = String> {
+        self.memories.iter().filter_map(|Ceiling { name, rate, stated, .. }| {
+            let (rate, stated) = rate.zip(*stated)?;
+            (rate > MOST_MEASURED_OF_STATED * stated).then(|| {
+                format!(
+                    "roofline.csv gives {name} {rate:.0} GB/s, where the specs allow {stated:.0}. Either it is from another GPU, or a spec needs --specs-correction"
+                )
+            })
+        })
     }
 
     /// The most that the point could reach, if only that memory and the pipes held it back.

@@ -1,9 +1,12 @@
 //! What bounds each kernel, by the catalog's rules.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 
 use super::{Context, Kernel};
 use crate::Catalog;
+use crate::error::some_of;
 use crate::formula::{Expr, Term};
 
 pub struct Verdict {
@@ -75,6 +78,14 @@ fn verdict(catalog: &Catalog, context: Context, kernel: &Kernel, rows: &[usize])
         }
     }
     let is_unknown = |spec| context.specs.positive(spec).is_none();
+    let lacking: BTreeSet<_> = (catalog.bounds.iter().flat_map(|bound| bound.term.counters()))
+        .filter(|counter| evaluator.columns(counter).is_empty())
+        .map(|counter| &counter.name)
+        .collect();
+    let too_few = format!(
+        "Too few counters were collected to tell: it lacks {}. Profile it again with all blocks.",
+        some_of(lacking)
+    );
     let advice = match () {
         () if !is_timed => "It has no duration to measure its work against. See the warnings.",
         () if is_unknown("max_sclk") => {
@@ -83,7 +94,7 @@ fn verdict(catalog: &Catalog, context: Context, kernel: &Kernel, rows: &[usize])
         () if is_unknown("hbm_bw") => {
             "The memory's clock is not known. Give it with --specs-correction max_mclk:MHZ."
         }
-        () => "Too few counters were collected to tell. Profile it again with all blocks.",
+        () => &too_few,
     };
     Verdict {
         kernel,

@@ -20,9 +20,37 @@ pub struct Pass {
     pub dispatches: Dispatches,
 }
 
+impl Pass {
+    /// Occurrences are counted in the order of launch, and a spreadsheet may have sorted the rows.
+    /// Ids that repeat are those of several processes, whose order only the file has.
+    fn restore_order(&mut self, warnings: &mut Vec<String>) {
+        let launches = &self.dispatches.launches;
+        let mut rows: Vec<_> = (0..launches.len()).collect();
+        rows.sort_by_key(|&row| launches[row].id);
+        if rows.windows(2).all(|pair| launches[pair[0]].id != launches[pair[1]].id) {
+            return self.dispatches.keep(&rows);
+        }
+        let durations = self.dispatches.durations();
+        let is_copy = |pair: &&[usize]| {
+            let [a, b] = [pair[0], pair[1]].map(|row| &launches[row]);
+            (a.id, a.gpu, &a.kernel) == (b.id, b.gpu, &b.kernel)
+                && durations[pair[0]] == durations[pair[1]]
+        };
+        warnings.extend(rows.windows(2).find(is_copy).map(|pair| {
+            format!(
+                "{}: the row repeats an earlier one, and counts as another dispatch",
+                self.file.at(pair[1] + 2)
+            )
+        }));
+    }
+}
+
 /// Keeps the dispatches of the first pass that all others have too. Of a counter that several passes
 /// have, the first one's values hold. A duration is the mean of the passes that have one.
 pub fn join(mut passes: Vec<Pass>, by: JoinBy, warnings: &mut Vec<String>) -> Dispatches {
+    if passes.len() > 1 {
+        passes.iter_mut().for_each(|pass| pass.restore_order(warnings));
+    }
     let Some((first, others)) = passes.split_first() else { return Dispatches::default() };
     let matches: Vec<_> =
         others.iter().map(|other| matches(&first.dispatches, &other.dispatches, by)).collect();

@@ -179,9 +179,10 @@ impl Workload {
 fn chosen_nodes(path: &Path, names: &[String]) -> Result<Vec<String>, Error> {
     let mut all = Workload::nodes(path)?;
     if all.is_empty() {
-        return Err(
-            Place::of(path).error("it has no subfolder with a workload", "Leave --nodes out")
-        );
+        return Err(Place::of(path).error(
+            "it has no subfolder with a workload",
+            "Leave out --nodes and --spatial-multiplexing, which read subfolders",
+        ));
     } else if let Some(unknown) = names.iter().find(|name| !all.contains(name)) {
         return Err(Place::of(path).error(
             format!("it has no node called {unknown}"),

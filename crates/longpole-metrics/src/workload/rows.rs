@@ -122,7 +122,7 @@ impl<'a> Rows<'a> {
 
     pub fn text(&self, place: usize) -> String {
         let bytes = self.cells[place].unescape(self.bytes(place));
-        longpole_trace::text::from_bytes(spreadsheet::original(&bytes))
+        longpole_trace::text::from_bytes(spreadsheet::original(bytes.trim_ascii()))
     }
 
     /// No more rows are in this block; about so many are in the file, unless it is compressed.
@@ -193,7 +193,13 @@ impl<'a> Rows<'a> {
     pub fn duration(&mut self, (start, end): (usize, usize)) -> Result<f64, Error> {
         let cells = [start, end].map(|place| self.bytes(place));
         self.doubts.times += 2;
-        let duration = match cells.map(numbers::plain) {
+        let exact = |cell: &[u8]| {
+            let is_long = cell.len() > DIGITS_KEPT + 2 && !cell.iter().any(u8::is_ascii_alphabetic);
+            let marked =
+                || numbers::integer(cell, |_| Some(true)).ok().filter(|&time| time >> 53 != 0);
+            numbers::plain(cell).or_else(|| is_long.then(marked)?)
+        };
+        let duration = match cells.map(exact) {
             // Times since 1970 are too large for an f64.
             [Some(start), Some(end)] => {
                 let is_round = |cell: &&&[u8]| {

@@ -54,28 +54,24 @@ pub fn all(
         explanations.extend(
             metrics.iter().map(|(table, metric)| of_metric(catalog, table, metric, report)),
         );
-        match catalog.term(word) {
-            _ if !metrics.is_empty() => {}
-            Some(term) => {
-                let (name, title, unit, meaning) = (
-                    term.name.clone(),
-                    term.title.clone(),
-                    term.unit.clone(),
-                    term.description.clone(),
-                );
-                explanations.push(Explanation {
-                    name,
-                    title,
-                    unit,
-                    meaning,
-                    ..of_terms(catalog, std::slice::from_ref(term), None)
-                });
-            }
-            None => bail!(
-                "{} has no metric or term {word}. `longpole analyze --arch {0} --dependency` lists the metrics",
-                catalog.architecture
-            ),
+        if !metrics.is_empty() {
+            continue;
         }
+        let terms =
+            catalog.term(word).map_or_else(|| catalog.terms_behind(word), |term| vec![term]);
+        if terms.is_empty() {
+            bail!(
+                "{} has no metric, term or spec called {word}. `longpole analyze --arch {0} --dependency` lists the metrics, with their counters",
+                catalog.architecture
+            );
+        }
+        explanations.extend(terms.into_iter().map(|term| Explanation {
+            name: term.name.clone(),
+            title: term.title.clone(),
+            unit: term.unit.clone(),
+            meaning: term.description.clone(),
+            ..of_terms(catalog, std::slice::from_ref(term), None)
+        }));
     }
     match look.format {
         Format::Json => print::json_text(&explanations),

@@ -1,4 +1,4 @@
-//! `-k`, `-d` and `--gpu-id`, which hold for all workloads if given once, and else pair with them.
+//! `-k`, `-d`, `--gpu-id` and `--specs-correction`, which hold for all workloads if given once, and else pair with them.
 
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
@@ -9,17 +9,23 @@ pub struct Filters {
     kernels: Vec<Vec<i64>>,
     dispatches: Vec<Vec<DispatchIds>>,
     gpus: Vec<Vec<u64>>,
+    corrections: Vec<Vec<Option<Correction>>>,
 }
 
+/// A spec's name and its value.
+type Correction = (String, String);
+
 impl Filters {
-    pub fn for_each(&self, workloads: usize) -> Result<Vec<Filter>> {
+    pub fn for_each(&self, workloads: usize) -> Result<Vec<(Filter, Vec<Correction>)>> {
         let filter = |index| {
-            Ok(Filter {
+            let filter = Filter {
                 kernels: share("--kernel", &self.kernels, index, workloads)?,
                 dispatches: share("--dispatch", &self.dispatches, index, workloads)?,
                 gpus: share("--gpu-id", &self.gpus, index, workloads)?,
                 shares_gpus: self.gpus.len() == 1 && workloads > 1,
-            })
+            };
+            let corrections = share("--specs-correction", &self.corrections, index, workloads)?;
+            Ok((filter, corrections.into_iter().flatten().collect()))
         };
         (0..workloads).map(filter).collect()
     }
@@ -50,6 +56,15 @@ fn parse_dispatch(text: &str) -> Result<DispatchIds, &'static str> {
     }
 }
 
+fn parse_correction(text: &str) -> Result<Option<Correction>, &'static str> {
+    if text == "none" {
+        return Ok(None);
+    }
+    let (name, value) =
+        text.split_once([':', '=']).ok_or("give a name and a value, such as num_xcd:8")?;
+    Ok(Some((name.trim().into(), value.trim().into())))
+}
+
 impl clap::Args for Filters {
     fn augment_args(command: Command) -> Command {
         let list = |name| {
@@ -65,6 +80,8 @@ impl clap::Args for Filters {
                 .help("Only these kernels, by their rank in table 0.1. Repeat it to choose for each --path"),
             list("dispatch").short('d').value_parser(parse_dispatch).help("Only these dispatches, by id, or '> ID' for all later ones"),
             list("gpu-id").value_parser(value_parser!(u64)).help("Only these GPUs"),
+            list("specs-correction").num_args(1).value_name("NAME:VALUE,...").value_parser(parse_correction)
+                .help("Correct what was recorded of the GPU, as in num_xcd:8,max_sclk:2100. Repeat it for each --path, with `none` where there is none"),
         ])
     }
 
@@ -90,6 +107,7 @@ impl clap::FromArgMatches for Filters {
             kernels: grouped(matches, "kernel"),
             dispatches: grouped(matches, "dispatch"),
             gpus: grouped(matches, "gpu-id"),
+            corrections: grouped(matches, "specs-correction"),
         })
     }
 

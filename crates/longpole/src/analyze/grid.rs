@@ -9,7 +9,7 @@ use crate::print::{self, Screen};
 
 const GAP: &str = "  ";
 /// No column of text is cut shorter than this. A table that is still too wide is continued below.
-const NARROWEST_TEXT: usize = 28;
+const NARROWEST_TEXT: usize = 22;
 
 pub struct Grid {
     pub columns: Vec<Heading>,

@@ -98,8 +98,15 @@ pub fn dependencies(
             metric.name.clone(),
         ]
     };
-    let rows: Vec<_> =
+    let mut rows: Vec<_> =
         selection.metrics(catalog).into_iter().filter(is_in_report).map(row).collect();
+    for word in &selection.0 {
+        rows.extend(catalog.terms_behind(word).into_iter().map(|term| {
+            let needed: BTreeSet<_> = term.counters().iter().map(|it| it.label()).collect();
+            let needed = Vec::from_iter(needed).join(" ");
+            vec![word.clone(), term.title.clone(), needed, String::new(), term.name.clone()]
+        }));
+    }
     if rows.is_empty() && !selection.0.is_empty() {
         bail!(
             "-b {} chooses no metric. `--list-metrics {}` lists the ids and names",

@@ -7,14 +7,13 @@ use serde_json::{Value, json};
 
 use crate::print::{self, Format, inert};
 
-pub fn report(report: &Report, format: Format) -> Result<String> {
+pub fn report(report: &Report, format: Format, wants_specs: bool) -> Result<String> {
     match format {
         Format::Json => print::json_text(&whole(report)),
         _ => {
-            let tables = report
-                .tables
-                .iter()
-                .filter(|table| table.contents != Contents::Specs && has_value(table));
+            let tables = report.tables.iter().filter(|table| {
+                (table.contents == Contents::Specs) == wants_specs && has_value(table)
+            });
             print::csv_text(
                 &["table_id", "metric_id", "table", "metric", "column", "value", "unit"],
                 tables.flat_map(cells),

@@ -10,6 +10,7 @@ const HEIGHT: usize = 17;
 const MARGIN: usize = 8;
 /// By the place of the memory: what its slope is drawn with, and the letter of its points.
 const MARKS: [(char, char); 4] = [('*', 'h'), ('+', 'b'), (':', 'a'), ('.', 's')];
+const ROOFS: [&str; 2] = ["=", "#"];
 
 pub fn draw(roofline: &Roofline, screen: Screen) -> String {
     let memories = roofline.memories.iter().zip(MARKS.iter().cycle());
@@ -23,7 +24,9 @@ pub fn draw(roofline: &Roofline, screen: Screen) -> String {
     text +=
         &screen.hanging("  Points: ", &format!("the kernel's number, then {}", letters.join(", ")));
     for data_type in &roofline.data_types {
-        let pipes: Vec<_> = data_type.pipes.iter().map(|pipe| describe(pipe, "GOP/s")).collect();
+        let pipes: Vec<_> = (data_type.pipes.iter().zip(ROOFS.iter().cycle()))
+            .map(|(pipe, line)| format!("{line} {}", describe(pipe, "GOP/s")))
+            .collect();
         text += &format!(
             "\n{}",
             screen.hanging(
@@ -70,13 +73,10 @@ fn plot(roofline: &Roofline, data_type: &DataType, width: usize) -> String {
                 );
             }
         }
-        for rate in data_type
-            .pipes
-            .iter()
-            .filter_map(|pipe| pipe.rate)
-            .filter(|&rate| axes.flat(rate).contains(&intensity))
-        {
-            canvas.put(column(share), row(axes.rate.share(rate)), "=");
+        for (pipe, line) in data_type.pipes.iter().zip(ROOFS.iter().cycle()) {
+            if let Some(rate) = pipe.rate.filter(|&rate| axes.flat(rate).contains(&intensity)) {
+                canvas.put(column(share), row(axes.rate.share(rate)), line);
+            }
         }
     }
     // Where points fall together, that of the longer kernel and the outer memory is shown.

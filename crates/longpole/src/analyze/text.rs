@@ -1,7 +1,7 @@
 //! The report as text.
 
 use longpole_metrics::catalog::Contents;
-use longpole_metrics::report::{Figure, Report, Run, Table, Verdict};
+use longpole_metrics::report::{Figure, Report, Row, Run, Table, Verdict};
 
 use super::grid::{Grid, compact};
 use super::{Look, memory_chart, roofline_plot};
@@ -118,8 +118,11 @@ fn verdict(verdict: &Verdict, name: &str, screen: Screen) -> String {
 fn table(table: &Table, report: &Report, look: &Look) -> Option<String> {
     let is_list =
         matches!(table.contents, Contents::Kernels | Contents::Dispatches | Contents::PcSamples);
-    let mut rows = &table.rows
-        [..if is_list { look.most_rows.min(table.rows.len()) } else { table.rows.len() }];
+    let is_shown =
+        |&(place, row): &(usize, &Row)| !is_list || place < look.most_rows || row.is_marked;
+    let shown: Vec<_> =
+        table.rows.iter().enumerate().filter(is_shown).map(|(_, row)| row.clone()).collect();
+    let mut rows = &shown[..];
     let mut note = String::new();
     if rows.len() < table.rows.len() {
         note = format!(

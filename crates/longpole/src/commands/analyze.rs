@@ -70,9 +70,6 @@ pub struct Arguments {
     /// Below 5, demangle kernels' names; 1 to 4 keep 0 to 3 levels of template arguments, and merge kernels that become equal
     #[arg(long, value_name = "N", default_value_t = 5)]
     kernel_verbose: u32,
-    /// Correct what was recorded of the GPU, as in num_xcd:8,max_sclk:2100
-    #[arg(long, value_name = "NAME:VALUE,...", value_delimiter = ',', value_parser = parse_correction)]
-    specs_correction: Vec<(String, String)>,
     /// Your own panels in place of the built-in ones: rocprof-compute's YAML files, or .metrics files
     #[arg(long, value_name = "DIR")]
     config_dir: Option<PathBuf>,
@@ -150,12 +147,6 @@ fn one_of<T: Copy + Send + Sync, U: Clone + Send + Sync + 'static>(
     })
 }
 
-fn parse_correction(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) =
-        text.split_once([':', '=']).ok_or("give a name and a value, such as num_xcd:8")?;
-    Ok((name.trim().into(), value.trim().into()))
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
     let output = Output::new(arguments.output.as_deref(), &arguments.path)?;
     let look = Look {
@@ -222,7 +213,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         Format::Csv | Format::Json => {
             formulas.into_iter().for_each(|formulas| eprint!("{formulas}"));
-            output.write(analyze::machine::report(&report, arguments.format)?)
+            output.write(analyze::machine::report(&report, arguments.format, arguments.specs)?)
         }
     }
 }
@@ -261,9 +252,9 @@ impl Arguments {
         let nodes = names.map(|names| Nodes { names, are_multiplexed: self.spatial_multiplexing });
         let is_whole = !matches!(self.format, Format::Text);
         let (mut baseline, mut others) = (None::<(Catalog, Report)>, Vec::new());
-        for (path, filter) in self.path.iter().zip(filters) {
+        for (path, (filter, corrections)) in self.path.iter().zip(filters) {
             let mut workload = Workload::open(path, nodes.as_ref())?;
-            workload.specs.correct(&self.specs_correction)?;
+            workload.specs.correct(&corrections)?;
             let catalog = self.catalog(&workload.specs.architecture())?;
             // Ids are the baseline's, and may stand for other metrics here.
             let by_names = baseline.as_ref().map(|(baseline, _)| selection.by_names(baseline));

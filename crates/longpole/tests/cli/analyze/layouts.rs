@@ -62,6 +62,15 @@ fn passes_that_differ(work: &Work) {
     [("7.2.2", "Max", 40.0), ("7.2.0", "Max", 7.0)]
         .into_iter()
         .for_each(|(id, column, value)| by_name.check(id, column, value));
+    // Sorted by a spreadsheet, and with times too long for an f64.
+    let late = |time: u32| format!("17000000000000000{time:02}.0");
+    pass(
+        "timestamps.csv",
+        "Other",
+        &format!("2,a,128,0,{0},{1}\n1,b,64,0,0,7\n0,a,64,0,{0},{2}\n", late(1), late(10), late(4)),
+    );
+    Cells::of(work, "-p w -d 0").check("7.2.0", "Avg", 3.0);
+    Cells::of(work, "-p w -d 2").check("7.2.0", "Avg", 9.0);
 }
 
 /// The rows of the long sample, pass by pass.

@@ -175,6 +175,10 @@ fn a_comparison(work: &Work) {
         json(work, "-p w -p v -d 12 -b 17.3 --report-diff 50")["warnings"].to_string(),
         "[]"
     );
+    let one_corrected = cells(work, "-p v --specs-correction none --specs-correction hbm_bw:512");
+    one_corrected.check("17.1.5", "Avg:2:pct", -50.0);
+    write_workload(work, "u", &COUNTERS.replace("int)\"", "int) [clone .kd]\""));
+    cells(work, "-p u").check("0.1.0", "Count:2", 2.0);
     check_refused(work, "analyze -p w -p ./w/", &["twice"]);
     check_refused(work, "analyze -p w -p v -k 0 -k 0 -k 0", &["3 times for 2"]);
 }
@@ -224,6 +228,8 @@ fn the_look_of_tables(work: &Work) {
 }
 
 fn formulas_and_their_inputs(work: &Work) {
+    assert!(text(work, "--arch gfx942 --explain verdict").contains("SQ_LDS_BANK_CONFLICT"));
+    assert!(text(work, "--arch gfx942 --dependency -b 4.1").contains("SQ_INSTS_VALU_FMA_F64"));
     write_workload(work, "w", COUNTERS);
     let explained = text(work, "-p w --explain 2.1.21");
     for part in [

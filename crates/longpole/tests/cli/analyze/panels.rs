@@ -100,6 +100,23 @@ fn a_panel_in_our_notation(work: &Work) {
         "analyze -p w --config-dir c",
         &["c/mine.metrics, line 5", "cycle: twice -> half -> same -> twice"],
     );
+    for (right, wrong, cause) in [
+        ("term half", "term twice", "already defined in c/mine.metrics, line 1"),
+        ("twice > 100", "0 < twice < 5", "do not chain"),
+        ("= twice\n", "= TCC_HIT[channel]\n", "holds channels"),
+    ] {
+        write_panel(work, "c/mine.metrics", &PANEL.replacen(right, wrong, 1));
+        check_refused(work, "analyze -p w --config-dir c", &["c/mine.metrics, line", cause]);
+    }
+    // The built-in bandwidth is made of a term of the same name.
+    write_panel(
+        work,
+        "c/mine.metrics",
+        &PANEL.replace("bound mine", "metric l2_line = 1\nbound mine"),
+    );
+    let cells = Cells::of(work, "-p w --config-dir c");
+    cells.check("30.1.0", "Max", 256.0);
+    cells.check("30.1.1", "Max", 1.0);
     write_panel(work, "c/mine.metrics", "term l2_line = 64\n");
     Cells::of(work, "-p w --config-dir c").check("17.3.0", "Max", 128.0);
 }

@@ -109,7 +109,7 @@ fn the_roofline(work: &Work) {
     assert_eq!([cells.text("4.1.0", "Type"), cells.text("4.1.0", "Level")], ["FP32", "HBM"]);
     assert!((figure("GOP/s") * 3_412_169.0 / (2.0 * 4096f64.powi(3)) - 1.0).abs() < 0.001);
     assert!((96.0..99.0).contains(&figure("Pct of Roof")));
-    assert!(text(work, &format!("{gemm} --roofline-svg r.svg")).contains("=1h="));
+    assert!(text(work, &format!("{gemm} --roofline-svg r.svg")).contains("#1h#"));
     assert!(text(work, &format!("{gemm} -R I32")).contains("I32: GOP/s"));
 
     work.check(&format!("$LONGPOLE analyze -p {} --roofline-svg m.svg", real("mixbench_MI200")));
