@@ -24,7 +24,7 @@ pub use cache::Cache;
 pub use clock::tsc_problem;
 pub use error::Error;
 pub use launch::{Program, exit_like};
-pub use options::{ClockChoice, Features, Options, Selection};
+pub use options::{ClockChoice, Features, KernelFilter, Options, Selection};
 pub use ranks::{Company, Launch, Place, Turn, invited_to, own_rank};
 pub use recovery::{recover_recording, watch_over};
 pub use sampling::{DEFAULT_SAMPLE_RATE, PerfAccess, Sampling, perf_access};

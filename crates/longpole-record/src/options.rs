@@ -1,6 +1,8 @@
 use std::process::Command;
 
 use longpole_spool::feature;
+use longpole_spool::gpu_options::GpuOptions;
+use longpole_spool::wire::Wire;
 use regex::Regex;
 
 use crate::{Program, Sampling};
@@ -9,6 +11,8 @@ pub struct Options {
     pub program: Program,
     pub features: Features,
     pub selection: Selection,
+    pub gpu: GpuOptions,
+    pub kernel_filter: KernelFilter,
     pub sampling: Sampling,
     pub clock: ClockChoice,
     /// The library to preload.
@@ -29,6 +33,22 @@ pub struct Features {
     pub all_driver_calls: bool,
     pub waits: bool,
     pub mpi: bool,
+    pub hip_compiler_calls: bool,
+    pub hsa_amd_calls: bool,
+    pub hsa_image_calls: bool,
+    pub hsa_finalizer_calls: bool,
+    pub scratch: bool,
+    pub collective_calls: bool,
+    pub decode_calls: bool,
+    pub jpeg_calls: bool,
+    pub kokkos: bool,
+}
+
+/// Which kernels get counters, by their demangled names.
+#[derive(Clone, Debug, Default)]
+pub struct KernelFilter {
+    pub include: Option<Regex>,
+    pub exclude: Option<Regex>,
 }
 
 /// Which functions to trace.
@@ -56,6 +76,14 @@ impl Selection {
 }
 
 impl Options {
+    /// For the runtime. `None` if there is nothing to say.
+    pub(crate) fn gpu_file(&self) -> Option<Vec<u8>> {
+        let KernelFilter { include, exclude } = &self.kernel_filter;
+        let has_kernel_filter = include.is_some() || exclude.is_some();
+        let options = GpuOptions { has_kernel_filter, ..self.gpu.clone() };
+        (options != GpuOptions::default()).then(|| options.to_bytes())
+    }
+
     pub(crate) fn feature_bits(&self) -> u32 {
         let features = self.features;
         let bits = [
@@ -70,6 +98,17 @@ impl Options {
             (features.all_driver_calls, feature::ALL_DRIVER_CALLS),
             (features.waits, feature::WAITS),
             (features.mpi, feature::MPI),
+            (features.hip_compiler_calls, feature::HIP_COMPILER_CALLS),
+            (features.hsa_amd_calls, feature::HSA_AMD_CALLS),
+            (features.hsa_image_calls, feature::HSA_IMAGE_CALLS),
+            (features.hsa_finalizer_calls, feature::HSA_FINALIZER_CALLS),
+            (features.scratch, feature::SCRATCH),
+            (features.collective_calls, feature::COLLECTIVE_CALLS),
+            (features.decode_calls, feature::DECODE_CALLS),
+            (features.jpeg_calls, feature::JPEG_CALLS),
+            (features.kokkos, feature::KOKKOS),
+            (!self.gpu.counter_groups.is_empty(), feature::COUNTERS),
+            (self.gpu.pc_sampling.is_some(), feature::PC_SAMPLES),
         ];
         bits.into_iter().filter_map(|(wanted, bit)| wanted.then_some(bit)).sum()
     }

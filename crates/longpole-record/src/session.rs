@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use longpole_spool::gpu_options::GPU_OPTIONS_FILE;
 use longpole_spool::layout::{Settings, Spool};
 use longpole_trace::store::{self, PartState, PartWriter};
 use longpole_trace::{Catalog, Id, Process, ProcessId};
@@ -46,6 +47,10 @@ pub fn record(
         let spool = file
             .spool()
             .ok_or_else(|| Error::system("map the spool")(io::ErrorKind::InvalidData.into()))?;
+        if let Some(bytes) = options.gpu_file() {
+            fs::write(file.folder.join(GPU_OPTIONS_FILE), bytes)
+                .map_err(Error::system("write beside the spool"))?;
+        }
         let chunks = Chunks::new(&file, &spool, !options.selection.is_empty());
         let (destination, writer) = create_part(place, &file)?;
         let invitation = matches!(place.company, Company::Alone)

@@ -20,6 +20,7 @@ mod exec;
 mod exports;
 mod forwarding;
 mod functions;
+mod gpu;
 mod heap;
 mod loader;
 mod markers;

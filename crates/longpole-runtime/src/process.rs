@@ -14,7 +14,7 @@ use crate::dynamic::Dynamic;
 use crate::environment::{self, Strings};
 use crate::heap::FreeLists;
 use crate::session::{self, Session};
-use crate::{clock, cuda, exec, functions, loader, mpi, sampling, seccomp, sys, thread, waits};
+use crate::{clock, exec, functions, gpu, loader, mpi, sampling, seccomp, sys, thread, waits};
 
 /// A page that the kernel zeroes in a forked child, even if no fork handler runs.
 #[repr(C, align(4096))]
@@ -115,6 +115,7 @@ pub fn start(arguments: Strings, variables: Strings) {
         arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
     });
     waits::start();
+    gpu::prepare(session);
     if session::records(feature::FUNCTIONS) {
         functions::prepare(session);
         functions::calibrate();
@@ -182,7 +183,7 @@ pub fn is_own_image() -> bool {
 /// Saves what is still buffered, then writes the image's last message.
 pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
     if session::current().is_some() && is_own_image() {
-        cuda::flush_soon();
+        gpu::flush::soon();
         thread::write_name();
         mpi::end_polls();
         thread::write(&last(clock::now()));

@@ -22,7 +22,9 @@ pub struct Thread {
     /// First, where the entry stub expects it.
     pub stream: Stream,
     pub open_ranges: [Cell<i32>; markers::COUNTED_DOMAINS],
-    pub cuda: crate::cuda::Caller,
+    /// For each of those domains, a bit for each level whose range began outside the time to collect.
+    pub skipped_ranges: [Cell<u64>; markers::COUNTED_DOMAINS],
+    pub gpu: crate::gpu::Caller,
     /// Above zero inside a recorded call of MPI, OpenMP or a GPU's API, which is the wait that
     /// counts: its own locks, sleeps and polls are left out.
     pub enclosing_waits: Cell<u32>,

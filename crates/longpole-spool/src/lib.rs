@@ -8,6 +8,8 @@
 
 pub mod cupti;
 pub mod event;
+pub mod gpu;
+pub mod gpu_options;
 pub mod launcher;
 pub mod layout;
 pub mod message;
@@ -44,12 +46,27 @@ pub mod feature {
     pub const ALLOCATIONS: u32 = 1 << 5;
     /// GPU API calls that launch, move, allocate or wait.
     pub const KEY_CALLS: u32 = 1 << 6;
+    /// Of CUDA's or HIP's runtime, with their arguments.
     pub const ALL_RUNTIME_CALLS: u32 = 1 << 7;
+    /// Of CUDA's driver, or the core of HSA.
     pub const ALL_DRIVER_CALLS: u32 = 1 << 8;
     /// What threads and processes wait for.
     pub const WAITS: u32 = 1 << 9;
     pub const MPI: u32 = 1 << 10;
+    pub const HIP_COMPILER_CALLS: u32 = 1 << 11;
+    pub const HSA_AMD_CALLS: u32 = 1 << 12;
+    pub const HSA_IMAGE_CALLS: u32 = 1 << 13;
+    pub const HSA_FINALIZER_CALLS: u32 = 1 << 14;
+    pub const SCRATCH: u32 = 1 << 15;
+    /// Of RCCL or NCCL.
+    pub const COLLECTIVE_CALLS: u32 = 1 << 16;
+    pub const DECODE_CALLS: u32 = 1 << 17;
+    /// Of rocJPEG or nvJPEG.
+    pub const JPEG_CALLS: u32 = 1 << 18;
+    pub const COUNTERS: u32 = 1 << 19;
+    pub const PC_SAMPLES: u32 = 1 << 20;
+    pub const KOKKOS: u32 = 1 << 21;
 
     pub const ANY_CALLS: u32 = KEY_CALLS | ALL_RUNTIME_CALLS | ALL_DRIVER_CALLS;
-    pub const ANY_GPU: u32 = KERNELS | COPIES | ALLOCATIONS | ANY_CALLS;
+    pub const ANY_GPU: u32 = !(FUNCTIONS | LATE_MODULES | MARKERS | WAITS | MPI | KOKKOS);
 }

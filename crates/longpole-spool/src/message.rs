@@ -1,5 +1,8 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
+use crate::gpu::{
+    Api, GpuSync, GpuWork, Interval, Launch, MemoryChange, Parameter, Place, StreamFlag,
+};
 use crate::mpi::Part;
 use crate::openmp;
 use crate::sampling::StackCopy;
@@ -37,38 +40,42 @@ wire_enum! {
         /// May come from another thread than the start.
         24 => RangeStop { time: u64, id: u64 },
 
-        30 => CudaCallEnter { time: u64, correlation: u32, name: &'a [u8] },
-        31 => CudaCallExit { time: u64, correlation: u32, result: i32 },
+        29 => ApiFunction { id: u32, api: Api, name: &'a [u8], parameters: Vec<Parameter> },
+        /// `values` hold the arguments, where the function's parameters say.
+        30 => CallEnter { time: u64, correlation: u32, function: u32, values: &'a [u8] },
+        31 => CallExit { time: u64, correlation: u32, api: Api, result: Option<i32> },
         32 => Gpu { device: u32, uuid: &'a [u8], name: &'a [u8] },
         33 => KernelName { id: u32, symbol: &'a [u8] },
-        34 => Kernel {
+        34 => Kernel { work: GpuWork, name: u32, launch: Launch },
+        /// `addresses` are the source's and the destination's.
+        35 => Copy {
             work: GpuWork,
-            name: u32,
-            blocks: [u32; 3],
-            threads_per_block: [u32; 3],
-            registers: u32,
-            shared_bytes: u32,
-            local_bytes: u32,
+            bytes: u64,
+            source: Place,
+            destination: Place,
+            addresses: Option<(u64, u64)>,
         },
-        35 => Copy { work: GpuWork, bytes: u64, source: Place, destination: Place },
         36 => Memset { work: GpuWork, bytes: u64 },
         /// `tid` is zero if the call behind it is unknown.
         37 => Allocation {
-            start: u64,
-            end: u64,
+            interval: Interval,
             tid: u32,
             correlation: u32,
-            is_free: bool,
+            change: MemoryChange,
             place: Place,
             address: u64,
             bytes: u64,
         },
         /// A call that succeeded, or a loop of polls that ended with one.
-        38 => CudaSync { start: u64, end: u64, sync: GpuSync, name: &'a [u8] },
+        38 => GpuStep { start: u64, end: u64, sync: GpuSync, api: Api, name: &'a [u8] },
         /// `root` is the context that a green context is part of, and otherwise `id`.
         39 => GpuContext { id: u32, root: u32, device: u32, default_stream: u32 },
         40 => GpuStream { id: u32, context: u32, flag: StreamFlag },
-        // CUDA, to 59.
+        // HIP, from 41.
+
+        // rocprofiler-sdk, from 45.
+
+        // CUPTI, from 55.
 
         // Waits, from 60.
         60 => LibcCall { entry: Entry, end: u64 },
@@ -129,12 +136,12 @@ impl Message<'_> {
             | Self::RangeStart { time, .. }
             | Self::RangeStop { time, .. }
             | Self::LibcCall { end: time, .. }
-            | Self::CudaSync { end: time, .. }
+            | Self::GpuStep { end: time, .. }
             | Self::MpiEnter { time, .. }
             | Self::MpiLeave { time, .. }
             | Self::MpiPolled { time, .. }
-            | Self::CudaCallEnter { time, .. }
-            | Self::CudaCallExit { time, .. } => Some(time),
+            | Self::CallEnter { time, .. }
+            | Self::CallExit { time, .. } => Some(time),
             _ => None,
         }
     }
@@ -169,50 +176,6 @@ wire_enum! {
         1 => Unsigned { value: u64 },
         2 => Signed { bits: u64 },
         3 => Float { bits: u64 },
-    }
-}
-
-wire_struct! {
-    #[derive(Copy)]
-    pub struct GpuWork {
-        pub start: u64,
-        pub end: u64,
-        /// When the call that caused it began, or zero if that is unknown.
-        pub launched: u64,
-        pub correlation: u32,
-        pub device: u32,
-        pub stream: u32,
-    }
-}
-
-wire_enum! {
-    /// Streams and contexts are given by CUPTI's ids, which are never reused, or 0 if unknown.
-    #[derive(Copy)]
-    pub enum GpuSync {
-        0 => RecordEvent { event: u64, stream: u32 },
-        1 => StreamWait { event: u64, stream: u32 },
-        2 => Event { event: u64 },
-        3 => Stream { stream: u32 },
-        4 => Context { context: u32 },
-        5 => HostFunction { stream: u32 },
-    }
-}
-
-wire_enum! {
-    #[derive(Copy)]
-    pub enum StreamFlag {
-        0 => Unknown,
-        1 => Default,
-        2 => Blocking,
-        3 => NonBlocking,
-    }
-}
-
-wire_enum! {
-    #[derive(Copy)]
-    pub enum Place {
-        0 => Host,
-        1 => Device { device: u32 },
     }
 }
 

@@ -79,6 +79,16 @@ impl<'a> Wire<'a> for &'a [u8] {
     }
 }
 
+impl<'a> Wire<'a> for String {
+    fn encode(&self, sink: &mut impl Sink) {
+        self.as_bytes().encode(sink);
+    }
+
+    fn decode(input: &mut &'a [u8]) -> Option<Self> {
+        Some(str::from_utf8(Wire::decode(input)?).ok()?.into())
+    }
+}
+
 impl<'a, T: Wire<'a>> Wire<'a> for Option<T> {
     fn encode(&self, sink: &mut impl Sink) {
         self.is_some().encode(sink);
@@ -98,6 +108,17 @@ impl<'a, T: Wire<'a>> Wire<'a> for Vec<T> {
 
     fn decode(input: &mut &'a [u8]) -> Option<Self> {
         (0..u32::decode(input)?).map(|_| T::decode(input)).collect()
+    }
+}
+
+impl<'a, A: Wire<'a>, B: Wire<'a>> Wire<'a> for (A, B) {
+    fn encode(&self, sink: &mut impl Sink) {
+        self.0.encode(sink);
+        self.1.encode(sink);
+    }
+
+    fn decode(input: &mut &'a [u8]) -> Option<Self> {
+        Some((A::decode(input)?, B::decode(input)?))
     }
 }
 

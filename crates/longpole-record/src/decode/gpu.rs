@@ -1,10 +1,11 @@
 //! Turns a process's GPU messages into spans.
 
 use foldhash::HashMap;
-use longpole_spool::message::{GpuWork, Message, Place};
+use longpole_spool::gpu::{GpuWork, Interval, Launch, MemoryChange, NO_STREAM, Place};
+use longpole_spool::message::Message;
 use longpole_trace::{
-    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, MEMORY_SET, NameId, ProcessId, Span,
-    copy_name, text,
+    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, LaneKind, MEMORY_SET, NameId,
+    ProcessId, Span, VIRTUAL_ALLOCATE, VIRTUAL_FREE, copy_name, text,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,44 +42,29 @@ impl Gpus {
             Message::KernelName { id, symbol } => {
                 self.kernel_names.insert(id, out.index.name(Domain::Kernel, b"", symbol));
             }
-            Message::Kernel {
-                work,
-                name,
-                blocks,
-                threads_per_block,
-                registers,
-                shared_bytes,
-                local_bytes,
-            } => {
+            Message::Kernel { work, name, launch } => {
                 let Some(&name) = self.kernel_names.get(&name) else { return false };
-                let [grid_x, grid_y, grid_z] = [0, 1, 2]
-                    .map(|axis| Some(u64::from(blocks[axis]) * u64::from(threads_per_block[axis])));
-                let [workgroup_x, workgroup_y, workgroup_z] = threads_per_block.map(Some);
-                let detail = Detail {
-                    grid_x,
-                    grid_y,
-                    grid_z,
-                    workgroup_x,
-                    workgroup_y,
-                    workgroup_z,
-                    registers: Some(registers),
-                    shared_bytes: Some(shared_bytes),
-                    scratch_bytes: Some(local_bytes),
-                    ..Detail::default()
-                };
-                self.add_work(work, name, detail, process, out);
+                self.add_work(work, name, launch_detail(launch), process, out);
             }
-            Message::Copy { work, bytes, source, destination } => {
+            Message::Copy { work, bytes, source, destination, addresses } => {
                 let side =
                     |place| if place == Place::Host { AgentKind::Cpu } else { AgentKind::Gpu };
                 let name = copy_name(side(source), side(destination));
                 let name = out.index.name(Domain::MemoryCopy, b"", name.as_bytes());
+                let (source_address, address) = addresses.unzip();
                 let (source_agent, agent) =
                     (Some(self.agent(source, out)), Some(self.agent(destination, out)));
                 self.add_work(
                     work,
                     name,
-                    Detail { bytes: Some(bytes), source_agent, agent, ..Detail::default() },
+                    Detail {
+                        bytes: Some(bytes),
+                        source_agent,
+                        agent,
+                        source_address,
+                        address,
+                        ..Detail::default()
+                    },
                     process,
                     out,
                 );
@@ -93,21 +79,14 @@ impl Gpus {
                     out,
                 );
             }
-            Message::Allocation {
-                start,
-                end,
-                tid,
-                correlation,
-                is_free,
-                place,
-                address,
-                bytes,
-            } => {
-                let name = out.index.name(
-                    Domain::MemoryAllocation,
-                    b"",
-                    if is_free { FREE } else { ALLOCATE }.as_bytes(),
-                );
+            Message::Allocation { interval, tid, correlation, change, place, address, bytes } => {
+                let name = match change {
+                    MemoryChange::Allocate => ALLOCATE,
+                    MemoryChange::Free => FREE,
+                    MemoryChange::VirtualAllocate => VIRTUAL_ALLOCATE,
+                    MemoryChange::VirtualFree => VIRTUAL_FREE,
+                };
+                let name = out.index.name(Domain::MemoryAllocation, b"", name.as_bytes());
                 let tid = if tid == 0 { out.index.catalog.processes[process].pid } else { tid };
                 let lane = out.index.lane(Lane::thread(process, tid));
                 let detail = Detail {
@@ -117,7 +96,8 @@ impl Gpus {
                     agent: Some(self.agent(place, out)),
                     ..Detail::default()
                 };
-                let span = Span::new(lane, name, out.clock.ns(start), out.clock.ns(end.max(start)));
+                let (start_ns, end_ns) = times(interval, out);
+                let span = Span::new(lane, name, start_ns, end_ns);
                 out.writer.spans(process).push_with(span, Some(detail));
             }
             _ => return false,
@@ -144,15 +124,50 @@ impl Gpus {
         out: &mut Output,
     ) {
         let agent = self.agent(Place::Device { device: work.device }, out);
-        let lane = self.streams.lane_of_work(work.stream, agent, process, out);
-        let (start_ns, end_ns) = (out.clock.ns(work.start), out.clock.ns(work.end.max(work.start)));
-        // CUPTI maps the GPU's clock to ours by interpolation, which can be off.
+        let lane = match work.stream {
+            NO_STREAM => {
+                let queue = Lane::stream(process, agent, work.queue.unwrap_or(0));
+                out.index.lane(Lane { kind: LaneKind::Queue, ..queue })
+            }
+            stream => self.streams.lane_of_work(stream, agent, process, out),
+        };
+        let (start_ns, end_ns) = times(work.interval, out);
+        // The library maps the GPU's clock to ours by interpolation, which can be off.
         let early_ns = (out.clock.ns(work.launched) - start_ns).max(0);
         if early_ns > 0 {
             self.moved = (self.moved.0 + 1, self.moved.1.max(early_ns));
         }
         let correlation = (work.correlation != 0).then_some(work.correlation.into());
         let span = Span::new(lane, name, start_ns + early_ns, end_ns + early_ns);
-        out.writer.spans(process).push_with(span, Some(Detail { correlation, ..detail }));
+        out.writer
+            .spans(process)
+            .push_with(span, Some(Detail { correlation, queue: work.queue, ..detail }));
+    }
+}
+
+pub fn times(Interval { start, end, in_boot_ns }: Interval, out: &Output) -> (i64, i64) {
+    let ns = |time: u64| if in_boot_ns { time.min(1 << 62) as i64 } else { out.clock.ns(time) };
+    (ns(start), ns(end.max(start)))
+}
+
+pub fn launch_detail(launch: Launch) -> Detail {
+    let [grid_x, grid_y, grid_z] = [0, 1, 2].map(|axis| Some(launch.geometry?.grid[axis]));
+    let [workgroup_x, workgroup_y, workgroup_z] =
+        [0, 1, 2].map(|axis| Some(launch.geometry?.workgroup[axis]));
+    Detail {
+        grid_x,
+        grid_y,
+        grid_z,
+        workgroup_x,
+        workgroup_y,
+        workgroup_z,
+        registers: launch.registers,
+        accum_registers: launch.accum_registers,
+        scalar_registers: launch.scalar_registers,
+        shared_bytes: launch.shared_bytes,
+        scratch_bytes: launch.scratch_bytes,
+        dispatch: launch.dispatch,
+        kernel_id: launch.kernel_id,
+        ..Detail::default()
     }
 }

@@ -1,13 +1,11 @@
-//! A process's CUDA contexts and streams, and the steps that name them.
+//! A process's GPU contexts and streams, and the steps that name them.
 //!
 //! A step comes at once, but its stream is described only with the next batch of GPU records. So
 //! steps wait here until it is known which GPU they are about.
 
 use foldhash::HashMap;
-use longpole_spool::message::{GpuSync, StreamFlag};
-use longpole_trace::{
-    Action, AgentId, Domain, Lane, LaneId, NameId, ProcessId, StreamKind, SyncStep,
-};
+use longpole_spool::gpu::{DEFAULT_STREAM_OF, GpuSync, StreamFlag};
+use longpole_trace::{Action, AgentId, Lane, LaneId, NameId, ProcessId, StreamKind, SyncStep};
 use serde::{Deserialize, Serialize};
 
 use super::Output;
@@ -53,7 +51,7 @@ impl Step {
     }
 }
 
-/// CUPTI's ids are unique within a process, across its contexts.
+/// Ids are unique within a process, across its contexts.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Streams {
     contexts: HashMap<u32, Context>,
@@ -108,7 +106,8 @@ impl Streams {
         process: ProcessId,
         out: &mut Output,
     ) -> LaneId {
-        let lane = out.index.lane(Lane::stream(process, agent, id.into()));
+        let number = if id & DEFAULT_STREAM_OF == 0 { id.into() } else { 0 };
+        let lane = out.index.lane(Lane::stream(process, agent, number));
         let stream = self.streams.entry(id).or_default();
         if stream.lane.is_none() {
             stream.lane = Some(lane);
@@ -120,7 +119,7 @@ impl Streams {
     pub fn add_step(
         &mut self,
         sync: GpuSync,
-        name: &[u8],
+        name: NameId,
         lane: LaneId,
         call: (i64, i64),
         process: ProcessId,
@@ -142,8 +141,7 @@ impl Streams {
                 (Action::DeviceSync, 0, Some(Subject::Context(context)))
             }
         };
-        let step =
-            Step { action, lane, name: out.index.name(Domain::CudaApi, b"", name), call, event };
+        let step = Step { action, lane, name, call, event };
         let Some(subject) = subject else { return out.writer.add_row(&step.row()) };
         let waiting = self.waiting.entry(subject).or_default();
         waiting.push(step);
@@ -165,7 +163,7 @@ impl Streams {
             out.writer.add_row(&step.row());
         }
         if warn {
-            out.writer.state.health.warn("CUPTI did not say which stream or GPU some events and synchronisations were on, so the critical path may miss them".into());
+            out.writer.state.health.warn("the GPU's library did not say which stream or GPU some events and synchronisations were on, so the critical path may miss them".into());
         }
     }
 

@@ -4,6 +4,7 @@ use longpole_trace::{ProbeCost, ProcessId, Spans};
 use serde::{Deserialize, Serialize};
 
 use super::Output;
+use super::api_calls::Functions;
 use super::calls::Parked;
 use super::gpu::Gpus;
 use super::ranges::FreeRanges;
@@ -48,6 +49,7 @@ pub struct Image {
     pub parked: Parked,
     pub free_ranges: FreeRanges,
     pub gpus: Gpus,
+    pub api_functions: Functions,
     pub unmatched_ends: u64,
 }
 

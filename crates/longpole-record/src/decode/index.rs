@@ -7,7 +7,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use longpole_spool::waits::Call;
 use longpole_trace::{
-    Agent, AgentId, AgentKind, Catalog, Domain, Lane, LaneId, Name, NameId, ProcessId, text,
+    Agent, AgentId, AgentKind, Catalog, Domain, Lane, LaneId, LaneKind, Name, NameId, ProcessId,
+    text,
 };
 
 use super::calls::WATCHED;
@@ -23,7 +24,13 @@ pub struct Index {
     /// By function number. Names are made on first use, since most functions are never called.
     functions: Vec<Option<NameId>>,
     libc_calls: [Option<NameId>; Call::ALL.len()],
-    lanes: HashMap<(ProcessId, Option<AgentId>, u64), LaneId>,
+    lanes: HashMap<LaneKey, LaneId>,
+}
+
+type LaneKey = (ProcessId, Option<AgentId>, bool, u64);
+
+fn lane_key(lane: &Lane) -> LaneKey {
+    (lane.process, lane.agent, lane.kind == LaneKind::Queue, lane.number)
 }
 
 fn make_key(key: &mut Vec<u8>, domain: Domain, scope: &[u8], raw: &[u8]) {
@@ -46,11 +53,7 @@ impl Index {
             key
         };
         let names = catalog.names.iter().map(|(id, name)| (key_of(name), id)).collect();
-        let lanes = catalog
-            .lanes
-            .iter()
-            .map(|(id, lane)| ((lane.process, lane.agent, lane.number), id))
-            .collect();
+        let lanes = catalog.lanes.iter().map(|(id, lane)| (lane_key(lane), id)).collect();
         Self {
             catalog,
             host,
@@ -113,11 +116,11 @@ impl Index {
     }
 
     pub fn find_lane(&self, lane: &Lane) -> Option<LaneId> {
-        self.lanes.get(&(lane.process, lane.agent, lane.number)).copied()
+        self.lanes.get(&lane_key(lane)).copied()
     }
 
     pub fn new_lane(&mut self, lane: Lane) -> LaneId {
-        let key = (lane.process, lane.agent, lane.number);
+        let key = lane_key(&lane);
         let id = self.catalog.lanes.push(lane);
         self.lanes.insert(key, id);
         id

@@ -1,5 +1,6 @@
 //! Turns the spool's streams into spans, and follows the processes that write them.
 
+mod api_calls;
 mod calls;
 mod gpu;
 mod gpu_streams;

@@ -61,6 +61,10 @@ impl Nest {
         true
     }
 
+    pub fn innermost(&self) -> Option<&Open> {
+        self.levels.last().map(|level| &level.open)
+    }
+
     pub fn mark(&mut self, open: Open, out: &mut Spans) {
         out.push_with(open.span(open.start_ns).nested(self.levels.len(), 0), open.detail);
     }

@@ -10,6 +10,7 @@ use longpole_trace::{Argument, Detail, Domain, Lane, Mapping, Spans, Value, text
 use serde::{Deserialize, Serialize};
 
 use super::Output;
+use super::api_calls::{self, ApiCalls};
 use super::calls::CallStack;
 use super::image::{Image, Intent};
 use super::mpi::MpiCalls;
@@ -34,7 +35,7 @@ pub struct Thread {
     pub openmp: OpenMp,
     pub mpi: MpiCalls,
     markers: Nest,
-    api_calls: Nest,
+    api_calls: ApiCalls,
     partial_messages: Vec<Vec<u8>>,
 }
 
@@ -163,7 +164,7 @@ impl Thread {
             Message::Warning { text } => out.writer.state.health.warn(text::from_bytes(text)),
             Message::Dropped { count } => {
                 out.writer.state.health.dropped += count;
-                out.writer.state.health.warn("some GPU work was lost: it had not finished when its process ended, or CUPTI ran out of buffers".into());
+                out.writer.state.health.warn("some GPU work was lost: it had not finished when its process ended, or the GPU's library ran out of buffers".into());
             }
             _ if !self.started => return image.gpus.apply(message, process, out),
 
@@ -244,29 +245,27 @@ impl Thread {
             | Message::MpiPolled { .. } => {
                 self.mpi.apply(message, time_ns, (process, self.calls.lane), out)
             }
-            Message::CudaCallEnter { correlation, name, .. } => {
-                let detail =
-                    Some(Detail { correlation: Some(correlation.into()), ..Detail::default() });
-                let name = out.index.name(Domain::CudaApi, b"", name);
-                self.api_calls.push(
+            Message::ApiFunction { id, api, name, parameters } => {
+                image.api_functions.add(id, api, name, parameters, out)
+            }
+            Message::CallEnter { correlation, function, values, .. } => {
+                let function = (&image.api_functions, function);
+                return self.api_calls.enter(
+                    function,
                     correlation,
-                    Open { lane: self.calls.lane, name, start_ns: time_ns, detail },
+                    values,
+                    (self.calls.lane, time_ns),
                 );
             }
-            Message::CudaSync { start, sync, name, .. } => {
+            Message::CallExit { correlation, api, result, .. } => {
+                self.api_calls.exit(api, correlation, time_ns, result, out.writer.spans(process))
+            }
+            Message::GpuStep { start, sync, api, name, .. } => {
                 let call = (out.clock.ns(start).min(time_ns), time_ns);
+                let name = out.index.name(api_calls::domain(api), b"", name);
                 image.gpus.streams.add_step(sync, name, self.calls.lane, call, process, out);
             }
-            // The call during which CUDA loaded us has an exit and no entry, which is no fault.
-            Message::CudaCallExit { correlation, result, .. } => {
-                self.api_calls.pop(
-                    correlation,
-                    time_ns,
-                    Some(result.into()),
-                    out.writer.spans(process),
-                );
-            }
-            _ => return false,
+            _ => return image.gpus.apply(message, process, out),
         }
         true
     }

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 
 use longpole_spool::feature;
-use longpole_spool::message::{GpuWork, Message, Place, StreamFlag};
+use longpole_spool::gpu::{Geometry, GpuWork, Interval, Launch, MemoryChange, Place, StreamFlag};
+use longpole_spool::message::Message;
 
+use super::cupti;
 use super::records::{
     self, Context, CudaStream, Device, Kernel, Memory, NestedContext, PeerCopy, Transfer,
 };
-use super::{calls, cupti};
+use crate::gpu::{gate, recent};
 use crate::stream::Stream;
 use crate::{clock, session, sys};
 
@@ -51,8 +53,15 @@ fn work(
     if start == 0 || end < start || end > clock::now() + FAR_FUTURE {
         return Err(Unfinished);
     }
-    let launched = calls::find(correlation).map_or(0, |call| call.start);
-    Ok(GpuWork { start, end, launched, correlation, device, stream })
+    let launched = recent::find(correlation).map_or(0, |call| call.start);
+    Ok(GpuWork {
+        interval: Interval::of_ticks(start, end),
+        launched,
+        correlation,
+        device,
+        stream,
+        queue: None,
+    })
 }
 
 impl Transfer {
@@ -129,7 +138,7 @@ impl Translator {
                 _ => None,
             }
         };
-        if let Some(message) = message {
+        if let Some(message) = message.filter(is_collected) {
             if self.knows_devices {
                 self.stream.write(&message);
             } else {
@@ -146,15 +155,19 @@ impl Translator {
     ) -> Result<Option<Message<'static>>, Unfinished> {
         let work =
             work(kernel.start, kernel.end, kernel.correlation, kernel.device, kernel.stream)?;
-        Ok(self.name_id(symbol).map(|name| Message::Kernel {
-            work,
-            name,
-            blocks: kernel.blocks,
-            threads_per_block: kernel.threads_per_block,
-            registers: kernel.registers.into(),
-            shared_bytes: kernel.static_shared_bytes.wrapping_add(kernel.dynamic_shared_bytes),
-            local_bytes: kernel.local_bytes,
-        }))
+        let workgroup = kernel.threads_per_block;
+        let grid =
+            [0, 1, 2].map(|axis| u64::from(kernel.blocks[axis]) * u64::from(workgroup[axis]));
+        let launch = Launch {
+            geometry: Some(Geometry { grid, workgroup }),
+            registers: Some(kernel.registers.into()),
+            shared_bytes: Some(
+                kernel.static_shared_bytes.wrapping_add(kernel.dynamic_shared_bytes),
+            ),
+            scratch_bytes: Some(kernel.local_bytes),
+            ..Launch::default()
+        };
+        Ok(self.name_id(symbol).map(|name| Message::Kernel { work, name, launch }))
     }
 
     /// `None` if there was no room for the name, which has then been counted as the loss.
@@ -167,6 +180,18 @@ impl Translator {
             self.kernel_names.insert(symbol.into(), id);
             id
         })
+    }
+}
+
+fn is_collected(message: &Message) -> bool {
+    match message {
+        Message::Kernel { work, .. }
+        | Message::Copy { work, .. }
+        | Message::Memset { work, .. } => {
+            gate::was_open(if work.launched == 0 { work.interval.start } else { work.launched })
+        }
+        Message::Allocation { interval, .. } => gate::was_open(interval.start),
+        _ => true,
     }
 }
 
@@ -192,7 +217,13 @@ fn stream(stream: &CudaStream) -> Message<'static> {
 
 fn copy(copy: &Transfer) -> Result<Message<'static>, Unfinished> {
     let (source, destination) = copy.places();
-    Ok(Message::Copy { work: copy.work(copy.correlation)?, bytes: copy.bytes, source, destination })
+    Ok(Message::Copy {
+        work: copy.work(copy.correlation)?,
+        bytes: copy.bytes,
+        source,
+        destination,
+        addresses: None,
+    })
 }
 
 fn peer_copy(copy: &PeerCopy) -> Result<Message<'static>, Unfinished> {
@@ -201,6 +232,7 @@ fn peer_copy(copy: &PeerCopy) -> Result<Message<'static>, Unfinished> {
         bytes: copy.transfer.bytes,
         source: Place::Device { device: copy.transfer.correlation },
         destination: Place::Device { device: copy.destination_device },
+        addresses: None,
     })
 }
 
@@ -215,15 +247,17 @@ fn allocation(memory: &Memory) -> Result<Option<Message<'static>>, Unfinished> {
     if memory.time == 0 {
         return Err(Unfinished);
     }
-    let call = calls::find(memory.correlation);
+    let call = recent::find(memory.correlation);
     let whole_call = call.as_ref().filter(|call| (call.start..=call.end).contains(&memory.time));
     let (start, end) = whole_call.map_or((memory.time, memory.time), |call| (call.start, call.end));
     Ok(Some(Message::Allocation {
-        start,
-        end,
+        interval: Interval::of_ticks(start, end),
         tid: call.map_or(0, |call| call.tid),
         correlation: memory.correlation,
-        is_free: memory.operation == records::OPERATION_RELEASE,
+        change: match memory.operation {
+            records::OPERATION_RELEASE => MemoryChange::Free,
+            _ => MemoryChange::Allocate,
+        },
         place,
         address: memory.address,
         bytes: memory.bytes,

@@ -99,12 +99,12 @@ extern "C" fn take_back(context: usize, stream: u32, address: usize, _: usize, v
 }
 
 /// How many buffers have been lent so far.
-pub fn loans() -> u64 {
+fn loans() -> u64 {
     lock(&POOL).loans
 }
 
 /// The buffers among the first `loans` that CUPTI still holds.
-pub fn held(loans: u64) -> Vec<usize> {
+fn held(loans: u64) -> Vec<usize> {
     lock(&POOL)
         .lent
         .iter()
@@ -115,7 +115,7 @@ pub fn held(loans: u64) -> Vec<usize> {
 
 /// Takes the finished records out of buffers that were lent before the latest flush began. CUPTI
 /// adds no record to those.
-pub fn read_held(cupti: &Cupti, loans: u64) {
+fn read_held(cupti: &Cupti, loans: u64) {
     // While we hold this lock, no buffer is taken back.
     let mut reader = lock(&READER);
     for buffer in held(loans) {
@@ -131,7 +131,17 @@ pub fn read_held(cupti: &Cupti, loans: u64) {
     }
 }
 
-/// To be called after a flush, when every finished record has been read.
-pub fn end_round() {
+/// Returns whether no work is left unfinished.
+pub fn flush() -> bool {
+    let (Some(cupti), loans) = (cupti::get(), loans()) else { return true };
+    (cupti.flush_all)(0);
+    read_held(cupti, loans);
+    lock(&READER).translator.end_round();
+    held(loans).is_empty()
+}
+
+pub fn force_out() {
+    const FORCED: u32 = 1;
+    cupti::get().map(|cupti| (cupti.flush_all)(FORCED));
     lock(&READER).translator.end_round();
 }

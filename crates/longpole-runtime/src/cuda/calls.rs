@@ -1,46 +1,45 @@
 //! CUDA runtime and driver calls.
 
-use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use longpole_spool::feature;
-use longpole_spool::message::Message;
+use longpole_spool::gpu::Api;
 
-use super::cupti::{Cupti, SUCCESS};
-use super::polls::Polls;
+use super::cupti::{self, Cupti, SUCCESS};
 use super::records::{CallbackData, DOMAIN_DRIVER, DOMAIN_RUNTIME, SITE_ENTER};
-use super::roles::Role;
-use super::syncs;
+use crate::gpu::api::Function;
+use crate::gpu::roles::Role;
+use crate::gpu::syncs::{self, LEGACY_STREAM, PER_THREAD_STREAM};
+use crate::gpu::{gate, recent};
 use crate::{clock, session, sys, thread};
 
 /// Above the highest callback id of any release.
 const CALLBACK_IDS: usize = 2048;
 
-/// By callback id: the runtime's, then the driver's.
-static ROLES: OnceLock<[Vec<Role>; 2]> = OnceLock::new();
-
-/// A thread's calls. All zeroes is a new thread's.
-pub struct Caller {
-    open_calls: Cell<u32>,
-    /// Of the outermost call.
-    pub start: Cell<u64>,
-    pub polls: Polls,
+struct Callback {
+    role: Role,
+    function: OnceLock<Function>,
 }
+
+/// By callback id: the runtime's, then the driver's.
+static CALLBACKS: OnceLock<[Vec<Callback>; 2]> = OnceLock::new();
 
 pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
     let mut subscriber = 0;
     cupti.check("subscribing to CUPTI", (cupti.subscribe)(&mut subscriber, on_call, 0))?;
     let domains =
         [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)];
-    let roles = ROLES.get_or_init(|| {
+    let callbacks = CALLBACKS.get_or_init(|| {
         domains.map(|(domain, everything)| {
-            (0..CALLBACK_IDS as u32).map(|id| role(cupti, domain, id, everything)).collect()
+            let callback = |id| Callback {
+                role: role(cupti, domain, id, everything),
+                function: OnceLock::new(),
+            };
+            (0..CALLBACK_IDS as u32).map(callback).collect()
         })
     });
-    for ((domain, _), roles) in domains.into_iter().zip(roles) {
-        for (id, role) in (0..).zip(roles) {
+    for ((domain, _), callbacks) in domains.into_iter().zip(callbacks) {
+        for (id, Callback { role, .. }) in (0..).zip(callbacks) {
             if role.is_span || role.ordering.is_some() && session::records(feature::ANY_CALLS) {
                 // Retired ids are refused, and are never called either.
                 (cupti.enable_callback)(1, subscriber, domain, id);
@@ -59,101 +58,97 @@ fn role(cupti: &Cupti, domain: u32, id: u32, everything: u32) -> Role {
     Role::of(&String::from_utf8_lossy(unsafe { sys::c_bytes(name) }), session::records(everything))
 }
 
+struct Call<'a> {
+    role: Role,
+    data: &'a CallbackData,
+}
+
+impl syncs::Call for Call<'_> {
+    const API: Api = Api::Cuda;
+
+    fn role(&self) -> Role {
+        self.role
+    }
+
+    fn name(&self) -> &[u8] {
+        self.data.name()
+    }
+
+    fn handle(&self, position: usize) -> usize {
+        if self.data.parameters.is_null() {
+            return 0;
+        }
+        // SAFETY: the call's `Ordering` says which handles its parameters begin with.
+        unsafe { self.data.parameters.add(position).read() }
+    }
+
+    fn id_of_stream(&self, stream: usize) -> u32 {
+        let (context, stream, per_thread) = match stream {
+            LEGACY_STREAM => (self.data.context, 0, false),
+            PER_THREAD_STREAM => (self.data.context, 0, true),
+            // It may belong to another context than the current one.
+            stream => (0, stream, false),
+        };
+        let mut id = 0;
+        // SAFETY: CUDA has just accepted the handles.
+        cupti::get()
+            .map(|cupti| unsafe { (cupti.stream_id)(context, stream, per_thread.into(), &mut id) });
+        id
+    }
+
+    fn id_of_context(&self, context: usize) -> u32 {
+        let (handle, mut id) = (if context == 0 { self.data.context } else { context }, 0);
+        // SAFETY: CUDA has just accepted the handle.
+        cupti::get().map(|cupti| unsafe { (cupti.context_id)(handle, &mut id) });
+        id
+    }
+}
+
 extern "C" fn on_call(_: usize, domain: u32, id: u32, data: &CallbackData) {
     let thread = thread::current();
-    let entering = data.site == SITE_ENTER;
-    let was_open = thread.cuda.open_calls.get();
+    let (caller, entering) = (&thread.gpu, data.site == SITE_ENTER);
+    let was_open = caller.open_calls.get();
     let outer_calls = if entering { was_open } else { was_open.saturating_sub(1) };
-    thread.cuda.open_calls.set(outer_calls + u32::from(entering));
+    caller.open_calls.set(outer_calls + u32::from(entering));
     // A runtime call does its work through a driver call, which would count the same time twice.
     if outer_calls > 0 && domain == DOMAIN_DRIVER && !session::records(feature::ALL_DRIVER_CALLS) {
         return;
     }
-    let roles = ROLES.get().map(|roles| &roles[usize::from(domain == DOMAIN_DRIVER)]);
-    let Some(&role) = roles.and_then(|roles| roles.get(id as usize)) else { return };
+    let callbacks = CALLBACKS.get().map(|all| &all[usize::from(domain == DOMAIN_DRIVER)]);
+    let Some(&Callback { role, ref function }) = callbacks.and_then(|all| all.get(id as usize))
+    else {
+        return;
+    };
     let time = clock::now();
+    if entering && was_open == 0 {
+        caller.start.set(time);
+        caller.is_collected.set(gate::is_open(time));
+    }
     if outer_calls == 0 && role.is_span {
-        remember(data.correlation, entering, time);
+        recent::remember(data.correlation, entering, time);
     }
     let records_calls = session::records(feature::ANY_CALLS);
-    if role.is_span && records_calls {
-        write_span_edge(data, entering, time);
+    if role.is_span && records_calls && caller.is_collected.get() {
+        let function = function.get_or_init(|| Function::new(Api::Cuda, data.name(), Vec::new()));
+        match entering {
+            // SAFETY: CUPTI passes the parameters as a struct.
+            true => unsafe { function.enter(time, data.correlation, data.parameters.cast()) },
+            false => function.exit(time, data.correlation, Some(data.result())),
+        }
     }
     // The call during which CUDA loaded us has an exit and no entry.
     let enclosing = &thread.enclosing_waits;
     match (entering, was_open) {
         (true, 0) => {
             enclosing.set(enclosing.get() + 1);
-            thread.cuda.start.set(time);
-            syncs::enter(role, data, &thread.cuda);
+            syncs::enter(&Call { role, data }, caller);
         }
         (false, 1) => {
             if records_calls {
-                syncs::exit(role, data, &thread.cuda, time);
+                syncs::exit(&Call { role, data }, caller, data.result(), time);
             }
             enclosing.set(enclosing.get().saturating_sub(1));
         }
         _ => {}
     }
-}
-
-fn write_span_edge(data: &CallbackData, entering: bool, time: u64) {
-    let correlation = data.correlation;
-    if entering {
-        thread::write(&Message::CudaCallEnter { time, correlation, name: data.name() });
-    } else {
-        thread::write(&Message::CudaCallExit { time, correlation, result: data.result() });
-    }
-}
-
-/// A recent call, kept until the records of its work arrive.
-struct Recent {
-    correlation: AtomicU32,
-    tid: AtomicU32,
-    start: AtomicU64,
-    end: AtomicU64,
-}
-
-/// More calls than a stream can queue and a buffer can hold.
-const RECENT_CALLS: usize = 1 << 15;
-
-static RECENT: [Recent; RECENT_CALLS] = [const {
-    Recent {
-        correlation: AtomicU32::new(0),
-        tid: AtomicU32::new(0),
-        start: AtomicU64::new(0),
-        end: AtomicU64::new(0),
-    }
-}; RECENT_CALLS];
-
-fn remember(correlation: u32, entering: bool, time: u64) {
-    let call = &RECENT[correlation as usize % RECENT_CALLS];
-    if entering {
-        call.correlation.store(0, Release);
-        call.tid.store(thread::current().tid.get(), Release);
-        call.start.store(time, Release);
-        call.end.store(0, Release);
-        call.correlation.store(correlation, Release);
-    } else if call.correlation.load(Relaxed) == correlation {
-        call.end.store(time, Release);
-    }
-}
-
-pub struct Call {
-    pub tid: u32,
-    pub start: u64,
-    /// Zero while the call lasts.
-    pub end: u64,
-}
-
-pub fn find(correlation: u32) -> Option<Call> {
-    let recent = &RECENT[correlation as usize % RECENT_CALLS];
-    let is_ours = || correlation != 0 && recent.correlation.load(Acquire) == correlation;
-    let call = is_ours().then(|| Call {
-        tid: recent.tid.load(Acquire),
-        start: recent.start.load(Acquire),
-        end: recent.end.load(Acquire),
-    });
-    // A newer call may have taken the place meanwhile.
-    call.filter(|_| is_ours())
 }

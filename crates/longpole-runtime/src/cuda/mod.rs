@@ -6,21 +6,15 @@
 mod activity;
 mod buffers;
 mod calls;
-mod captures;
 mod cupti;
 mod discovery;
-mod flush;
-mod polls;
 mod records;
-mod roles;
-mod syncs;
 
 use longpole_spool::feature;
 
-pub use calls::Caller;
 pub use cupti::is_in_cupti;
-pub use flush::flush_soon;
 
+use crate::gpu::{flush, with_waits_hidden};
 use crate::{clock, session, thread};
 
 pub fn start() {
@@ -32,15 +26,6 @@ pub fn start() {
     }
 }
 
-/// What CUPTI waits for on our behalf is not the program's waiting.
-fn with_waits_hidden<T>(work: impl FnOnce() -> T) -> T {
-    let enclosing = &thread::current().enclosing_waits;
-    enclosing.set(enclosing.get() + 1);
-    let result = work();
-    enclosing.set(enclosing.get().saturating_sub(1));
-    result
-}
-
 fn try_start() -> Result<(), String> {
     let cupti = cupti::initialise(discovery::open()?)?;
     // First, since it is the step that fails if another profiler is present.
@@ -50,6 +35,6 @@ fn try_start() -> Result<(), String> {
     for kind in activity::wanted_kinds() {
         cupti.check("enabling activity records", (cupti.enable_activity)(kind))?;
     }
-    flush::start();
+    flush::start(flush::Source { round: buffers::flush, last: buffers::force_out });
     Ok(())
 }

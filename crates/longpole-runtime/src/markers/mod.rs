@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use longpole_spool::feature;
 use longpole_spool::message::{Marker, Message};
 
+use crate::gpu::gate;
 use crate::{clock, session, thread};
 
 const ROCTX_DOMAIN: u32 = 0;
@@ -17,6 +18,8 @@ const NVTX_DEFAULT_DOMAIN: u32 = 1;
 /// "not tracked", and are recorded all the same.
 pub const COUNTED_DOMAINS: usize = 16;
 const NOT_TRACKED: i32 = -2;
+/// In the id of a range that began outside the time to collect.
+const SKIPPED: u64 = 1 << 62;
 
 #[inline]
 fn record<'a>(message: impl FnOnce(u64) -> Message<'a>) {
@@ -25,20 +28,41 @@ fn record<'a>(message: impl FnOnce(u64) -> Message<'a>) {
     }
 }
 
+/// Returns false if it is not the time to collect.
+#[inline]
+fn begin<'a>(message: impl FnOnce(u64) -> Message<'a>) -> bool {
+    let time = clock::now();
+    let is_open = gate::is_open(time);
+    if is_open && session::records(feature::MARKERS) {
+        thread::write(&message(time));
+    }
+    is_open
+}
+
 fn mark(marker: Marker) {
-    record(|time| Message::Mark { time, marker });
+    begin(|time| Message::Mark { time, marker });
 }
 
 /// Returns the new range's level, from 0.
 fn push(marker: Marker) -> i32 {
-    let open = thread::current().open_ranges.get(marker.domain as usize);
-    record(|time| Message::RangePush { time, marker });
-    open.map_or(NOT_TRACKED, |open| open.replace(open.get().wrapping_add(1)))
+    let (thread, domain) = (thread::current(), marker.domain as usize);
+    let Some((open, skipped)) =
+        thread.open_ranges.get(domain).zip(thread.skipped_ranges.get(domain))
+    else {
+        record(|time| Message::RangePush { time, marker });
+        return NOT_TRACKED;
+    };
+    let is_recorded = begin(|time| Message::RangePush { time, marker });
+    skipped.set(skipped.get() << 1 | u64::from(!is_recorded));
+    open.replace(open.get().wrapping_add(1))
 }
 
 /// Returns the ended range's level, or -1 if none was open.
 fn pop(domain: u32) -> i32 {
-    record(|time| Message::RangePop { time, domain });
+    let skipped = thread::current().skipped_ranges.get(domain as usize);
+    if skipped.is_none_or(|skipped| skipped.replace(skipped.get() >> 1) & 1 == 0) {
+        record(|time| Message::RangePop { time, domain });
+    }
     thread::current().open_ranges.get(domain as usize).map_or(NOT_TRACKED, |open| {
         let level = open.get() - 1;
         open.set(level.max(0));
@@ -49,10 +73,11 @@ fn pop(domain: u32) -> i32 {
 fn start(marker: Marker) -> u64 {
     static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let id = NEXT_ID.fetch_add(1, Relaxed);
-    record(|time| Message::RangeStart { time, id, marker });
-    id
+    if begin(|time| Message::RangeStart { time, id, marker }) { id } else { id | SKIPPED }
 }
 
 extern "C" fn stop(id: u64) {
-    record(|time| Message::RangeStop { time, id });
+    if id & SKIPPED == 0 {
+        record(|time| Message::RangeStop { time, id });
+    }
 }

@@ -173,6 +173,7 @@ impl Domains {
             all_driver_calls: calls && all_driver_calls,
             waits,
             mpi,
+            ..Features::default()
         }
     }
 }
@@ -188,6 +189,8 @@ impl Arguments {
             program,
             features,
             selection: self.functions.selection(),
+            gpu: Default::default(),
+            kernel_filter: Default::default(),
             sampling: self.domains.sampling(),
             clock: match self.clock {
                 Clock::Auto => ClockChoice::Auto,

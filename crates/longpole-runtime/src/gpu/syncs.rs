@@ -5,17 +5,16 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use longpole_spool::message::{GpuSync, Message};
+use longpole_spool::gpu::{Api, GpuSync};
+use longpole_spool::message::Message;
 
-use super::calls::Caller;
-use super::records::CallbackData;
 use super::roles::{Ordering, Role};
-use super::{captures, cupti};
+use super::{Caller, captures};
 use crate::thread;
 
-const LEGACY_STREAM: usize = 1;
-const PER_THREAD_STREAM: usize = 2;
-/// In the runtime and in the driver.
+/// These have the same values in CUDA and HIP.
+pub const LEGACY_STREAM: usize = 1;
+pub const PER_THREAD_STREAM: usize = 2;
 const NOT_READY: i32 = 600;
 
 /// Handles whose latest record no longer counts, mostly because the event was destroyed and
@@ -36,24 +35,22 @@ fn awaited(event: usize) -> u64 {
     (event | usize::from(void_slot(event).load(Relaxed) == event)) as u64
 }
 
-struct Call<'a> {
-    role: Role,
-    data: &'a CallbackData,
-}
+pub trait Call {
+    const API: Api;
 
-impl Call<'_> {
-    fn handle(&self, position: usize) -> usize {
-        if self.data.parameters.is_null() {
-            return 0;
-        }
-        // SAFETY: the call's `Ordering` says which handles its parameters begin with.
-        unsafe { self.data.parameters.add(position).read() }
-    }
+    fn role(&self) -> Role;
+    fn name(&self) -> &[u8];
+    /// One of the handles that the call's [`Ordering`] says its parameters begin with.
+    fn handle(&self, position: usize) -> usize;
+    /// The call must have succeeded, here and below.
+    fn id_of_stream(&self, stream: usize) -> u32;
+    /// Null is the current context.
+    fn id_of_context(&self, context: usize) -> u32;
 
     /// Never null, which means either of the default streams.
     fn stream(&self, position: usize) -> usize {
         match self.handle(position) {
-            0 if self.role.per_thread => PER_THREAD_STREAM,
+            0 if self.role().per_thread => PER_THREAD_STREAM,
             0 => LEGACY_STREAM,
             stream => stream,
         }
@@ -67,27 +64,8 @@ impl Call<'_> {
         }
     }
 
-    /// The call must have succeeded.
     fn stream_id(&self, position: usize) -> u32 {
-        let (context, stream, per_thread) = match self.stream(position) {
-            LEGACY_STREAM => (self.data.context, 0, false),
-            PER_THREAD_STREAM => (self.data.context, 0, true),
-            // It may belong to another context than the current one.
-            stream => (0, stream, false),
-        };
-        let mut id = 0;
-        // SAFETY: CUDA has just accepted the handles.
-        cupti::get()
-            .map(|cupti| unsafe { (cupti.stream_id)(context, stream, per_thread.into(), &mut id) });
-        id
-    }
-
-    /// The call must have succeeded. Null is the current context.
-    fn context_sync(&self, context: usize) -> GpuSync {
-        let (handle, mut id) = (if context == 0 { self.data.context } else { context }, 0);
-        // SAFETY: CUDA has just accepted the handle.
-        cupti::get().map(|cupti| unsafe { (cupti.context_id)(handle, &mut id) });
-        GpuSync::Context { context: id }
+        self.id_of_stream(self.stream(position))
     }
 
     /// What a call that succeeded has done, if it is a step.
@@ -117,8 +95,12 @@ impl Call<'_> {
             }
             Ordering::HostFunction => (!captures::takes(self.stream_key(0)))
                 .then(|| GpuSync::HostFunction { stream: self.stream_id(0) }),
-            Ordering::CurrentContextSync => Some(self.context_sync(0)),
-            Ordering::ContextSync => Some(self.context_sync(self.handle(0))),
+            Ordering::CurrentContextSync => {
+                Some(GpuSync::Context { context: self.id_of_context(0) })
+            }
+            Ordering::ContextSync => {
+                Some(GpuSync::Context { context: self.id_of_context(self.handle(0)) })
+            }
             Ordering::RecordInContext => {
                 void(self.handle(1));
                 None
@@ -134,8 +116,8 @@ impl Call<'_> {
 
 /// Handles are given up here, since by the call's exit another thread may have been given them.
 #[inline]
-pub fn enter(role: Role, data: &CallbackData, caller: &Caller) {
-    let call = Call { role, data };
+pub fn enter(call: &impl Call, caller: &Caller) {
+    let role = call.role();
     match role.ordering {
         Some(Ordering::DestroyEvent) => {
             void(call.handle(0));
@@ -151,19 +133,19 @@ pub fn enter(role: Role, data: &CallbackData, caller: &Caller) {
 }
 
 #[inline]
-pub fn exit(role: Role, data: &CallbackData, caller: &Caller, end: u64) {
-    if let Some(ordering) = role.ordering {
-        write_step(&Call { role, data }, ordering, caller, end);
+pub fn exit(call: &impl Call, caller: &Caller, result: i32, end: u64) {
+    if let Some(ordering) = call.role().ordering {
+        write_step(call, ordering, caller, result, end);
     }
 }
 
-fn write_step(call: &Call, ordering: Ordering, caller: &Caller, end: u64) {
+fn write_step<C: Call>(call: &C, ordering: Ordering, caller: &Caller, result: i32, end: u64) {
     let polled = match ordering {
         Ordering::EventQuery => Some(call.handle(0)),
         Ordering::StreamQuery => Some(call.stream(0)),
         _ => None,
     };
-    let start = match (call.data.result(), polled) {
+    let start = match (result, polled) {
         (0, None) => Some(caller.start.get()),
         (0, Some(object)) => caller.polls.succeed(object, end),
         (NOT_READY, Some(object)) => {
@@ -173,7 +155,8 @@ fn write_step(call: &Call, ordering: Ordering, caller: &Caller, end: u64) {
     };
     if let Some(start) = start
         && let Some(sync) = call.outcome(ordering)
+        && caller.is_collected.get()
     {
-        thread::write(&Message::CudaSync { start, end, sync, name: call.data.name() });
+        thread::write(&Message::GpuStep { start, end, sync, api: C::API, name: call.name() });
     }
 }

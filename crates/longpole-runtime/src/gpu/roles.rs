@@ -1,4 +1,4 @@
-//! What each runtime and driver call means to us, going by its name.
+//! What each call of CUDA or HIP means to us, going by its name.
 
 /// How a call takes part in synchronisation, which also says what its parameters begin with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,14 +45,14 @@ impl Role {
             is_key,
             is_span: is_key || record_everything,
             ordering: ordering(name),
-            per_thread: name.contains("_ptsz"),
+            per_thread: name.contains("_ptsz") || name.ends_with("_spt"),
         }
     }
 }
 
 fn ordering(name: &str) -> Option<Ordering> {
     let (function, suffixes) = name.split_once('_').unwrap_or((name, ""));
-    Some(match function.strip_prefix("cuda").or(function.strip_prefix("cu"))? {
+    Some(match ["cuda", "cu", "hip"].iter().find_map(|prefix| function.strip_prefix(prefix))? {
         "EventRecord" | "EventRecordWithFlags" => Ordering::RecordEvent,
         "StreamWaitEvent" => Ordering::StreamWait,
         "EventSynchronize" => Ordering::EventSync,
@@ -96,7 +96,7 @@ fn is_key_call(name: &str) -> bool {
         "Wait",
     ];
     // Building a graph only describes work.
-    const DESCRIPTIONS: [&str; 3] = ["Node", "Get", "Occupancy"];
+    const DESCRIPTIONS: [&str; 4] = ["Node", "Get", "Occupancy", "__hip"];
     ACTIONS.iter().any(|word| name.contains(word))
         && !DESCRIPTIONS.iter().any(|word| name.contains(word))
 }

@@ -1,12 +1,11 @@
-//! Gets GPU records out of CUPTI before the process can lose them: on a timer, and at its end.
+//! Gets GPU records out of a vendor's library before the process can lose them: on a timer, and at its end.
 
 use std::ffi::c_int;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use super::buffers;
-use super::cupti::{self, Cupti};
 use crate::{sys, thread};
 
 const PERIOD: Duration = Duration::from_millis(200);
@@ -15,11 +14,21 @@ const DEADLINE: Duration = Duration::from_millis(500);
 /// Work that is still running at exit is waited for in this many steps.
 const EXIT_STEPS: u32 = 50;
 
+#[derive(Clone, Copy)]
+pub struct Source {
+    /// Reads the finished records. Returns whether no work is left unfinished.
+    pub round: fn() -> bool,
+    /// At exit, counts the rest as lost.
+    pub last: fn(),
+}
+
+/// One for each vendor.
+static SOURCES: [OnceLock<Source>; 2] = [const { OnceLock::new() }; 2];
 /// The process that has the flushing thread. Its forked children do not.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 static REQUESTED: AtomicU32 = AtomicU32::new(0);
 static SERVED: AtomicU32 = AtomicU32::new(0);
-/// Set at exit, after which CUPTI may be torn down.
+/// Set at exit, after which the library may be torn down.
 static FINISHING: AtomicU32 = AtomicU32::new(0);
 
 /// glibc's `struct sigaction`.
@@ -41,13 +50,15 @@ unsafe extern "C" {
     ) -> c_int;
 }
 
-pub fn start() {
-    OWNER.store(sys::pid(), Relaxed);
+/// To be called once the library is initialised, so that our exit handler runs before its own.
+pub fn start(source: Source) {
+    SOURCES.iter().any(|slot| slot.set(source).is_ok());
     atexit(on_exit);
+    if OWNER.swap(sys::pid(), Relaxed) == sys::pid() {
+        return;
+    }
     if !thread::spawn_hidden(flush_periodically) {
-        thread::warn(
-            "no thread could be started to flush CUDA records, so a crash would lose them",
-        );
+        thread::warn("no thread could be started to flush GPU records, so a crash would lose them");
     }
     const SIGINT: c_int = 2;
     const SIGTERM: c_int = 15;
@@ -58,22 +69,21 @@ pub fn start() {
     }
 }
 
-fn flush(cupti: &Cupti) -> bool {
-    let loans = buffers::loans();
-    (cupti.flush_all)(0);
-    buffers::read_held(cupti, loans);
-    buffers::end_round();
-    buffers::held(loans).is_empty()
+fn sources() -> impl Iterator<Item = &'static Source> {
+    SOURCES.iter().filter_map(OnceLock::get)
+}
+
+fn flush() -> bool {
+    sources().filter(|source| !(source.round)()).count() == 0
 }
 
 extern "C" fn flush_periodically(_: usize) -> usize {
-    let Some(cupti) = cupti::get() else { return 0 };
     loop {
         sys::wait_timed_out(&REQUESTED, SERVED.load(Relaxed), PERIOD);
         let request = REQUESTED.load(Acquire);
         let finishing = FINISHING.load(Acquire) != 0;
         if !finishing {
-            flush(cupti);
+            flush();
         }
         SERVED.store(request, Release);
         sys::wake_all(&SERVED);
@@ -81,8 +91,8 @@ extern "C" fn flush_periodically(_: usize) -> usize {
 }
 
 /// Has the flushing thread do a round, and waits for it. Safe in a signal handler, where calling
-/// CUPTI could deadlock.
-pub fn flush_soon() {
+/// the library could deadlock.
+pub fn soon() {
     const STEP: Duration = Duration::from_millis(10);
     if OWNER.load(Relaxed) != sys::pid() {
         return;
@@ -103,20 +113,20 @@ extern "C" fn on_exit() {
 }
 
 fn flush_all_that_is_left() {
-    const FORCED: u32 = 1;
-    let Some(cupti) = cupti::get().filter(|_| OWNER.load(Relaxed) == sys::pid()) else { return };
+    if OWNER.load(Relaxed) != sys::pid() {
+        return;
+    }
     FINISHING.store(1, Release);
     // Lets a round that is under way end.
-    flush_soon();
+    soon();
     OWNER.store(0, Relaxed);
     for _ in 0..EXIT_STEPS {
-        if flush(cupti) {
+        if flush() {
             break;
         }
         sys::wait_timed_out(&FINISHING, 1, DEADLINE / EXIT_STEPS);
     }
-    (cupti.flush_all)(FORCED);
-    buffers::end_round();
+    sources().for_each(|source| (source.last)());
 }
 
 fn handler_of(signal: c_int) -> usize {
@@ -135,7 +145,7 @@ fn set_handler(signal: c_int, handler: usize) {
 extern "C" fn on_fatal_signal(signal: c_int) {
     // Otherwise the program's own handler has called us as "the previous one", and means to live.
     if handler_of(signal) == on_fatal_signal as *const () as usize {
-        flush_soon();
+        soon();
         set_handler(signal, 0);
         sys::signal_this_thread(signal);
     }

@@ -1,0 +1,156 @@
+//! The calls of the GPU vendors' APIs, with their arguments.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use longpole_spool::gpu::{Api, Parameter, ValueKind};
+use longpole_spool::wire::Wire;
+use longpole_trace::{Argument, Detail, Domain, LaneId, NameId, Spans, Value, text};
+use serde::{Deserialize, Serialize};
+
+use super::Output;
+use super::ranges::{Nest, Open};
+
+pub fn domain(api: Api) -> Domain {
+    match api {
+        Api::Cuda => Domain::CudaApi,
+        Api::Hip => Domain::HipApi,
+        Api::Hsa => Domain::HsaApi,
+        Api::Nccl => Domain::NcclApi,
+        Api::Rccl => Domain::RcclApi,
+        Api::Rocdecode => Domain::RocdecodeApi,
+        Api::Jpeg => Domain::RocjpegApi,
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Slot {
+    name: Arc<str>,
+    declared_type: Arc<str>,
+    /// A [`ValueKind`] as it came, since the spool's types have no other stored form.
+    kind: Vec<u8>,
+    offset: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Function {
+    name: NameId,
+    domain: Domain,
+    slots: Vec<Slot>,
+}
+
+/// Those of one image, by their ids.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Functions(HashMap<u32, Function>);
+
+impl Functions {
+    pub fn add(
+        &mut self,
+        id: u32,
+        api: Api,
+        name: &[u8],
+        parameters: Vec<Parameter>,
+        out: &mut Output,
+    ) {
+        let slot = |Parameter { name, declared_type, kind, offset }| Slot {
+            name: name.into(),
+            declared_type: declared_type.into(),
+            kind: kind.to_bytes(),
+            offset: offset as usize,
+        };
+        self.0.entry(id).or_insert_with(|| Function {
+            name: out.index.name(domain(api), b"", name),
+            domain: domain(api),
+            slots: parameters.into_iter().map(slot).collect(),
+        });
+    }
+}
+
+impl Slot {
+    fn argument(&self, values: &[u8]) -> Option<Argument> {
+        let kind = ValueKind::decode(&mut &self.kind[..])?;
+        let bytes = values.get(self.offset..)?.get(..kind.size_and_alignment().0)?;
+        let number =
+            |bytes: &[u8]| bytes.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte));
+        let value = match kind {
+            ValueKind::Pointer => Value::Pointer(number(bytes)),
+            ValueKind::Unsigned { .. } => Value::Uint(number(bytes)),
+            ValueKind::Signed { bytes: size } => {
+                let unused = 64 - 8 * u32::from(size.clamp(1, 8));
+                Value::Int((number(bytes) << unused).cast_signed() >> unused)
+            }
+            ValueKind::Float { bytes: 4 } => {
+                Value::float(f32::from_bits(number(bytes) as u32).into())
+            }
+            ValueKind::Float { .. } => Value::float(f64::from_bits(number(bytes))),
+            // As rocprofv3 writes it.
+            ValueKind::Dim3 => {
+                let [x, y, z] = [0, 4, 8].map(|at| number(&bytes[at..at + 4]));
+                Value::Text(format!("{{z={z}, y={y}, x={x}}}"))
+            }
+            ValueKind::Bytes { alignment: 8, .. } => {
+                let words: Vec<_> = bytes.chunks(8).map(|word| number(word).to_string()).collect();
+                Value::Text(format!("{{{}}}", words.join(", ")))
+            }
+            ValueKind::Bytes { .. } => Value::Text(text::hex(bytes)),
+        };
+        Some(Argument {
+            name: self.name.clone(),
+            declared_type: Some(self.declared_type.clone()),
+            value,
+        })
+    }
+}
+
+/// A thread's open calls. Each domain nests by itself.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ApiCalls(Vec<(Domain, Nest)>);
+
+impl ApiCalls {
+    /// Returns false if the function was never described.
+    pub fn enter(
+        &mut self,
+        (functions, id): (&Functions, u32),
+        correlation: u32,
+        values: &[u8],
+        (lane, start_ns): (LaneId, i64),
+    ) -> bool {
+        let Some(Function { name, domain, slots }) = functions.0.get(&id) else { return false };
+        let arguments: Vec<_> = slots.iter().filter_map(|slot| slot.argument(values)).collect();
+        let outer = self.0.iter().filter(|(other, _)| other != domain);
+        let outer = outer.filter_map(|(_, nest)| nest.innermost()).max_by_key(|open| open.start_ns);
+        let detail = Detail {
+            correlation: (correlation != 0).then_some(correlation.into()),
+            parent_correlation: outer.and_then(|open| open.detail.as_ref()?.correlation),
+            arguments: (!arguments.is_empty()).then_some(arguments),
+            ..Detail::default()
+        };
+        self.nest(*domain)
+            .push(correlation, Open { lane, name: *name, start_ns, detail: Some(detail) });
+        true
+    }
+
+    /// The call during which we were loaded has an exit and no entry, which is no fault.
+    pub fn exit(
+        &mut self,
+        api: Api,
+        correlation: u32,
+        time_ns: i64,
+        result: Option<i32>,
+        out: &mut Spans,
+    ) {
+        self.nest(domain(api)).pop(correlation, time_ns, result.map(i64::from), out);
+    }
+
+    pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
+        self.0.iter().for_each(|(_, nest)| nest.emit_unfinished(end_ns, out));
+    }
+
+    fn nest(&mut self, domain: Domain) -> &mut Nest {
+        let place = self.0.iter().position(|(known, _)| *known == domain).unwrap_or_else(|| {
+            self.0.push((domain, Nest::default()));
+            self.0.len() - 1
+        });
+        &mut self.0[place].1
+    }
+}
