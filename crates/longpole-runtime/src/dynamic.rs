@@ -11,6 +11,8 @@ const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
+const DT_INIT: usize = 12;
+const DT_SONAME: usize = 14;
 const DT_JMPREL: usize = 23;
 const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
@@ -55,13 +57,30 @@ impl<'a> Dynamic<'a> {
         Some(Self { module, entries: module.base.wrapping_add(segment.address) as *const _ })
     }
 
-    fn number(&self, tag: usize) -> Option<usize> {
+    fn entry(&self, tag: usize) -> Option<&'a usize> {
         // SAFETY: reading stops at the section's terminating entry.
-        let entries = (0..).map(|index| unsafe { *self.entries.add(index) });
+        let entries = (0..).map(|index| unsafe { &*self.entries.add(index) });
         entries
             .take_while(|entry| entry[0] != 0)
             .find(|entry| entry[0] == tag)
-            .map(|entry| entry[1])
+            .map(|entry| &entry[1])
+    }
+
+    fn number(&self, tag: usize) -> Option<usize> {
+        self.entry(tag).copied()
+    }
+
+    pub fn soname(&self) -> Option<&'a CStr> {
+        // SAFETY: the entry is the offset of a string in that table.
+        unsafe {
+            Some(CStr::from_ptr(self.table::<c_char>(DT_STRTAB)?.add(self.number(DT_SONAME)?)))
+        }
+    }
+
+    /// Where the section keeps the module's first initialiser, less its base, and that function's address.
+    pub fn initialiser(&self) -> Option<(usize, usize)> {
+        let entry = self.entry(DT_INIT)?;
+        Some((std::ptr::from_ref(entry) as usize, self.module.base.wrapping_add(*entry)))
     }
 
     fn table<T>(&self, tag: usize) -> Option<*const T> {

@@ -29,6 +29,7 @@ mod next;
 mod openmp;
 mod process;
 mod redirection;
+mod rocm;
 mod sampling;
 mod seccomp;
 mod session;

@@ -25,6 +25,7 @@ pub struct Thread {
     /// For each of those domains, a bit for each level whose range began outside the time to collect.
     pub skipped_ranges: [Cell<u64>; markers::COUNTED_DOMAINS],
     pub gpu: crate::gpu::Caller,
+    pub hip: crate::rocm::hip::State,
     /// Above zero inside a recorded call of MPI, OpenMP or a GPU's API, which is the wait that
     /// counts: its own locks, sleeps and polls are left out.
     pub enclosing_waits: Cell<u32>,

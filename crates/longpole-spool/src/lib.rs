@@ -10,6 +10,7 @@ pub mod cupti;
 pub mod event;
 pub mod gpu;
 pub mod gpu_options;
+pub mod kfd;
 pub mod launcher;
 pub mod layout;
 pub mod message;

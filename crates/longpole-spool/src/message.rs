@@ -71,7 +71,8 @@ wire_enum! {
         /// `root` is the context that a green context is part of, and otherwise `id`.
         39 => GpuContext { id: u32, root: u32, device: u32, default_stream: u32 },
         40 => GpuStream { id: u32, context: u32, flag: StreamFlag },
-        // HIP, from 41.
+        /// One of AMD's CPUs or GPUs. `node` is its `device` in other messages.
+        41 => KfdNode { node: u32, product: &'a [u8], properties: &'a [u8] },
 
         // rocprofiler-sdk, from 45.
 

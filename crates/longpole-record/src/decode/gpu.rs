@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use longpole_spool::gpu::{GpuWork, Interval, Launch, MemoryChange, NO_STREAM, Place};
+use longpole_spool::kfd::Node;
 use longpole_spool::message::Message;
 use longpole_trace::{
     ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, Lane, LaneKind, MEMORY_SET, NameId,
@@ -9,8 +10,8 @@ use longpole_trace::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Output;
 use super::gpu_streams::Streams;
+use super::{Output, kfd};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Gpus {
@@ -31,6 +32,10 @@ impl Gpus {
                     device,
                     out.index.agent(AgentKind::Gpu, device, uuid, Some(text::from_bytes(name))),
                 );
+            }
+            Message::KfdNode { node: number, product, properties } => {
+                let node = Node { number, properties: text::from_bytes(properties) };
+                self.agents.insert(number, kfd::agent(&node, product, &mut out.index));
             }
             Message::GpuContext { id, root, device, default_stream } => {
                 let agent = self.agent(Place::Device { device }, out);

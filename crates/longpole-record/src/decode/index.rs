@@ -139,18 +139,26 @@ impl Index {
         uuid: Option<String>,
         name: Option<String>,
     ) -> AgentId {
+        let is_it = |agent: &Agent| {
+            agent.kind == kind
+                && if uuid.is_some() { agent.uuid == uuid } else { agent.index == index }
+        };
+        if let Some((id, _)) = self.catalog.agents.iter().find(|(_, agent)| is_it(agent)) {
+            return id;
+        }
+        let id = self.new_agent(kind, index);
+        let row = self.catalog.agents.edit(id);
+        (row.name, row.uuid) = (name, uuid);
+        id
+    }
+
+    /// It gets the first free number from `index` on.
+    pub fn new_agent(&mut self, kind: AgentKind, index: u32) -> AgentId {
         let agents = &mut self.catalog.agents;
-        let of_kind = || agents.iter().filter(|(_, agent)| agent.kind == kind);
-        let known =
-            of_kind().find(
-                |(_, agent)| if uuid.is_some() { agent.uuid == uuid } else { agent.index == index },
-            );
-        let known = known.map(|(id, _)| id);
-        let index = (index..)
-            .find(|&free| of_kind().all(|(_, agent)| agent.index != free))
-            .unwrap_or(index);
-        known.unwrap_or_else(|| {
-            agents.push(Agent { name, uuid, ..Agent::new(&self.host, kind, index) })
-        })
+        let is_free = |&free: &u32| {
+            agents.rows().iter().all(|agent| (agent.kind, agent.index) != (kind, free))
+        };
+        let index = (index..).find(is_free).unwrap_or(index);
+        agents.push(Agent::new(&self.host, kind, index))
     }
 }

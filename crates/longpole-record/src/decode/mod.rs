@@ -6,6 +6,7 @@ mod gpu;
 mod gpu_streams;
 mod image;
 mod index;
+mod kfd;
 mod mpi;
 mod openmp;
 mod output;

@@ -9,6 +9,7 @@ pub mod recent;
 pub mod roles;
 pub mod signatures;
 pub mod syncs;
+pub mod work;
 
 use std::cell::Cell;
 use std::sync::OnceLock;

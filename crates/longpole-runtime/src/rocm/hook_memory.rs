@@ -1,0 +1,126 @@
+//! Allocations and frees, from the arguments of their calls, since HIP's tracer hook has no records of them.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use longpole_spool::feature;
+use longpole_spool::gpu::{Interval, MemoryChange, Place};
+use longpole_spool::message::Message;
+
+use super::hip::{self, Call};
+use super::topology;
+use crate::gpu::syncs;
+use crate::{clock, session, thread};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    OnDevice,
+    OnHost,
+    Pitched,
+    Pitched3d,
+    Create,
+    Free,
+    Release,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    place: Place,
+    bytes: u64,
+}
+
+/// By their addresses, or for virtual memory their handles.
+fn blocks() -> MutexGuard<'static, BTreeMap<u64, Block>> {
+    static BLOCKS: Mutex<BTreeMap<u64, Block>> = Mutex::new(BTreeMap::new());
+    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn place_of(address: u64) -> Option<Place> {
+    let (&start, &block) = blocks().range(..=address).next_back()?;
+    (address - start < block.bytes).then_some(block.place)
+}
+
+impl Effect {
+    pub fn of(function: &str) -> Option<Self> {
+        Some(match function.strip_prefix("hip")? {
+            "Malloc"
+            | "ExtMallocWithFlags"
+            | "MallocManaged"
+            | "MallocAsync"
+            | "MallocFromPoolAsync" => Self::OnDevice,
+            "HostMalloc" | "HostAlloc" | "MallocHost" | "MemAllocHost" => Self::OnHost,
+            "MallocPitch" | "MemAllocPitch" => Self::Pitched,
+            "Malloc3D" => Self::Pitched3d,
+            "MemCreate" => Self::Create,
+            "Free" | "FreeHost" | "HostFree" | "FreeAsync" => Self::Free,
+            "MemRelease" => Self::Release,
+            _ => return None,
+        })
+    }
+
+    /// A free is recorded as it begins, since by its end another thread may have been given the address.
+    pub fn enter(self, call: &Call) {
+        let change = match self {
+            Self::Free => MemoryChange::Free,
+            Self::Release => MemoryChange::VirtualFree,
+            _ => return,
+        };
+        let address = call.argument(0);
+        if let Some(block) = (!is_captured(call)).then(|| blocks().remove(&address)).flatten() {
+            write(call, change, address, block);
+        }
+    }
+
+    /// An allocation that fails leaves a null pointer.
+    pub fn exit(self, call: &Call) {
+        if matches!(self, Self::Free | Self::Release) || is_captured(call) {
+            return;
+        }
+        let device =
+            call.target().and_then(hip::stream).map(|stream| stream.device).or_else(hip::device);
+        // SAFETY: these functions return their results through their first arguments.
+        let (address, bytes, device) = unsafe {
+            let (bytes, device) = match self {
+                Self::Pitched => (call.pointee::<u64>(1).saturating_mul(call.argument(3)), device),
+                Self::Pitched3d => {
+                    let ([_, pitch], [_, height, depth]) =
+                        (call.pointee::<[u64; 2]>(0), call.argument::<[u64; 3]>(1));
+                    (pitch.saturating_mul(height).saturating_mul(depth), device)
+                }
+                Self::Create => {
+                    (call.argument(1), topology::node_of(call.pointee::<[u32; 4]>(2)[3]))
+                }
+                _ => (call.argument(1), device),
+            };
+            (call.pointee::<u64>(0), bytes, device)
+        };
+        let Some(device) = device.filter(|_| address != 0 && bytes > 0) else { return };
+        let block = Block {
+            place: if self == Self::OnHost { Place::Host } else { Place::Device { device } },
+            bytes,
+        };
+        blocks().insert(address, block);
+        let change = if self == Self::Create {
+            MemoryChange::VirtualAllocate
+        } else {
+            MemoryChange::Allocate
+        };
+        write(call, change, address, block);
+    }
+}
+
+/// Then the call only adds a node to a graph.
+fn is_captured(call: &Call) -> bool {
+    call.target().is_some_and(syncs::is_captured)
+}
+
+fn write(call: &Call, change: MemoryChange, address: u64, Block { place, bytes }: Block) {
+    let thread = thread::current();
+    if session::records(feature::ALLOCATIONS) && thread.gpu.is_collected.get() {
+        let interval = Interval::of_ticks(thread.gpu.start.get(), clock::now());
+        let (tid, correlation) = (thread.tid.get(), call.correlation);
+        let message =
+            Message::Allocation { interval, tid, correlation, change, place, address, bytes };
+        super::with_work_stream(|out| out.write(&message));
+    }
+}

@@ -1,0 +1,172 @@
+//! Kernels, copies and memsets, as HIP's tracer hook reports them. What a record lacks comes from its call.
+
+use std::ffi::c_char;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use longpole_spool::feature;
+use longpole_spool::gpu::{Geometry, Interval, Launch, Place};
+use longpole_spool::message::Message;
+
+use super::hip::{Call, Function, Origin};
+use super::hook_memory;
+use crate::{session, sys};
+
+const DISPATCH: u32 = 0;
+const COPY: u32 = 1;
+/// HIP numbers its commands as OpenCL does. These are for buffers, their rectangles and images.
+const READS: [u32; 3] = [0x11f3, 0x1201, 0x11f6];
+const WRITES: [u32; 3] = [0x11f4, 0x1202, 0x11f7];
+const FILLS: [u32; 2] = [0x1207, 0x1208];
+/// More calls than HIP lets be outstanding.
+const TICKETS: usize = 1 << 15;
+
+#[repr(C)]
+struct Record {
+    _domain: u32,
+    command: u32,
+    _operation: u64,
+    /// The two halves of the id that we gave its call.
+    correlation: u32,
+    ticket: u32,
+    start_ns: u64,
+    end_ns: u64,
+    node: u32,
+    queue: u64,
+    bytes_or_name: usize,
+}
+
+/// What a function's arguments say of its work, with the positions where they do.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Nothing,
+    /// A grid and a workgroup, one after the other.
+    InWorkgroups(usize),
+    InWorkItems(usize),
+    Configured,
+    Copy {
+        source: usize,
+        destination: usize,
+    },
+}
+
+#[derive(Clone, Copy, Default)]
+struct Note {
+    origin: u64,
+    geometry: Option<Geometry>,
+    /// The source and the destination, with their places if we saw them allocated.
+    ends: Option<[(u64, Option<Place>); 2]>,
+}
+
+fn note(ticket: u32) -> MutexGuard<'static, Note> {
+    static NOTES: LazyLock<Box<[Mutex<Note>]>> =
+        LazyLock::new(|| (0..TICKETS).map(|_| Mutex::default()).collect());
+    NOTES[ticket as usize % TICKETS].lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Only calls that can cause work get one, so that a loop of polls pushes no note out.
+pub fn new_ticket() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}
+
+impl Shape {
+    pub fn of(function: &Function) -> Self {
+        let position = |names: &[&str]| {
+            function.parameters.iter().flatten().position(|it| names.contains(&&*it.name))
+        };
+        let copy =
+            || Some(Self::Copy { source: position(&["src"])?, destination: position(&["dst"])? });
+        (position(&["numBlocks", "gridDim", "gridDimX"]).map(Self::InWorkgroups))
+            .or(position(&["globalWorkSizeX"]).map(Self::InWorkItems))
+            .or(position(&["config"]).map(|_| Self::Configured))
+            .or_else(copy)
+            .unwrap_or(Self::Nothing)
+    }
+
+    /// To be called once the call has been entered.
+    pub fn remember(self, call: &Call, ticket: u32) {
+        let geometry = |[x, y, z, workgroup @ ..]: [u32; 6], unit: Option<[u32; 3]>| {
+            let unit = unit.unwrap_or(workgroup);
+            Geometry {
+                grid: [0, 1, 2].map(|axis| u64::from([x, y, z][axis]) * u64::from(unit[axis])),
+                workgroup,
+            }
+        };
+        let mut new = Note { origin: Origin::current().0, ..Note::default() };
+        match self {
+            Self::Nothing => {}
+            Self::InWorkgroups(first) => new.geometry = Some(geometry(call.argument(first), None)),
+            Self::InWorkItems(first) => {
+                new.geometry = Some(geometry(call.argument(first), Some([1; 3])))
+            }
+            // SAFETY: both kinds of configuration begin with these numbers.
+            Self::Configured => new.geometry = Some(geometry(unsafe { call.pointee(0) }, None)),
+            Self::Copy { source, destination } => {
+                let addresses = [source, destination].map(|position| call.argument(position));
+                new.ends = Some(addresses.map(|address| (address, hook_memory::place_of(address))));
+            }
+        }
+        *note(ticket) = new;
+    }
+}
+
+/// Returns whether such work is wanted.
+///
+/// # Safety
+/// `data` must be a record, or null to only ask, or 1 as HIP 7 passes to say that a record will come.
+pub unsafe fn offer(operation: u32, data: usize) -> bool {
+    let is_wanted = match operation {
+        DISPATCH => session::records(feature::KERNELS),
+        COPY => session::records(feature::COPIES),
+        _ => false,
+    };
+    if is_wanted && data > 1 {
+        // SAFETY: passed on to the caller. A kernel's record has its name.
+        unsafe {
+            let record = &*(data as *const Record);
+            write(
+                record,
+                (operation == DISPATCH)
+                    .then(|| sys::c_bytes(record.bytes_or_name as *const c_char)),
+            );
+        }
+    }
+    is_wanted
+}
+
+fn write(record: &Record, kernel: Option<&[u8]>) {
+    let unknown = Note { origin: record.correlation.into(), ..Note::default() };
+    let is_its_own =
+        |note: &Note| record.correlation != 0 && note.origin as u32 == record.correlation;
+    let note = Some(*note(record.ticket)).filter(is_its_own).unwrap_or(unknown);
+    let interval = Interval::of_boot_ns(record.start_ns, record.end_ns);
+    let Some(work) = Origin(note.origin).work(interval, record.node, record.queue) else { return };
+    let (bytes, device) = (record.bytes_or_name as u64, Place::Device { device: record.node });
+    super::with_work_stream(|out| {
+        let message = match kernel {
+            _ if record.start_ns == 0 || record.end_ns < record.start_ns => {
+                Message::Dropped { count: 1 }
+            }
+            Some(symbol) => {
+                let Some(name) = out.name_id(symbol) else { return };
+                Message::Kernel {
+                    work,
+                    name,
+                    launch: Launch { geometry: note.geometry, ..Launch::default() },
+                }
+            }
+            None if FILLS.contains(&record.command) => Message::Memset { work, bytes },
+            None => {
+                let usual = [WRITES, READS]
+                    .map(|ours| if ours.contains(&record.command) { Place::Host } else { device });
+                let [source, destination] = [0, 1]
+                    .map(|side| note.ends.and_then(|ends| ends[side].1).unwrap_or(usual[side]));
+                let addresses = note.ends.map(|[from, to]| (from.0, to.0));
+                Message::Copy { work, bytes, source, destination, addresses }
+            }
+        };
+        out.write(&message);
+    });
+}
