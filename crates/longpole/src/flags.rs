@@ -22,3 +22,19 @@ macro_rules! with_switches {
 }
 
 pub(crate) use with_switches;
+
+/// Flags that make no sense together, or a bad value. The exit status is 2.
+#[derive(Debug)]
+pub struct Misuse(String);
+
+impl std::fmt::Display for Misuse {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+pub fn misuse(message: &str) -> anyhow::Error {
+    Misuse(message.into()).into()
+}

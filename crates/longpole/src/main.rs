@@ -31,7 +31,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a program and record its GPU work, markers and functions
-    Trace(commands::trace::Arguments),
+    Trace(Box<commands::trace::Arguments>),
     /// Print the statistics of recordings and of other tools' traces
     Report(commands::report::Arguments),
     /// Find the critical path, and what speeding up each part would win
@@ -52,7 +52,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Trace(arguments) => commands::trace::run(arguments),
+        Command::Trace(arguments) => commands::trace::run(*arguments),
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
@@ -80,7 +80,12 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        Ok(Err(error)) => print::note(&format!("error: {error:#}")),
+        Ok(Err(error)) => {
+            print::note(&format!("error: {error:#}"));
+            if error.is::<flags::Misuse>() {
+                return ExitCode::from(2);
+            }
+        }
         Err(_) => print::note(&format!("internal error, please report it: {}", last_panic())),
     }
     ExitCode::FAILURE

@@ -46,6 +46,9 @@ pub fn start(
             command.env(variable, &cache.runtime);
         }
     }
+    if options.gpu.pc_sampling.is_some() {
+        command.env("ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "1");
+    }
     if matches!(place.company, Company::Invited { .. }) {
         signals::share_our_fate(&mut command);
     }

@@ -39,5 +39,5 @@ fn accept(invitation: &Path, runtime: &Path, program: Program) -> Result<(Option
     };
     let company = Company::Invited { invitation: invitation.into(), runtime: runtime.into() };
     let place = Place::take(&recording, false, &company)?;
-    Ok((arguments.options(program), place))
+    Ok((arguments.options(program)?, place))
 }

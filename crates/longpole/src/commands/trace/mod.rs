@@ -1,3 +1,7 @@
+mod counters;
+mod domains;
+mod periods;
+
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -5,16 +9,15 @@ use std::process::{Command, ExitStatus};
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use longpole_record::{
-    ClockChoice, Company, Error, Features, Launch, Options, Place, Program, Sampling, Selection,
-    Turn,
-};
-use regex::Regex;
+use longpole_record::{ClockChoice, Company, Error, Launch, Options, Place, Program, Turn};
+use longpole_spool::gpu_options::GpuOptions;
 
 use super::destination::{Destination, Name};
 use crate::export::{ExportFlags, Job, OutputFormat, PathKeys};
-use crate::flags::with_switches;
 use crate::print;
+use counters::Counters;
+use domains::{Domains, Functions};
+use periods::Periods;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,6 +59,10 @@ pub struct Arguments {
     #[command(flatten)]
     domains: Domains,
     #[command(flatten)]
+    counters: Counters,
+    #[command(flatten)]
+    periods: Periods,
+    #[command(flatten)]
     flags: ExportFlags,
 }
 
@@ -69,128 +76,26 @@ enum Clock {
     System,
 }
 
-with_switches! {
-    #[command(next_help_heading = "Host functions (each of these turns function tracing on)")]
-    #[derive(Clone)]
-    struct Functions {
-        /// Every function of each executable that is run
-        switch function_trace,
-        ;
-        /// Also the functions of libraries whose file name matches (or path, if REGEX has a slash)
-        #[arg(long, value_name = "REGEX")]
-        module_include: Vec<Regex>,
-        /// Only the functions whose name matches
-        #[arg(long, value_name = "REGEX")]
-        function_include: Vec<Regex>,
-        /// Not the functions whose name matches
-        #[arg(long, value_name = "REGEX")]
-        function_exclude: Vec<Regex>,
-    }
-}
-
-with_switches! {
-    #[command(next_help_heading = "Domains (with none of these: the first seven; --FLAG=no takes one away)")]
-    struct Domains {
-        /// Kernels
-        switch kernel_trace,
-        /// Copies and memsets
-        switch memory_copy_trace,
-        /// Allocations and frees
-        switch memory_allocation_trace,
-        /// ROCTx and NVTX ranges and marks
-        switch marker_trace,
-        /// CUDA calls that launch, move, allocate or wait
-        switch cuda_trace,
-        /// What threads and processes wait for: locks, joins, OpenMP, sleeps and I/O
-        switch wait_trace,
-        /// MPI calls, with their ranks and bytes
-        switch mpi_trace,
-        /// All of the above, and every CUDA runtime call
-        #[arg(short = 'r')]
-        switch runtime_trace,
-        /// All of the above, and every CUDA driver call
-        #[arg(short = 's')]
-        switch sys_trace,
-        ;
-        /// Sample call stacks this often, by a timer if need be; 0 for never [default: 99, with the default domains and where perf events are allowed]
-        #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
-        sample: Option<u32>,
-    }
-}
-
-impl Functions {
-    fn selection(&self) -> Selection {
-        let Self {
-            function_trace,
-            module_include: libraries,
-            function_include: include,
-            function_exclude: exclude,
-        } = self.clone();
-        let implied = [&libraries, &include, &exclude].iter().any(|patterns| !patterns.is_empty());
-        Selection { executables: function_trace.unwrap_or(implied), libraries, include, exclude }
-    }
-}
-
-impl Domains {
-    fn single(&self) -> [Option<bool>; 7] {
-        [
-            self.kernel_trace,
-            self.memory_copy_trace,
-            self.memory_allocation_trace,
-            self.marker_trace,
-            self.cuda_trace,
-            self.wait_trace,
-            self.mpi_trace,
-        ]
-    }
-
-    /// Whether what no flag mentions is recorded.
-    fn has_defaults(&self) -> bool {
-        [self.sys_trace, self.runtime_trace].contains(&Some(true))
-            || !self.single().contains(&Some(true))
-    }
-
-    fn sampling(&self) -> Sampling {
-        match self.sample {
-            Some(rate) => Sampling::Rate(rate),
-            None if self.has_defaults() => Sampling::IfAllowed,
-            None => Sampling::Off,
-        }
-    }
-
-    fn features(&self) -> Features {
-        let all_driver_calls = self.sys_trace == Some(true);
-        let all_runtime_calls = self.runtime_trace.unwrap_or(all_driver_calls);
-        let [kernels, copies, allocations, markers, calls, waits, mpi] =
-            self.single().map(|switch| switch.unwrap_or(self.has_defaults()));
-        Features {
-            markers,
-            kernels,
-            copies,
-            allocations,
-            key_calls: calls,
-            all_runtime_calls: calls && all_runtime_calls,
-            all_driver_calls: calls && all_driver_calls,
-            waits,
-            mpi,
-            ..Features::default()
-        }
-    }
-}
-
 impl Arguments {
     /// What to record of `program`.
-    pub fn options(&self, program: Program) -> Options {
+    pub fn options(&self, program: Program) -> Result<Options> {
         let mut features = self.domains.features();
         if self.flags.renames_kernels() {
             (features.markers, features.key_calls) = (true, true);
         }
-        Options {
+        let gpu = GpuOptions {
+            periods: self.periods.periods(),
+            selected_regions: self.periods.begins_paused(),
+            ..self.counters.options()?
+        };
+        // Counters and samples belong to a kernel.
+        features.kernels |= !gpu.counter_groups.is_empty() || gpu.pc_sampling.is_some();
+        Ok(Options {
             program,
             features,
             selection: self.functions.selection(),
-            gpu: Default::default(),
-            kernel_filter: Default::default(),
+            gpu,
+            kernel_filter: self.counters.kernel_filter(),
             sampling: self.domains.sampling(),
             clock: match self.clock {
                 Clock::Auto => ClockChoice::Auto,
@@ -203,7 +108,7 @@ impl Arguments {
                 command.arg("watchdog");
                 command
             }),
-        }
+        })
     }
 }
 
@@ -229,7 +134,7 @@ pub fn run_untraced(program: &Program, cause: &dyn Display) -> anyhow::Error {
 pub fn run(arguments: Arguments) -> Result<()> {
     let command = &arguments.command;
     let program = Program::find(&command[0], &command[1..])?;
-    let options = arguments.options(program);
+    let options = arguments.options(program)?;
     let Options { program, selection, .. } = &options;
     program.check(!selection.is_empty())?;
     if let Some(interpreter) = program.interpreter().filter(|_| selection.executables) {
