@@ -71,8 +71,9 @@ static void basic(void) {
     CHECK(hipHostMalloc(&received, BYTES, 0));
     CHECK(hipMemset(second, 0, BYTES));
     launch(&fill, 1, second, NULL);
-    CHECK(hipMemcpy(first, memset(sent, 1, BYTES), BYTES, hipMemcpyHostToDevice));
+    /* The other way round, HIP 7.2 would copy back with a kernel. */
     CHECK(hipMemcpy(received, first, BYTES, hipMemcpyDeviceToHost));
+    CHECK(hipMemcpy(first, memset(sent, 1, BYTES), BYTES, hipMemcpyHostToDevice));
 
     hipStream_t a = new_stream(), b = new_stream();
     CHECK(hipMemcpyAsync(first, sent, BYTES, hipMemcpyHostToDevice, a));
