@@ -17,6 +17,7 @@ pub mod message;
 pub mod mpi;
 pub mod openmp;
 pub mod plan;
+pub mod rocprofiler;
 pub mod sampling;
 pub mod waits;
 pub mod wire;

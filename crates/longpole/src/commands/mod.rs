@@ -4,6 +4,7 @@ pub mod doctor;
 mod epilogue;
 pub mod export;
 pub mod join;
+pub mod list_avail;
 pub mod path;
 pub mod report;
 pub mod trace;
