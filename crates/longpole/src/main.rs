@@ -45,6 +45,9 @@ enum Command {
     /// Started by `trace`, to finish the recording if `trace` is killed
     #[command(hide = true)]
     Watchdog { spool: PathBuf },
+    /// Traced by `doctor`
+    #[command(hide = true)]
+    HipTest { library: PathBuf },
     /// Started by a traced process on another host, to record it there
     #[command(hide = true)]
     Join(commands::join::Arguments),
@@ -58,6 +61,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Export(arguments) => commands::export::run(arguments),
         Command::Analyze(arguments) => commands::analyze::run(&arguments),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::HipTest { library } => commands::hip_test::run(&library),
         Command::Join(arguments) => commands::join::run(&arguments),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
     }

@@ -63,7 +63,8 @@ impl Gpus {
                     work,
                     name,
                     Detail {
-                        bytes: Some(bytes),
+                        // HIP does not always know them.
+                        bytes: (bytes > 0).then_some(bytes),
                         source_agent,
                         agent,
                         source_address,

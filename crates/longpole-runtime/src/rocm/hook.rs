@@ -10,6 +10,7 @@ use std::sync::{Once, OnceLock};
 use longpole_spool::feature;
 
 use super::hip::{Call, Function, Layout};
+use super::hook_memory::Block;
 use super::{declarations, hook_memory, hook_work, topology};
 use crate::dynamic::Dynamic;
 use crate::gpu::roles::Ordering;
@@ -24,8 +25,6 @@ const UNWANTED: c_int = -1;
 const CALL_IDS: usize = 1024;
 /// In what the hook gets for a call, the arguments follow its correlation id and its phase.
 const ARGUMENTS: usize = 16;
-/// By the library's name, where the two functions to call are: behind room for the largest call's arguments.
-const PHASES: [(&CStr, usize); 2] = [(c"libamdhip64.so.6", 1536), (c"libamdhip64.so.7", 1536)];
 
 type Callback = Option<extern "C" fn(domain: u32, operation: u32, data: usize) -> c_int>;
 type Phase = extern "C" fn(operation: u32, data: usize);
@@ -35,6 +34,7 @@ struct Hip {
     call_name: extern "C" fn(u32) -> *const c_char,
     event_query: extern "C" fn(usize) -> c_int,
     stream_query: extern "C" fn(usize) -> c_int,
+    /// Behind room for the largest call's arguments come two words of ours, and at this offset the two functions to call.
     phases: usize,
 }
 
@@ -67,8 +67,16 @@ fn try_adopt(module: &Module, moment: Moment) -> Result<(), &'static str> {
     let dynamic = Dynamic::of(module).ok_or(TOO_OLD)?;
     let find = |name| dynamic.functions(name).first().copied().ok_or(TOO_OLD);
     let register = find(c"hipRegisterTracerCallback")?;
-    let (_, phases) = (PHASES.into_iter().find(|(name, _)| dynamic.soname() == Some(name)))
-        .ok_or("is of a release that this longpole does not know. Install that release's rocprofiler-sdk, or a newer longpole")?;
+    let path = String::from_utf8_lossy(&module.resolved_path().unwrap_or_default()).into_owned();
+    let phases = match dynamic.soname().map(CStr::to_bytes) {
+        Some(b"libamdhip64.so.6" | b"libamdhip64.so.7") => 1536,
+        _ if path.contains("libamdhip64.so.5.7.") => 856,
+        _ => {
+            return Err(
+                "is not of ROCm 5.7, 6 or 7. Use one of those, or install that release's rocprofiler-sdk",
+            );
+        }
+    };
     // SAFETY: those are the functions' types.
     #[expect(clippy::missing_transmute_annotations, reason = "the fields give the types")]
     let hip = unsafe {
@@ -146,9 +154,9 @@ fn offer_call(operation: u32, data: usize) -> bool {
     static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
     static STARTED: Once = Once::new();
     // The end of a call within another would make HIP forget the outer one's correlation id.
-    let Some(hip) = HIP.get().filter(|_| thread::current().gpu.open_calls.get() == 0) else {
+    if thread::current().gpu.open_calls.get() > 0 {
         return false;
-    };
+    }
     STARTED.call_once(start);
     let Some(known) = known(operation).filter(|known| known.function.is_wanted()) else {
         return false;
@@ -157,7 +165,7 @@ fn offer_call(operation: u32, data: usize) -> bool {
     // SAFETY: these are the places that HIP reads next.
     unsafe {
         (data as *mut [u32; 2]).write([CORRELATIONS.fetch_add(1, Relaxed), ticket]);
-        ((data + hip.phases) as *mut [Phase; 2]).write([on_entry, on_exit]);
+        phases(data).write([on_entry, on_exit]);
     }
     true
 }
@@ -200,11 +208,21 @@ unsafe fn call_in(operation: u32, data: usize) -> Option<(&'static Known, Call<'
     }))
 }
 
+fn phases(data: usize) -> *mut [Phase; 2] {
+    (data + HIP.get().map_or(0, |hip| hip.phases)) as _
+}
+
+fn freed_block(data: usize) -> *mut Option<Block> {
+    const _: () = assert!(size_of::<Option<Block>>() <= 16);
+    phases(data).wrapping_byte_sub(16).cast()
+}
+
 extern "C" fn on_entry(operation: u32, data: usize) {
     // SAFETY: HIP passes back what it offered.
     let Some((known, call)) = (unsafe { call_in(operation, data) }) else { return };
     call.enter();
-    known.memory.inspect(|effect| effect.enter(&call));
+    // SAFETY: HIP leaves that room to us until the call's end.
+    unsafe { freed_block(data).write(known.memory.and_then(|effect| effect.enter(&call))) };
     if known.function.role.is_key {
         // SAFETY: `offer_call` has put the ticket there.
         known.shape.remember(&call, unsafe { *(data as *const u32).add(1) });
@@ -222,6 +240,7 @@ extern "C" fn on_exit(operation: u32, data: usize) {
         Some(Ordering::StreamQuery) => (hip.stream_query)(call.argument(0)),
         _ => 0,
     };
-    known.memory.inspect(|effect| effect.exit(&call));
+    // SAFETY: `on_entry` has written it.
+    known.memory.inspect(|effect| effect.exit(&call, unsafe { freed_block(data).read() }));
     call.exit(None, outcome);
 }

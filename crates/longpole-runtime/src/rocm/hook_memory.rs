@@ -24,7 +24,7 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy)]
-struct Block {
+pub struct Block {
     place: Place,
     bytes: u64,
 }
@@ -58,24 +58,26 @@ impl Effect {
         })
     }
 
-    /// A free is recorded as it begins, since by its end another thread may have been given the address.
-    pub fn enter(self, call: &Call) {
-        let change = match self {
-            Self::Free => MemoryChange::Free,
-            Self::Release => MemoryChange::VirtualFree,
-            _ => return,
-        };
-        let address = call.argument(0);
-        if let Some(block) = (!is_captured(call)).then(|| blocks().remove(&address)).flatten() {
-            write(call, change, address, block);
-        }
+    /// Returns the block that a call is about to free. By its end, another thread may have been given the address.
+    pub fn enter(self, call: &Call) -> Option<Block> {
+        (matches!(self, Self::Free | Self::Release) && !is_captured(call))
+            .then(|| blocks().remove(&call.argument(0)))?
     }
 
     /// An allocation that fails leaves a null pointer.
-    pub fn exit(self, call: &Call) {
-        if matches!(self, Self::Free | Self::Release) || is_captured(call) {
-            return;
+    pub fn exit(self, call: &Call, freed: Option<Block>) {
+        match (self, freed) {
+            (Self::Free, Some(block)) => write(call, MemoryChange::Free, call.argument(0), block),
+            (Self::Release, Some(block)) => {
+                write(call, MemoryChange::VirtualFree, call.argument(0), block)
+            }
+            (Self::Free | Self::Release, None) => {}
+            _ if is_captured(call) => {}
+            _ => self.allocate(call),
         }
+    }
+
+    fn allocate(self, call: &Call) {
         let device =
             call.target().and_then(hip::stream).map(|stream| stream.device).or_else(hip::device);
         // SAFETY: these functions return their results through their first arguments.

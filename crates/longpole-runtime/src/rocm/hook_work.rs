@@ -45,9 +45,11 @@ pub enum Shape {
     InWorkgroups(usize),
     InWorkItems(usize),
     Configured,
+    /// Its bytes are the argument at `size`, times the next if it has rows.
     Copy {
-        source: usize,
-        destination: usize,
+        ends: Option<[usize; 2]>,
+        size: usize,
+        has_rows: bool,
     },
 }
 
@@ -55,6 +57,8 @@ pub enum Shape {
 struct Note {
     origin: u64,
     geometry: Option<Geometry>,
+    /// The records of copies between host and device have none.
+    bytes: u64,
     /// The source and the destination, with their places if we saw them allocated.
     ends: Option<[(u64, Option<Place>); 2]>,
 }
@@ -76,8 +80,11 @@ impl Shape {
         let position = |names: &[&str]| {
             function.parameters.iter().flatten().position(|it| names.contains(&&*it.name))
         };
-        let copy =
-            || Some(Self::Copy { source: position(&["src"])?, destination: position(&["dst"])? });
+        let ends = position(&["src", "srcHost"]).zip(position(&["dst", "dstHost"]));
+        let has_rows = position(&["height"]).is_some();
+        let size = position(&["sizeBytes", "width", "count", "ByteCount"])
+            .filter(|_| function.name().starts_with(b"hipMemcpy"));
+        let copy = || Some(Self::Copy { ends: ends.map(Into::into), size: size?, has_rows });
         (position(&["numBlocks", "gridDim", "gridDimX"]).map(Self::InWorkgroups))
             .or(position(&["globalWorkSizeX"]).map(Self::InWorkItems))
             .or(position(&["config"]).map(|_| Self::Configured))
@@ -103,9 +110,16 @@ impl Shape {
             }
             // SAFETY: both kinds of configuration begin with these numbers.
             Self::Configured => new.geometry = Some(geometry(unsafe { call.pointee(0) }, None)),
-            Self::Copy { source, destination } => {
-                let addresses = [source, destination].map(|position| call.argument(position));
-                new.ends = Some(addresses.map(|address| (address, hook_memory::place_of(address))));
+            Self::Copy { ends, size, has_rows } => {
+                let end = |position| {
+                    (call.argument(position), hook_memory::place_of(call.argument(position)))
+                };
+                new.ends = ends.map(|ends| ends.map(end));
+                new.bytes = call.argument::<u64>(size).saturating_mul(if has_rows {
+                    call.argument(size + 1)
+                } else {
+                    1
+                });
             }
         }
         *note(ticket) = new;
@@ -145,10 +159,14 @@ fn write(record: &Record, kernel: Option<&[u8]>) {
     let Some(work) = Origin(note.origin).work(interval, record.node, record.queue) else { return };
     let (bytes, device) = (record.bytes_or_name as u64, Place::Device { device: record.node });
     super::with_work_stream(|out| {
+        if record.end_ns < record.start_ns {
+            out.write(&Message::Warning {
+                text:
+                    b"HIP gave some work an end before its start, so it is shown as taking no time",
+            });
+        }
         let message = match kernel {
-            _ if record.start_ns == 0 || record.end_ns < record.start_ns => {
-                Message::Dropped { count: 1 }
-            }
+            _ if record.start_ns == 0 => Message::Dropped { count: 1 },
             Some(symbol) => {
                 let Some(name) = out.name_id(symbol) else { return };
                 Message::Kernel {
@@ -164,6 +182,7 @@ fn write(record: &Record, kernel: Option<&[u8]>) {
                 let [source, destination] = [0, 1]
                     .map(|side| note.ends.and_then(|ends| ends[side].1).unwrap_or(usual[side]));
                 let addresses = note.ends.map(|[from, to]| (from.0, to.0));
+                let bytes = if bytes == 0 { note.bytes } else { bytes };
                 Message::Copy { work, bytes, source, destination, addresses }
             }
         };

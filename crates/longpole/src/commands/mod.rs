@@ -3,6 +3,7 @@ mod destination;
 pub mod doctor;
 mod epilogue;
 pub mod export;
+pub mod hip_test;
 pub mod join;
 pub mod list_avail;
 pub mod path;

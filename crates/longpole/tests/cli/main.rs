@@ -22,6 +22,7 @@ mod functions;
 mod gpu;
 mod gpu_links;
 mod guest;
+mod hip;
 mod host_paths;
 mod imports;
 mod markers;
@@ -101,6 +102,7 @@ fn main() {
         functions::TESTS,
         gpu::TESTS,
         guest::TESTS,
+        hip::TESTS,
         host_paths::TESTS,
         gpu_links::collectives::TESTS,
         gpu_links::constructed::TESTS,

@@ -1,6 +1,9 @@
+mod amd;
+
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -55,9 +58,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ),
         ("NVIDIA driver", describe_driver(driver.as_deref())),
         ("NVIDIA CUPTI", find_cupti(driver.is_some())),
-        ("AMD GPU", amd_gpu()),
     ];
-    let checks = findings.map(|(name, (status, detail))| Check { name, status, detail });
+    let findings = findings.into_iter().chain(amd::findings());
+    let checks: Vec<_> =
+        findings.map(|(name, (status, detail))| Check { name, status, detail }).collect();
     match arguments.format {
         Format::Json => print::json(&serde_json::json!({ "checks": checks }))?,
         Format::Csv => print::csv(
@@ -130,26 +134,51 @@ fn spool() -> Finding {
     }
 }
 
-/// Really traces a shell, since only trying shows whether the system allows patching.
-fn host_functions() -> Result<Finding> {
+/// Traces a program into a recording that is gone once `judge` has seen it.
+fn test_trace(
+    flags: &[&str],
+    program: &[&OsStr],
+    judge: impl FnOnce(&Trace, &Output) -> Result<Finding>,
+) -> Result<Finding> {
     let recording =
         Cache::open(crate::RUNTIME)?.folder.join(format!("doctor-{}.longpole", std::process::id()));
     let mut command = Command::new(std::env::current_exe()?);
-    command
-        .args(["trace", "--quiet", "--force", "--function-trace", "--recording"])
-        .arg(&recording)
-        .args(["--", "/bin/sh", "-c", ":"]);
-    let output = command.stdin(Stdio::null()).output().context("cannot run longpole itself")?;
-    let calls = Trace::open(&[&recording]).map_or(0, |trace| trace.span_count());
-    let _ = fs::remove_dir_all(&recording);
-    if !output.status.success() || calls == 0 {
-        bail!(
-            "a test trace of /bin/sh failed ({}): {}",
+    command.args(["trace", "--quiet", "--force"]).args(flags).arg("--recording").arg(&recording);
+    let output = command.arg("--").args(program).stdin(Stdio::null()).output();
+    let output = output.context("cannot run longpole itself")?;
+    let said = || {
+        format!(
+            "a test trace failed ({}): {}",
             output.status,
             String::from_utf8_lossy(&output.stderr).trim()
-        );
-    }
-    Ok((Status::Ok, format!("a test trace of /bin/sh recorded {calls} calls")))
+        )
+    };
+    let finding =
+        Trace::open(&[&recording]).with_context(said).and_then(|trace| judge(&trace, &output));
+    let _ = fs::remove_dir_all(&recording);
+    finding
+}
+
+/// Really traces a shell, since only trying shows whether the system allows patching.
+fn host_functions() -> Result<Finding> {
+    test_trace(&["--function-trace"], &["/bin/sh", "-c", ":"].map(OsStr::new), |trace, output| {
+        let calls = trace.span_count();
+        if !output.status.success() || calls == 0 {
+            bail!(
+                "a test trace of /bin/sh failed ({}): {}",
+                output.status,
+                String::from_utf8_lossy(&output.stderr).trim()
+            );
+        }
+        Ok((Status::Ok, format!("a test trace of /bin/sh recorded {calls} calls")))
+    })
+}
+
+/// The folders of `LD_LIBRARY_PATH`, a vendor's own, and the system's.
+fn library_path(vendors: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let listed = std::env::var_os("LD_LIBRARY_PATH");
+    let system = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from);
+    listed.iter().flat_map(std::env::split_paths).chain(vendors).chain(system).collect()
 }
 
 fn call_stacks() -> Finding {
@@ -202,10 +231,7 @@ fn find_cupti(has_driver: bool) -> Finding {
         };
         return (status, format!("{} is {}{verdict}", cupti::LIBRARY_VARIABLE, chosen.display()));
     }
-    let mut folders: Vec<_> =
-        std::env::var_os("LD_LIBRARY_PATH").iter().flat_map(std::env::split_paths).collect();
-    folders.extend(cupti::toolkit_folders());
-    folders.extend(["/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from));
+    let folders = library_path(cupti::toolkit_folders());
     let of_major = |major| {
         folders
             .iter()
@@ -231,12 +257,4 @@ fn find_cupti(has_driver: bool) -> Finding {
             cupti::REMEDY
         ),
     )
-}
-
-fn amd_gpu() -> Finding {
-    if Path::new("/dev/kfd").exists() {
-        (Status::Limited, "this version records host functions and ROCTx markers, but not HIP calls or kernels. Use rocprofv3 for those".into())
-    } else {
-        (Status::Absent, "no AMD GPU driver is loaded".into())
-    }
 }
