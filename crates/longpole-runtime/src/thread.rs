@@ -35,6 +35,8 @@ pub struct Thread {
     inside_runtime: Cell<bool>,
     destructor_rounds: Cell<u8>,
     has_ended: Cell<bool>,
+    /// See [`crate::rocm::helpers`].
+    pub is_drivers_helper: Cell<bool>,
     pub waits: waits::State,
     pub sampling: sampling::ThreadState,
     pub mpi: crate::mpi::ThreadState,
@@ -261,6 +263,7 @@ extern "C" fn register_thread(order: Box<Order>) -> Start {
         sys::name_thread(HIDDEN_THREAD_NAME);
         return order.start;
     };
+    current().is_drivers_helper.set(crate::rocm::helpers::start_at(order.start.routine));
     sampling::note_new_stack(order.stack_bytes);
     current().stream.try_make_room(EVENT_BYTES);
     waits::threads::begin(order.call, token);

@@ -2,6 +2,7 @@
 //! the other uses HIP's own tracer hook wherever no SDK attaches.
 
 mod declarations;
+pub mod helpers;
 pub mod hip;
 mod hook;
 mod hook_memory;
@@ -22,6 +23,7 @@ use crate::session;
 
 /// To be called for each module as it is loaded.
 pub fn adopt_library(module: &Module, moment: Moment) {
+    helpers::note_library(module);
     if session::records(feature::ANY_GPU) {
         hook::adopt(module, moment);
     }

@@ -65,7 +65,7 @@ pub fn begin(call: Call, token: u64) {
 
 pub fn end() {
     record::abandon_open_call();
-    if record::wants_steps() {
+    if record::wants_steps() && !thread::current().is_drivers_helper.get() {
         record::instant(Call::pthread_exit, Step::End, pthread_self() as u64, clock::now());
     }
 }
