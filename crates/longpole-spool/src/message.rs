@@ -32,6 +32,8 @@ wire_enum! {
         11 => Patched { module: u32, failure: &'a [u8] },
         12 => ModuleLoaded { time: u64, base: u64, path: &'a [u8] },
         13 => ModuleUnloaded { time: u64, base: u64 },
+        /// A warning that holds only if the process does not end of its own will.
+        14 => WarningIfCutShort { text: &'a [u8] },
 
         20 => Mark { time: u64, marker: Marker<'a> },
         21 => RangePush { time: u64, marker: Marker<'a> },

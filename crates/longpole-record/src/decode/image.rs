@@ -51,6 +51,7 @@ pub struct Image {
     pub gpus: Gpus,
     pub api_functions: Functions,
     pub unmatched_ends: u64,
+    pub if_cut_short: Option<String>,
 }
 
 impl Image {
@@ -107,6 +108,10 @@ impl Image {
         if unmatched > 0 {
             health.invalid += unmatched;
             health.warn(format!("process {pid} ended ranges that it had not begun: {unmatched}"));
+        }
+        if let Some(warning) = self.if_cut_short.clone().filter(|_| self.intent == Intent::Running)
+        {
+            health.warn(warning);
         }
         if let (count @ 1.., most_ns) = self.gpus.moved {
             health.warn(format!(

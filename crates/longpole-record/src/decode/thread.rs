@@ -162,6 +162,9 @@ impl Thread {
                 self.start(time_ns, stack_top, again, image, out)
             }
             Message::Warning { text } => out.writer.state.health.warn(text::from_bytes(text)),
+            Message::WarningIfCutShort { text } => {
+                image.if_cut_short = Some(text::from_bytes(text))
+            }
             Message::Dropped { count } => {
                 out.writer.state.health.dropped += count;
                 out.writer.state.health.warn("some GPU work was lost: it had not finished when its process ended, or the GPU's library ran out of buffers".into());

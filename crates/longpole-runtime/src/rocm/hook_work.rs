@@ -11,7 +11,7 @@ use longpole_spool::message::Message;
 
 use super::hip::{Call, Function, Origin};
 use super::hook_memory;
-use crate::{session, sys};
+use crate::{session, sys, thread};
 
 const DISPATCH: u32 = 0;
 const COPY: u32 = 1;
@@ -69,10 +69,19 @@ fn note(ticket: u32) -> MutexGuard<'static, Note> {
     NOTES[ticket as usize % TICKETS].lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn foretell_loss() {
+    let text = b"HIP's tracer hook reports work only once the program has waited for it, so what a process launched after its last wait is missing if it was cut short";
+    thread::write(&Message::WarningIfCutShort { text });
+}
+
 /// Only calls that can cause work get one, so that a loop of polls pushes no note out.
 pub fn new_ticket() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    NEXT.fetch_add(1, Relaxed)
+    let ticket = NEXT.fetch_add(1, Relaxed);
+    if ticket == 0 {
+        foretell_loss();
+    }
+    ticket
 }
 
 impl Shape {

@@ -14,6 +14,7 @@ crate::tests![
     two_gpus_in_any_order,
     threads_forks_and_endings,
     a_library_that_is_opened_privately,
+    rarer_calls_are_read_from_the_header,
     another_tracer_is_named,
     declarations_are_those_of_amds_headers,
     doctor_tests_the_collector,
@@ -233,6 +234,7 @@ fn threads_forks_and_endings(work: &Work) {
     ];
     for (scenario, expected) in kernels {
         let report = trace(work, "", "", &format!("./known {scenario}"));
+        assert_eq!(report.warnings().contains("after its last wait"), scenario == "kill");
         assert_eq!(
             report.counts("KERNEL_DISPATCH"),
             expected.iter().copied().collect(),
@@ -251,6 +253,25 @@ fn a_library_that_is_opened_privately(work: &Work) {
     // With no driver, calls fail and are recorded all the same.
     let (_, report) = work.trace("--hip-trace", &program);
     assert_eq!(report.counts("HIP_API"), [("hipMalloc", 1)].into());
+}
+
+fn rarer_calls_are_read_from_the_header(work: &Work) {
+    build(work);
+    let (hip, headers) = (tool("hip"), tool("rocm-include"));
+    work.check(&format!("mkdir -p rocm/lib && cp {hip}/lib/libamdhip64.so.6 rocm/lib && ln -s {headers} rocm/include"));
+    trace(
+        work,
+        "",
+        "--hip-trace",
+        &format!("env LD_LIBRARY_PATH=$PWD/rocm/lib:{hip}/lib ./known virtual"),
+    );
+    let (trace, calls) = spans_of(work, Domain::HipApi);
+    let call =
+        calls.iter().find(|(span, _)| trace.catalog.names[span.name].name == "hipMemSetAccess");
+    let arguments = call.unwrap().1.arguments.as_ref().unwrap();
+    let numbers =
+        [1, 3].map(|place| format!("{}={}", arguments[place].name, arguments[place].value));
+    assert_eq!(numbers, ["size=4194304", "count=1"]);
 }
 
 fn another_tracer_is_named(work: &Work) {
