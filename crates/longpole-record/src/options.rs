@@ -3,6 +3,7 @@ use std::process::Command;
 use longpole_spool::feature;
 use longpole_spool::gpu_options::GpuOptions;
 use longpole_spool::wire::Wire;
+use longpole_trace::{Domain, Name};
 use regex::Regex;
 
 use crate::{Program, Sampling};
@@ -67,6 +68,14 @@ pub enum ClockChoice {
     Auto,
     Tsc,
     System,
+}
+
+impl KernelFilter {
+    pub(crate) fn chooses(&self, symbol: &[u8]) -> bool {
+        let name = Name::symbol(Domain::Kernel, symbol).name;
+        self.include.as_ref().is_none_or(|pattern| pattern.is_match(&name))
+            && !self.exclude.as_ref().is_some_and(|pattern| pattern.is_match(&name))
+    }
 }
 
 impl Selection {

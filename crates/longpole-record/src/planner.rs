@@ -1,4 +1,4 @@
-//! Answers the runtime's requests for patch plans. It has its own thread, so that the spool is
+//! Answers the runtime's requests for patch plans, and its questions about kernels. It has its own thread, so that the spool is
 //! still drained while a large library is planned.
 
 use std::collections::{HashMap, VecDeque};
@@ -23,7 +23,7 @@ use regex::Regex;
 use twox_hash::XxHash3_64;
 
 use crate::modules::{self, Modules, PlannedModule};
-use crate::{Cache, Selection, cache, spool_file};
+use crate::{Cache, KernelFilter, Selection, cache, spool_file};
 
 const CPP_RUNTIMES: [&str; 2] = ["libstdc++.so", "libc++abi.so"];
 /// Older replies have long been read.
@@ -33,7 +33,13 @@ const NOTICEABLE_WAIT: Duration = Duration::from_millis(50);
 pub struct Request {
     pub image: u32,
     pub number: u32,
-    pub files: Vec<RequestedFile>,
+    pub question: Question,
+}
+
+pub enum Question {
+    Plans(Vec<RequestedFile>),
+    /// Whether the kernel with that symbol gets counters.
+    Kernel(Vec<u8>),
 }
 
 pub struct RequestedFile {
@@ -102,6 +108,7 @@ impl<'a> Planner<'a> {
     pub fn serve(
         mut self,
         requests: Receiver<Request>,
+        kernels: &KernelFilter,
         spool: &Spool,
         spool_folder: &Path,
     ) -> Vec<String> {
@@ -110,18 +117,20 @@ impl<'a> Planner<'a> {
         for request in requests {
             let (began, analysed_before) = (Instant::now(), self.analysed);
             let path = spool_folder.join(reply_file(request.image, request.number));
+            let (answer, files) = match &request.question {
+                Question::Plans(files) => (self.answer(files), &files[..]),
+                Question::Kernel(symbol) => (vec![1; kernels.chooses(symbol).into()], &[][..]),
+            };
             // An empty file takes no space, and at least lets the program go on.
-            if let Err(cause) = cache::write_atomically(&path, &self.answer(&request.files)) {
+            if let Err(cause) = cache::write_atomically(&path, &answer) {
                 self.warnings.push(format!(
-                    "functions were not traced: cannot write in {}: {cause}",
+                    "functions were not traced or kernels not counted: cannot write in {}: {cause}",
                     spool_folder.display()
                 ));
                 let _ = File::create(&path);
             }
             spool_file::signal(&spool.header().replies);
-            if self.analysed > analysed_before
-                && !request.files.iter().any(|file| file.is_executable)
-            {
+            if self.analysed > analysed_before && !files.iter().any(|file| file.is_executable) {
                 in_dlopen += began.elapsed();
             }
             replies.push_back(path);

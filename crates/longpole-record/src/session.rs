@@ -166,7 +166,9 @@ impl Run<'_> {
             let mut recorder = recorder;
             recorder.out.planner = Some(requests);
             scope.spawn(|| self.place.keep());
-            let planner = scope.spawn(|| planner.serve(received, &self.spool, &self.file.folder));
+            let kernels = &self.options.kernel_filter;
+            let planner =
+                scope.spawn(|| planner.serve(received, kernels, &self.spool, &self.file.folder));
             scope.spawn(|| {
                 ended.get_or_init(|| (signals.forward_until_exit(&mut child), clock::now_ns()));
                 spool_file::signal(&self.spool.header().recorder_wakeups);

@@ -6,8 +6,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
-use longpole_spool::SPOOL_FILE;
 use longpole_spool::layout::Spool;
+use longpole_spool::message::Message;
+use longpole_spool::{SPOOL_FILE, reply_file};
 
 use crate::process::FORK_LOCAL;
 use crate::sys::{self, File, Outcome};
@@ -28,6 +29,15 @@ pub fn current() -> Option<&'static Session> {
 /// Whether any of these [`longpole_spool::feature`] bits is being recorded.
 pub fn records(features: u32) -> bool {
     current().is_some_and(|session| session.spool.settings().features & features != 0)
+}
+
+/// Writes a request with a new number, and waits for the recorder's reply.
+pub fn ask<'a>(patience: Duration, request: impl FnOnce(u32) -> Message<'a>) -> Option<File> {
+    static REQUESTS: AtomicU32 = AtomicU32::new(0);
+    let (session, number) = (current()?, REQUESTS.fetch_add(1, Relaxed));
+    let is_sent = crate::thread::current().stream.write(&request(number));
+    let reply = is_sent.then(|| reply_file(FORK_LOCAL.image.load(Relaxed), number))?;
+    session.wait_for(&session.spool.header().replies, patience, || session.open(&reply).ok())
 }
 
 pub fn connect(folder: &[u8]) -> Outcome<&'static Session> {

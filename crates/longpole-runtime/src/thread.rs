@@ -184,7 +184,7 @@ struct Start {
 struct Order {
     start: Start,
     call: Call,
-    /// `None` for CUPTI's threads, which work for us, and like our own get no lane.
+    /// `None` for CUPTI's and rocprofiler-sdk's threads, which work for us, and like our own get no lane.
     token: Option<u64>,
     stack_bytes: usize,
 }
@@ -224,7 +224,8 @@ pub unsafe fn create_with(
     if session::current().is_none() || seccomp::is_confined() {
         return create(routine, argument);
     }
-    let token = (!crate::cuda::is_in_cupti(routine)).then(waits::threads::new_token);
+    let is_helper = crate::cuda::is_in_cupti(routine) || current().gpu.starts_helpers.get();
+    let token = (!is_helper).then(waits::threads::new_token);
     // SAFETY: passed on to the caller.
     let stack_bytes = unsafe { sampling::size_of_new_stack(attributes) };
     let start = Start { routine, argument };

@@ -117,6 +117,30 @@ wire_struct! {
     }
 }
 
+wire_struct! {
+    /// A launch that has counters.
+    #[derive(Copy)]
+    pub struct CountedLaunch {
+        pub interval: Option<Interval>,
+        pub correlation: u32,
+        pub tid: u32,
+        pub device: u32,
+        pub queue: u64,
+        pub name: u32,
+        pub launch: Launch,
+    }
+}
+
+wire_struct! {
+    pub struct CounterValues<'a> {
+        pub name: &'a [u8],
+        /// The name and size of each, such as the L2 cache's channels.
+        pub dimensions: Vec<(&'a [u8], u32)>,
+        /// The bits of an `f64` for each instance in the hardware. The last dimension runs fastest.
+        pub values: Vec<u64>,
+    }
+}
+
 wire_enum! {
     #[derive(Copy)]
     pub enum MemoryChange {

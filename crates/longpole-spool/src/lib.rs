@@ -32,7 +32,7 @@ pub const ASAN_SETTING: (&str, &str) = ("ASAN_OPTIONS", "verify_asan_link_order=
 /// The mapped file in the spool's folder. A living recorder holds an exclusive `flock` on it.
 pub const SPOOL_FILE: &str = "spool";
 
-/// The file in the spool's folder that answers a [`message::Message::PlanRequest`].
+/// The file in the spool's folder that answers a thread's request.
 pub fn reply_file(image: u32, request: u32) -> String {
     format!("reply-{image}-{request}")
 }

@@ -1,7 +1,8 @@
 //! Everything but function calls. Times are in clock ticks, and text is any bytes.
 
 use crate::gpu::{
-    Api, GpuSync, GpuWork, Interval, Launch, MemoryChange, Parameter, Place, StreamFlag,
+    Api, CountedLaunch, CounterValues, GpuSync, GpuWork, Interval, Launch, MemoryChange, Parameter,
+    Place, StreamFlag,
 };
 use crate::mpi::Part;
 use crate::openmp;
@@ -77,6 +78,43 @@ wire_enum! {
         41 => KfdNode { node: u32, product: &'a [u8], properties: &'a [u8] },
 
         // rocprofiler-sdk, from 45.
+        /// Of the thread's open call, as a name, a mangled type and a text each.
+        45 => CallArguments { correlation: u32, api: Api, arguments: Vec<[&'a [u8]; 3]> },
+        /// Of which only the address is known.
+        46 => Free { interval: Interval, tid: u32, correlation: u32, is_virtual: bool, address: u64 },
+        47 => Scratch {
+            interval: Interval,
+            tid: u32,
+            correlation: u32,
+            operation: &'a [u8],
+            device: u32,
+            queue: u64,
+            flags: u32,
+            bytes: Option<u64>,
+        },
+        /// The thread waits for [`crate::reply_file`], which is empty if the kernel gets no counters.
+        48 => KernelQuestion { request: u32, symbol: &'a [u8] },
+        49 => Counts { counted: CountedLaunch, counters: Vec<CounterValues<'a>> },
+        /// An ELF file that has source lines.
+        50 => CodeObject { id: u64, image: &'a [u8] },
+        /// What many PC samples have in common. A text that is not known is empty.
+        51 => PcSite {
+            id: u32,
+            code_object: u64,
+            offset: u64,
+            instruction: &'a [u8],
+            instruction_type: &'a [u8],
+            stall_reason: &'a [u8],
+        },
+        /// A stochastic one has `wave`: whether the instruction was issued, and how many waves there were.
+        52 => PcSample {
+            site: u32,
+            time_ns: u64,
+            dispatch: u64,
+            correlation: u32,
+            exec_mask: u64,
+            wave: Option<(bool, u32)>,
+        },
 
         // CUPTI, from 55.
 

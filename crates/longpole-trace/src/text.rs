@@ -35,6 +35,20 @@ pub fn demangle(symbol: &[u8]) -> String {
     demangle_rust(&text).or_else(|| demangle_cpp(&text)).unwrap_or(text)
 }
 
+/// Anything but one mangled type is returned as it is.
+pub fn demangle_type(mangled: &str) -> String {
+    let is_one_type = |types: &&str| {
+        let mut depth = 0;
+        types.bytes().all(|byte| {
+            depth += i32::from(b"(<".contains(&byte)) - i32::from(b")>".contains(&byte));
+            byte != b',' || depth > 0
+        })
+    };
+    let function = demangle(format!("_Z1f{mangled}").as_bytes());
+    let parameters = function.strip_prefix("f(").and_then(|rest| rest.strip_suffix(')'));
+    parameters.filter(|types| !types.is_empty()).filter(is_one_type).unwrap_or(mangled).into()
+}
+
 /// A function's name with no return type, scope, template arguments or parameters.
 pub fn bare_name(name: &str) -> &str {
     let mut rest = name.trim_end();

@@ -5,12 +5,14 @@
 //! it, and what it says of each address is worked out once.
 
 mod binary;
+mod lines;
 mod rules;
 mod snapshot;
 mod space;
 mod symbols;
 mod walk;
 
+pub use lines::Lines;
 pub use snapshot::{Registers, Snapshot};
 pub use space::{FileId, Files, Space};
 pub use walk::Function;

@@ -1,6 +1,7 @@
 //! A call's arguments, which rocprofv3 gives as a mangled type and a text.
 
-use longpole_trace::{Value, text};
+use longpole_trace::Value;
+use longpole_trace::text::demangle_type;
 
 const BUILT_IN: [(&str, &str); 17] = [
     ("void", "v"),
@@ -21,20 +22,6 @@ const BUILT_IN: [(&str, &str); 17] = [
     ("long double", "e"),
     ("wchar_t", "w"),
 ];
-
-/// Anything but one mangled type is returned as it is.
-pub fn demangle_type(mangled: &str) -> String {
-    let is_one_type = |types: &&str| {
-        let mut depth = 0;
-        types.bytes().all(|byte| {
-            depth += i32::from(b"(<".contains(&byte)) - i32::from(b")>".contains(&byte));
-            byte != b',' || depth > 0
-        })
-    };
-    let function = text::demangle(format!("_Z1f{mangled}").as_bytes());
-    let parameters = function.strip_prefix("f(").and_then(|rest| rest.strip_suffix(')'));
-    parameters.filter(|types| !types.is_empty()).filter(is_one_type).unwrap_or(mangled).into()
-}
 
 /// A type that would not come back as it is spelled stays unmangled.
 pub fn mangle_type(declared: &str) -> String {

@@ -41,7 +41,12 @@ struct Function {
 
 /// Those of one image, by their ids.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Functions(HashMap<u32, Function>);
+pub struct Functions {
+    by_id: HashMap<u32, Function>,
+    /// By their mangled names.
+    #[serde(skip)]
+    types: HashMap<Vec<u8>, Arc<str>>,
+}
 
 impl Functions {
     pub fn add(
@@ -58,7 +63,7 @@ impl Functions {
             kind: kind.to_bytes(),
             offset: offset as usize,
         };
-        self.0.entry(id).or_insert_with(|| Function {
+        self.by_id.entry(id).or_insert_with(|| Function {
             name: out.index.name(domain(api), b"", name),
             domain: domain(api),
             slots: parameters.into_iter().map(slot).collect(),
@@ -115,7 +120,7 @@ impl ApiCalls {
         values: &[u8],
         (lane, start_ns): (LaneId, i64),
     ) -> bool {
-        let Some(Function { name, domain, slots }) = functions.0.get(&id) else { return false };
+        let Some(Function { name, domain, slots }) = functions.by_id.get(&id) else { return false };
         let arguments: Vec<_> = slots.iter().filter_map(|slot| slot.argument(values)).collect();
         let outer = self.0.iter().filter(|(other, _)| other != domain);
         let outer = outer.filter_map(|(_, nest)| nest.innermost()).max_by_key(|open| open.start_ns);
@@ -128,6 +133,29 @@ impl ApiCalls {
         self.nest(*domain)
             .push(correlation, Open { lane, name: *name, start_ns, detail: Some(detail) });
         true
+    }
+
+    /// Gives an open call the arguments that came as texts.
+    pub fn describe(
+        &mut self,
+        api: Api,
+        correlation: u32,
+        texts: &[[&[u8]; 3]],
+        functions: &mut Functions,
+    ) {
+        let argument = |&[name, mangled, value]: &[&[u8]; 3]| {
+            let declared_type = functions.types.entry(mangled.into());
+            let declared_type = declared_type
+                .or_insert_with(|| text::demangle_type(&text::from_bytes(mangled)).into());
+            Argument {
+                name: text::from_bytes(name).into(),
+                declared_type: Some(declared_type.clone()),
+                value: Value::from_text(&text::from_bytes(value)),
+            }
+        };
+        if let Some(detail) = self.nest(domain(api)).detail_of(correlation) {
+            detail.arguments = Some(texts.iter().map(argument).collect());
+        }
     }
 
     /// The call during which we were loaded has an exit and no entry, which is no fault.

@@ -10,6 +10,7 @@ use longpole_trace::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::gpu_measurements::{Sites, add_counts};
 use super::gpu_streams::Streams;
 use super::{Output, kfd};
 
@@ -17,6 +18,7 @@ use super::{Output, kfd};
 pub struct Gpus {
     agents: HashMap<u32, AgentId>,
     kernel_names: HashMap<u32, NameId>,
+    sites: Sites,
     pub streams: Streams,
     /// How much work the GPU's clock put before its launch, and the most that it was off by.
     pub moved: (u64, i64),
@@ -92,19 +94,48 @@ impl Gpus {
                     MemoryChange::VirtualAllocate => VIRTUAL_ALLOCATE,
                     MemoryChange::VirtualFree => VIRTUAL_FREE,
                 };
-                let name = out.index.name(Domain::MemoryAllocation, b"", name.as_bytes());
-                let tid = if tid == 0 { out.index.catalog.processes[process].pid } else { tid };
-                let lane = out.index.lane(Lane::thread(process, tid));
                 let detail = Detail {
-                    correlation: Some(correlation.into()),
                     bytes: Some(bytes),
                     address: Some(address),
                     agent: Some(self.agent(place, out)),
                     ..Detail::default()
                 };
-                let (start_ns, end_ns) = times(interval, out);
-                let span = Span::new(lane, name, start_ns, end_ns);
-                out.writer.spans(process).push_with(span, Some(detail));
+                let name = out.index.name(Domain::MemoryAllocation, b"", name.as_bytes());
+                add_to_thread(name, (interval, tid, correlation), detail, process, out);
+            }
+            Message::Free { interval, tid, correlation, is_virtual, address } => {
+                let name = if is_virtual { VIRTUAL_FREE } else { FREE };
+                let name = out.index.name(Domain::MemoryAllocation, b"", name.as_bytes());
+                let detail = Detail { address: Some(address), ..Detail::default() };
+                add_to_thread(name, (interval, tid, correlation), detail, process, out);
+            }
+            Message::Scratch {
+                interval,
+                tid,
+                correlation,
+                operation,
+                device,
+                queue,
+                flags,
+                bytes,
+            } => {
+                let detail = Detail {
+                    agent: Some(self.agent(Place::Device { device }, out)),
+                    queue: Some(queue),
+                    scratch_flags: Some(flags),
+                    bytes,
+                    ..Detail::default()
+                };
+                let name = out.index.name(Domain::ScratchMemory, b"", operation);
+                add_to_thread(name, (interval, tid, correlation), detail, process, out);
+            }
+            Message::Counts { counted, counters } => {
+                let Some(&kernel) = self.kernel_names.get(&counted.name) else { return false };
+                let agent = self.agent(Place::Device { device: counted.device }, out);
+                add_counts(counted, &counters, (process, agent, kernel), out);
+            }
+            Message::CodeObject { .. } | Message::PcSite { .. } | Message::PcSample { .. } => {
+                return self.sites.apply(message, process, out);
             }
             _ => return false,
         }
@@ -149,6 +180,21 @@ impl Gpus {
             .spans(process)
             .push_with(span, Some(Detail { correlation, queue: work.queue, ..detail }));
     }
+}
+
+/// With a `tid` of zero, to the main thread.
+fn add_to_thread(
+    name: NameId,
+    (interval, tid, correlation): (Interval, u32, u32),
+    detail: Detail,
+    process: ProcessId,
+    out: &mut Output,
+) {
+    let tid = if tid == 0 { out.index.catalog.processes[process].pid } else { tid };
+    let lane = out.index.lane(Lane::thread(process, tid));
+    let (start_ns, end_ns) = times(interval, out);
+    let detail = Detail { correlation: Some(correlation.into()), ..detail };
+    out.writer.spans(process).push_with(Span::new(lane, name, start_ns, end_ns), Some(detail));
 }
 
 pub fn times(Interval { start, end, in_boot_ns }: Interval, out: &Output) -> (i64, i64) {

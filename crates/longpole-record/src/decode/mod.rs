@@ -3,6 +3,7 @@
 mod api_calls;
 mod calls;
 mod gpu;
+mod gpu_measurements;
 mod gpu_streams;
 mod image;
 mod index;

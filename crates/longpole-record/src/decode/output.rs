@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
 
-use longpole_spool::message::ModuleFile;
 use longpole_trace::store::PartWriter;
 use longpole_trace::{LaneId, Module, SkippedFunction, text};
 use serde::{Deserialize, Serialize};
 
 use super::Index;
 use crate::clock::TickClock;
-use crate::planner::{Request, RequestedFile};
+use crate::planner::{Question, Request};
 use crate::sampling::Sampler;
 
 /// What must not be done twice, also after a recovery.
@@ -47,14 +46,10 @@ impl Output {
         self.index.catalog.lanes.edit(lane).name = Some(name);
     }
 
-    pub fn request_plans(&mut self, request: u32, modules: &[ModuleFile]) {
+    pub fn ask(&mut self, number: u32, question: Question) {
         if let Some(planner) = &self.planner {
             // The planner ends only after we do.
-            let _ = planner.send(Request {
-                image: self.image,
-                number: request,
-                files: modules.iter().map(RequestedFile::from).collect(),
-            });
+            let _ = planner.send(Request { image: self.image, number, question });
         }
     }
 

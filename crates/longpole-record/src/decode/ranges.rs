@@ -61,6 +61,10 @@ impl Nest {
         true
     }
 
+    pub fn detail_of(&mut self, key: u32) -> Option<&mut Detail> {
+        self.levels.iter_mut().rfind(|level| level.key == key)?.open.detail.as_mut()
+    }
+
     pub fn innermost(&self) -> Option<&Open> {
         self.levels.last().map(|level| &level.open)
     }

@@ -17,6 +17,7 @@ use super::mpi::MpiCalls;
 use super::openmp::OpenMp;
 use super::ranges::{Nest, Open};
 use super::waits::Waits;
+use crate::planner::Question;
 use crate::{clock, sampling};
 
 /// Messages nest only as deep as signal handlers do. More are the remains of dropped ones.
@@ -196,7 +197,12 @@ impl Thread {
                 out.name_thread(lane, text::from_bytes(name), chosen_by_marker);
             }
             Message::ThreadEnd { .. } => self.end(time_ns, image, out),
-            Message::PlanRequest { request, modules } => out.request_plans(request, &modules),
+            Message::PlanRequest { request, modules } => {
+                out.ask(request, Question::Plans(modules.iter().map(Into::into).collect()))
+            }
+            Message::KernelQuestion { request, symbol } => {
+                out.ask(request, Question::Kernel(symbol.into()))
+            }
             Message::Patched { module, failure } => return out.note_patched(module, failure),
             Message::ModuleLoaded { base, path, .. } => {
                 out.writer.add_row(&Mapping {
@@ -259,6 +265,9 @@ impl Thread {
                     values,
                     (self.calls.lane, time_ns),
                 );
+            }
+            Message::CallArguments { correlation, api, arguments } => {
+                self.api_calls.describe(api, correlation, &arguments, &mut image.api_functions)
             }
             Message::CallExit { correlation, api, result, .. } => {
                 self.api_calls.exit(api, correlation, time_ns, result, out.writer.spans(process))

@@ -1,20 +1,16 @@
 //! Asks the recorder for patch plans and applies them.
 
 use std::ffi::CString;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use longpole_spool::event::KIND_BITS;
 use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::{Message, ModuleFile};
 use longpole_spool::plan::{Plan, Reply};
-use longpole_spool::reply_file;
 use longpole_spool::wire::Wire;
 
 use super::stub;
 use crate::loader::{Module, Moment};
-use crate::process::FORK_LOCAL;
 use crate::session;
 use crate::sys::{self, File, Mapping};
 use crate::thread;
@@ -44,8 +40,7 @@ pub fn patch(modules: &[Module], moment: Moment) -> Vec<(usize, Mapping)> {
 }
 
 fn request_plans(modules: &[Module]) -> Option<Mapping> {
-    static REQUESTS: AtomicU32 = AtomicU32::new(0);
-    let session = session::current().filter(|_| !modules.is_empty())?;
+    modules.first()?;
     let paths: Vec<_> =
         modules.iter().map(|module| module.resolved_path().unwrap_or_default()).collect();
     let files = modules.iter().zip(&paths).map(|(module, path)| ModuleFile {
@@ -53,12 +48,10 @@ fn request_plans(modules: &[Module]) -> Option<Mapping> {
         path,
         is_executable: module.name().is_empty(),
     });
-    let request = REQUESTS.fetch_add(1, Relaxed);
-    let sent =
-        thread::current().stream.write(&Message::PlanRequest { request, modules: files.collect() });
-    let reply = sent.then(|| reply_file(FORK_LOCAL.image.load(Relaxed), request))?;
-    let file =
-        session.wait_for(&session.spool.header().replies, PATIENCE, || session.open(&reply).ok());
+    let file = session::ask(PATIENCE, |request| Message::PlanRequest {
+        request,
+        modules: files.collect(),
+    });
     if file.is_none() {
         thread::warn("the recorder sent no patch plan in time, so some functions were not traced");
     }

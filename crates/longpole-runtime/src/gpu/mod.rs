@@ -26,6 +26,8 @@ pub struct Caller {
     /// Of the outermost call: when it began, and whether it was then time to collect.
     pub start: Cell<u64>,
     pub is_collected: Cell<bool>,
+    /// The threads that this one starts now work for us, and get no lane.
+    pub starts_helpers: Cell<bool>,
     polls: polls::Polls,
     announced: api::Announced,
 }

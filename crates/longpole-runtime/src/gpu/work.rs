@@ -20,6 +20,10 @@ impl WorkStream {
         self.stream.write(message);
     }
 
+    pub fn warn(&self, text: &str) {
+        self.write(&Message::Warning { text: text.as_bytes() });
+    }
+
     /// `None` if there was no room for the name, which has then been counted as the loss.
     pub fn name_id(&mut self, symbol: &[u8]) -> Option<u32> {
         if let Some(&id) = self.kernel_names.get(symbol) {

@@ -39,6 +39,20 @@ impl Origin {
         Self(thread::current().hip.origin.get())
     }
 
+    /// Likewise, but work that no call of HIP causes gets that correlation id.
+    pub fn current_or(correlation: u32) -> Self {
+        match Self::current() {
+            Self(0) if gate::is_open(clock::now()) => Self(correlation.into()),
+            Self(0) => Self(u64::from(Self::NOT_COLLECTED) << 32),
+            open => open,
+        }
+    }
+
+    /// `None` if it was not the time to collect.
+    pub fn correlation(self) -> Option<u32> {
+        ((self.0 >> 32) as u32 != Self::NOT_COLLECTED).then_some(self.0 as u32)
+    }
+
     /// `None` if it was not the time to collect.
     pub fn work(self, interval: Interval, device: u32, queue: u64) -> Option<GpuWork> {
         let correlation = self.0 as u32;

@@ -116,7 +116,7 @@ extern "C" fn initialise(count: c_int, arguments: usize, variables: usize) {
 
 /// The hook serves one tracer. The program's own gets it, and we get it back afterwards.
 extern "C" fn register_another(theirs: Callback) {
-    if theirs.is_some() && !super::sdk_is_attached() {
+    if theirs.is_some() && !super::sdk::is_attached() {
         thread::warn(
             "another tracer, such as roctracer or torch.profiler, took HIP's hook, so HIP's work is missing from then on. Run without it",
         );
@@ -126,7 +126,7 @@ extern "C" fn register_another(theirs: Callback) {
 
 extern "C" fn on_event(domain: u32, operation: u32, data: usize) -> c_int {
     let is_wanted = match domain {
-        _ if super::sdk_is_attached() => false,
+        _ if super::sdk::is_attached() => false,
         DOMAIN_CALLS => offer_call(operation, data),
         // SAFETY: in this domain, it is a record or a small number.
         DOMAIN_WORK => unsafe { hook_work::offer(operation, data) },

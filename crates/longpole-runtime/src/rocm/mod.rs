@@ -7,6 +7,7 @@ pub mod hip;
 mod hook;
 mod hook_memory;
 mod hook_work;
+mod sdk;
 mod streams;
 pub mod topology;
 
@@ -26,6 +27,7 @@ pub fn adopt_library(module: &Module, moment: Moment) {
     helpers::note_library(module);
     if session::records(feature::ANY_GPU) {
         hook::adopt(module, moment);
+        sdk::adopt(module);
     }
 }
 
@@ -38,8 +40,4 @@ pub fn with_work_stream(write: impl FnOnce(&mut WorkStream)) {
     if OWNER.compare_exchange(0, image, Relaxed, Relaxed).is_ok() || OWNER.load(Relaxed) == image {
         write(&mut STREAM.lock().unwrap_or_else(PoisonError::into_inner));
     }
-}
-
-fn sdk_is_attached() -> bool {
-    false
 }

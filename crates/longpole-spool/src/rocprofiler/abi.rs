@@ -31,6 +31,7 @@ pub const SAMPLE_STOCHASTIC: u32 = 3;
 pub const SAMPLE_HOST_TRAP_IN_0_6: u32 = 1;
 pub const REQUEST_COPY: u32 = 10;
 pub const REQUEST_DISPATCH: u32 = 11;
+pub const REQUEST_SCRATCH: u32 = 12;
 pub const REQUEST_ALLOCATION: u32 = 15;
 pub const THREADS_OF_THE_SDK: c_int = 1;
 

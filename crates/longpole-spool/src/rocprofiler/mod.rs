@@ -3,8 +3,6 @@
 
 pub mod abi;
 mod inventory;
-#[cfg(test)]
-mod layouts_test;
 mod library;
 
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use longpole_trace::{Argument, Builder, Detail, text};
 
-use crate::json::arguments::{Class, demangle_type, value_of_variant};
+use crate::json::arguments::{Class, value_of_variant};
 use crate::json_reader::{Fault, JsonReader, parse_u64, parse_whole_float};
 
 #[derive(Default)]
@@ -136,7 +136,7 @@ impl Parser {
                 b"name" => name = Some(cached(&mut self.names, bytes, || builder.text(bytes))),
                 b"type" if is_string => {
                     declared = Some(cached(&mut self.types, bytes, || {
-                        let declared = demangle_type(&text::from_bytes(bytes));
+                        let declared = text::demangle_type(&text::from_bytes(bytes));
                         (builder.text(declared.as_bytes()), Class::of(&declared))
                     }))
                 }
