@@ -37,6 +37,7 @@ mod recordings;
 mod report;
 mod reruns;
 mod sampling;
+mod sdk;
 mod statistics;
 mod support;
 mod usage;
@@ -121,6 +122,11 @@ fn main() {
         recordings::TESTS,
         report::TESTS,
         sampling::TESTS,
+        sdk::attachment::TESTS,
+        sdk::layouts::TESTS,
+        sdk::measurements::TESTS,
+        sdk::pitfalls::TESTS,
+        sdk::replays::TESTS,
         statistics::TESTS,
         usage::TESTS,
         waits::TESTS,
