@@ -126,7 +126,11 @@ extern "C" fn register_another(theirs: Callback) {
 
 extern "C" fn on_event(domain: u32, operation: u32, data: usize) -> c_int {
     let is_wanted = match domain {
-        _ if super::sdk::is_attached() => false,
+        // With any tracer at all, HIP 7.2 may read a graph's names after it has freed them.
+        _ if super::sdk::is_attached() => {
+            HIP.get().inspect(|hip| (hip.register)(None));
+            false
+        }
         DOMAIN_CALLS => offer_call(operation, data),
         // SAFETY: in this domain, it is a record or a small number.
         DOMAIN_WORK => unsafe { hook_work::offer(operation, data) },

@@ -46,3 +46,9 @@ pub fn find(handle: usize, device: u32) -> Stream {
     let known = STREAMS.read().unwrap_or_else(PoisonError::into_inner).get(&key).copied();
     known.unwrap_or_else(|| create(key, device, flag))
 }
+
+/// `None` for a default stream, and for one that has been destroyed.
+pub fn device_of(id: u32) -> Option<u32> {
+    let streams = STREAMS.read().unwrap_or_else(PoisonError::into_inner);
+    streams.values().find(|stream| stream.id == id).map(|stream| stream.device)
+}

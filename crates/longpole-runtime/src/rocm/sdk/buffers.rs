@@ -10,7 +10,8 @@ use super::{COLLECTOR, Collector, forks, pc_samples, work};
 use crate::gpu::flush;
 use crate::rocm::with_work_stream;
 
-const BUFFER_BYTES: usize = 4 << 20;
+/// The SDK takes 34 times as much memory, and clears it at the start.
+const BUFFER_BYTES: usize = 256 << 10;
 
 /// Locked during a flush, and emptied before the SDK ends.
 static BUFFERS: Mutex<Vec<u64>> = Mutex::new(Vec::new());

@@ -15,6 +15,7 @@ use super::buffers::{self, Flaw};
 use super::{Collector, code_objects};
 use crate::gpu::work::WorkStream;
 use crate::rocm::hip::Origin;
+use crate::rocm::streams;
 use crate::{session, thread};
 
 #[derive(Clone, Copy)]
@@ -145,8 +146,17 @@ fn copy(collector: &Collector, record: Transfer, addressed: Option<AddressedTran
     };
     let work =
         Origin(record.correlation.external).work(interval(record.start, record.end)?, device, 0);
+    let is_between_gpus = source != Place::Host && destination != Place::Host;
     Ok(work.map(|work| Message::Copy {
-        work: GpuWork { queue: None, ..work },
+        work: GpuWork {
+            // A copy between GPUs may be in a stream of either.
+            device: is_between_gpus
+                .then(|| streams::device_of(work.stream))
+                .flatten()
+                .unwrap_or(device),
+            queue: None,
+            ..work
+        },
         bytes: record.bytes,
         source,
         destination,

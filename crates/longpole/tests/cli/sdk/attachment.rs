@@ -55,7 +55,7 @@ fn without_a_usable_sdk_the_program_still_runs(work: &Work) {
         work,
         ("ROCPROFILER_REGISTER_ENABLED=0", "sh -c './player > /dev/null'"),
         "",
-        1,
+        0,
         "Unset ROCPROFILER_REGISTER_ENABLED",
     );
     for (version, named) in

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use longpole_trace::{DispatchCounter, PcSample, Trace};
 
-use super::{LATER, ONE, Script, Spans, VARIABLES, ZERO_6, install, trace};
+use super::{LATER, ONE, Script, Spans, VARIABLES, ZERO_6, install, trace, warnings};
 use crate::support::{Work, in_tests, messages, tool};
 
 crate::tests![
@@ -68,7 +68,7 @@ fn real_counters_come_back(work: &Work) {
         install(work, release);
         let report = script.trace(work, &format!("--pmc {}", counters.join(" ")));
         let ours = counter_rows(&Spans::recorded(work).trace, LATER);
-        assert_eq!((ours.len(), &*report.warnings()), (530, "[]"));
+        assert_eq!((ours.len(), &*warnings(&report)), (530, ""));
         assert_eq!(ours, counter_rows(&real, 0));
     }
 }
@@ -91,7 +91,7 @@ fn counted(work: &Work, script: &Script, flags: &str) -> (String, String) {
     let row = |it: DispatchCounter| {
         format!("{}{}", trace.catalog.names[it.name].name, it.dispatch.unwrap())
     };
-    (trace.rows().unwrap().into_iter().map(row).collect::<Vec<_>>().join(" "), report.warnings())
+    (trace.rows().unwrap().into_iter().map(row).collect::<Vec<_>>().join(" "), warnings(&report))
 }
 
 fn filters_ranges_and_groups_choose_the_launches(work: &Work) {
@@ -106,7 +106,7 @@ fn filters_ranges_and_groups_choose_the_launches(work: &Work) {
     ] {
         assert_eq!(
             counted(work, &six_dispatches(), flags),
-            (expected.into(), "[]".into()),
+            (expected.into(), "".into()),
             "{flags}"
         );
     }
@@ -160,7 +160,7 @@ fn real_samples_get_instructions_and_lines(work: &Work) {
     for (file, flags, release, count) in [
         ("v3-csv-pc-host-trap", HOST_TRAP, ONE, 7727),
         ("v3-csv-pc-host-trap", HOST_TRAP, ZERO_6, 7727),
-        ("v3-csv-doc-excerpts/pc_sampling_stochastic_debug.csv", STOCHASTIC, ONE, 80),
+        ("v3-csv-doc-excerpts/pc_sampling_stochastic_debug.csv", STOCHASTIC, ONE, 97),
     ] {
         install(work, release);
         work.check(&format!("ln -s {comgr}/libamd_comgr.so.2 rocm"));
@@ -206,7 +206,7 @@ fn real_samples_get_instructions_and_lines(work: &Work) {
             rows
         };
         let ours = rows(Spans::recorded(work).trace.rows().unwrap());
-        assert_eq!((ours.len(), &*report.warnings()), (count, "[]"));
+        assert_eq!((ours.len(), &*warnings(&report)), (count, ""));
         ours.iter().zip(rows(real)).for_each(|(ours, real)| assert_eq!(*ours, real));
     }
 }

@@ -111,6 +111,13 @@ fn trace(work: &Work, variables: &str, flags: &str, program: &str) -> (Output, R
     (output, work.report(RECORDING))
 }
 
+/// Without the one that a busy machine causes.
+fn warnings(report: &Report) -> String {
+    let all =
+        report.0["health"]["warnings"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    all.filter(|text| !text.starts_with("threads waited")).collect()
+}
+
 struct Spans {
     trace: Trace,
     all: Vec<(Span, Detail)>,

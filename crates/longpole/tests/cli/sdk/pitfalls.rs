@@ -10,6 +10,7 @@ crate::tests![
     a_forked_child_neither_crashes_nor_repeats,
     work_keeps_its_stream_and_its_hip_call,
     calls_have_results_and_are_only_those_asked_for,
+    a_copy_between_gpus_stays_in_its_stream,
     losses_are_counted,
     work_outside_the_time_to_collect_is_left_out,
 ];
@@ -128,6 +129,26 @@ fn calls_have_results_and_are_only_those_asked_for(work: &Work) {
         ];
         assert_eq!(calls("--sys-trace"), all);
     }
+}
+
+fn a_copy_between_gpus_stays_in_its_stream(work: &Work) {
+    install(work, ONE);
+    let mut script = Script::of_one_gpu();
+    script.add("agent|72|2|gfx90a").launch(1, 1, 0x5000);
+    script.add("enter|HIP_RUNTIME_API|hipMemcpyAsync|2|stream|Pv|0x5000");
+    script
+        .add(&format!("MEMORY_COPY|peer|2|{LATER}|{LATER}|71|72|4096"))
+        .add("exit|0")
+        .trace(work, "");
+    let spans = Spans::recorded(work);
+    let [(kernel, _), (copy, detail)] =
+        [Domain::Kernel, Domain::MemoryCopy].map(|it| spans.of(it).next().unwrap());
+    assert_eq!(copy.lane, kernel.lane);
+    assert_ne!(detail.source_agent, detail.agent);
+    assert_eq!(
+        [detail.bytes, detail.source_address, detail.address],
+        [4096, 0x50c, 0xd57].map(Some)
+    );
 }
 
 fn losses_are_counted(work: &Work) {

@@ -17,7 +17,7 @@ static const struct { const char *function, *name; size_t offset, size; } ARGUME
     ARGUMENT(hipMemcpy, dst), ARGUMENT(hipMemcpy, src), ARGUMENT(hipMemcpy, sizeBytes), ARGUMENT(hipMemcpy, kind),
     ARGUMENT(hipLaunchKernel, function_address), ARGUMENT(hipLaunchKernel, numBlocks), ARGUMENT(hipLaunchKernel, dimBlocks),
     ARGUMENT(hipLaunchKernel, args), ARGUMENT(hipLaunchKernel, sharedMemBytes), ARGUMENT(hipLaunchKernel, stream),
-    ARGUMENT(hipStreamSynchronize, stream),
+    ARGUMENT(hipMemcpyAsync, stream),
 };
 
 static void notify(Callback record, rocprofiler_user_data_t *user_data) {
