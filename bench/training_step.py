@@ -1,12 +1,15 @@
 """A launch-bound training loop: a small transformer, about 270 kernels a step.
 
 Prints the milliseconds that a step takes, or with --count-kernels the number of kernels that
-torch.profiler sees in the whole run.
+torch.profiler sees in the whole run. With --serve it connects to a socket, and answers each
+line that holds a number of steps with their milliseconds.
 """
 
 import argparse
+import socket
 import statistics
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -14,8 +17,7 @@ WARM_UP_STEPS = 30
 STEPS_PER_BLOCK = 20
 
 
-def train(steps: int) -> float:
-    """Returns the median over blocks of steps, which a stray pause does not move."""
+def prepare() -> Callable[[int], float]:
     torch.manual_seed(0)
     layer = torch.nn.TransformerEncoderLayer(d_model=256, nhead=4, dim_feedforward=512, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, num_layers=4).cuda()
@@ -32,8 +34,22 @@ def train(steps: int) -> float:
         torch.cuda.synchronize()
         return (time.perf_counter() - began) * 1000 / count
 
+    return milliseconds_per_step
+
+
+def train(steps: int) -> float:
+    """Returns the median over blocks of steps, which a stray pause does not move."""
+    milliseconds_per_step = prepare()
     milliseconds_per_step(WARM_UP_STEPS)
     return statistics.median(milliseconds_per_step(STEPS_PER_BLOCK) for _ in range(steps // STEPS_PER_BLOCK))
+
+
+def serve(address: str) -> None:
+    milliseconds_per_step = prepare()
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        for line in connection.makefile():
+            connection.sendall(f"{milliseconds_per_step(int(line))}\n".encode())
 
 
 def count_kernels(steps: int) -> int:
@@ -47,5 +63,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--count-kernels", action="store_true")
+    parser.add_argument("--serve", metavar="SOCKET")
     arguments = parser.parse_args()
-    print(count_kernels(arguments.steps) if arguments.count_kernels else train(arguments.steps))
+    if arguments.serve:
+        serve(arguments.serve)
+    else:
+        print(count_kernels(arguments.steps) if arguments.count_kernels else train(arguments.steps))

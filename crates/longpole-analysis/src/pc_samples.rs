@@ -31,9 +31,10 @@ pub struct SampleCounts {
 
 impl SampleCounts {
     fn add(&mut self, sample: &PcSample) {
-        self.samples += 1;
+        let samples = u64::from(sample.count.unwrap_or(1));
+        self.samples += samples;
         if sample.issued == Some(true) {
-            self.issued += 1;
+            self.issued += samples;
         } else if sample.issued.is_some() || sample.stall_reason.is_some() {
             let reason = sample
                 .stall_reason
@@ -41,8 +42,8 @@ impl SampleCounts {
                 .unwrap_or("UNKNOWN")
                 .trim_start_matches(REASON_PREFIX);
             match self.stalls.get_mut(reason) {
-                Some(count) => *count += 1,
-                None => drop(self.stalls.insert(reason.into(), 1)),
+                Some(count) => *count += samples,
+                None => drop(self.stalls.insert(reason.into(), samples)),
             }
         }
     }
@@ -81,6 +82,7 @@ pub struct PcProfile<'trace> {
 
 pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
     let mut kernels = None;
+    let mut counts = BTreeMap::<SamplingMethod, HashMap<Place, SampleCounts>>::new();
     // By the texts' addresses, which is quicker. Each row keeps its texts alive.
     let mut seen = HashMap::<_, (Place, SampleCounts)>::default();
     trace.visit_events(|sample: PcSample| {
@@ -88,11 +90,11 @@ pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
             Some(kernels) => kernels,
             None => kernels.insert(kernels_by_dispatch(trace)?),
         };
-        let kernel =
-            sample.dispatch.and_then(|dispatch| kernels.get(&(sample.process, dispatch))).copied();
+        let dispatched = || kernels.get(&(sample.process, sample.dispatch?)).copied();
+        let kernel = sample.kernel.or_else(dispatched);
         let addresses =
             [&sample.source, &sample.instruction].map(|text| text.as_deref().map(str::as_ptr));
-        let (_, counts) = seen.entry((sample.method, kernel, addresses)).or_insert_with(|| {
+        let (_, found) = seen.entry((sample.method, kernel, addresses)).or_insert_with(|| {
             let kernel = kernel.map(|kernel| &*trace.catalog.names[kernel].name);
             (
                 Place {
@@ -103,16 +105,14 @@ pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
                 SampleCounts::default(),
             )
         });
-        counts.add(&sample);
+        found.add(&sample);
+        // The rows of a recording share no texts.
+        if seen.len() >= 1 << 16 {
+            join_equal_texts(&mut seen, &mut counts);
+        }
         Ok::<(), Error>(())
     })?;
-    let mut counts = BTreeMap::<SamplingMethod, HashMap<Place, SampleCounts>>::new();
-    for ((method, ..), (mut place, found)) in seen {
-        for text in [&mut place.source, &mut place.instruction] {
-            text.take_if(|text| text.is_empty());
-        }
-        counts.entry(method).or_default().entry(place).or_default().absorb(&found);
-    }
+    join_equal_texts(&mut seen, &mut counts);
     let profiles = counts.into_iter().map(|(method, counts)| {
         let mut all = SampleCounts::default();
         counts.values().for_each(|counts| all.absorb(counts));
@@ -125,6 +125,18 @@ pub fn pc_profiles(trace: &Trace) -> Result<Vec<PcProfile<'_>>, Error> {
         }
     });
     Ok(profiles.collect())
+}
+
+fn join_equal_texts<'a, Kernel, Addresses>(
+    seen: &mut HashMap<(SamplingMethod, Kernel, Addresses), (Place<'a>, SampleCounts)>,
+    counts: &mut BTreeMap<SamplingMethod, HashMap<Place<'a>, SampleCounts>>,
+) {
+    for ((method, ..), (mut place, found)) in seen.drain() {
+        for text in [&mut place.source, &mut place.instruction] {
+            text.take_if(|text| text.is_empty());
+        }
+        counts.entry(method).or_default().entry(place).or_default().absorb(&found);
+    }
 }
 
 fn table<'a>(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use longpole_trace::{
     AgentId, Batch, Detail, Domain, DomainSummary, Id, Lane, LaneKind, MemoryCurve, Name,
-    PathSegment, ProcessId, Span, Trace,
+    PathSegment, PcSample, ProcessId, Span, Trace,
 };
 
 use crate::Error;
@@ -85,6 +85,22 @@ impl<'a> Export<'a> {
             .iter()
             .for_each(|batch| batches.entry(batch.process).or_default().push(batch));
         batches
+    }
+
+    /// One sample at a time, as rocprofv3's formats have them. Those have no place for a kernel
+    /// but its dispatch, so a sample without one gets the kernel's name before its offset.
+    pub(crate) fn visit_pc_samples(
+        &self,
+        mut visit: impl FnMut(&PcSample) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.trace.visit_events(|mut sample: PcSample| {
+            if let Some(kernel) = sample.kernel {
+                let offset = sample.instruction.as_deref().unwrap_or_default();
+                let place = format!("{}{offset}", self.trace.catalog.names[kernel].name);
+                sample.instruction = Some(place.into());
+            }
+            (0..sample.count.unwrap_or(1)).try_for_each(|_| visit(&sample))
+        })
     }
 
     /// Visits one process's spans by start, enclosing ones first, and reports progress.

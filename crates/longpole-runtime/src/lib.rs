@@ -36,4 +36,5 @@ mod session;
 mod stream;
 mod sys;
 mod thread;
+mod thunks;
 mod waits;

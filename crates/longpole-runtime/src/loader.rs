@@ -198,6 +198,7 @@ fn update(moment: Moment) {
         thread::write(&Message::ModuleLoaded { time, base: module.base as u64, path });
         markers::roctx::redirect(module);
         crate::mpi::adopt_library(module);
+        crate::cuda::adopt_library(module);
         crate::rocm::adopt_library(module, moment);
     }
     crate::openmp::redirect(&modules);

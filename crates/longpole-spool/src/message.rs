@@ -117,6 +117,16 @@ wire_enum! {
         },
 
         // CUPTI, from 55.
+        /// The samples at one instruction that were read at `time`, by stall reason. An empty
+        /// reason stands for those at which it was issued.
+        55 => PcCounts {
+            time: u64,
+            function: &'a [u8],
+            offset: u64,
+            source: Option<&'a [u8]>,
+            counts: Vec<(&'a [u8], u32)>,
+        },
+        56 => PcSamplesDropped { count: u64 },
 
         // Waits, from 60.
         60 => LibcCall { entry: Entry, end: u64 },

@@ -332,6 +332,8 @@ impl Reader<'_> {
             exec_mask: row.number(Column::ExecMask)?,
             issued: row.number::<u8>(Column::Issued)?.map(|issued| issued != 0),
             wave_count: row.number(Column::WaveCount)?,
+            kernel: None,
+            count: None,
             instruction: text(Column::Instruction),
             source: text(Column::Comment),
             instruction_type: text(Column::InstructionType),

@@ -74,14 +74,14 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     })?;
 
     let (mut host_trap, mut stochastic) = (None, None);
-    export.trace.visit_events(|sample: PcSample| {
+    export.visit_pc_samples(|sample| {
         let (file, columns) = match sample.method {
             SamplingMethod::HostTrap => (&mut host_trap, HOST_TRAP_SAMPLES),
             SamplingMethod::Stochastic => (&mut stochastic, STOCHASTIC_SAMPLES),
         };
         let file =
             writer.file(file, || format!("pc_sampling_{}", sample.method.as_str()), columns)?;
-        Ok::<_, Error>(file.row(|sheet, column| writer.sample_cell(sheet, column, &sample))?)
+        Ok(file.row(|sheet, column| writer.sample_cell(sheet, column, sample))?)
     })?;
 
     let files = spans.into_iter().chain([counters, host_trap, stochastic]);

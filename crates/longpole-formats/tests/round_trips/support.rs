@@ -207,6 +207,8 @@ fn add_measurements(
         stall_reason: is_stochastic
             .then(|| "ROCPROFILER_PC_SAMPLING_INSTRUCTION_NOT_ISSUED_REASON_WAITCNT".into()),
         wave_count: is_stochastic.then_some(4),
+        kernel: None,
+        count: None,
     });
 }
 

@@ -137,6 +137,9 @@ impl Gpus {
             Message::CodeObject { .. } | Message::PcSite { .. } | Message::PcSample { .. } => {
                 return self.sites.apply(message, process, out);
             }
+            Message::PcCounts { .. } | Message::PcSamplesDropped { .. } => {
+                super::pc_counts::apply(message, process, out)
+            }
             _ => return false,
         }
         true

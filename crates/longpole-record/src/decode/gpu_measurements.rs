@@ -102,6 +102,8 @@ impl Sites {
                     instruction_type: site.instruction_type,
                     stall_reason: site.stall_reason,
                     wave_count,
+                    kernel: None,
+                    count: None,
                 });
             }
             _ => return false,

@@ -11,6 +11,7 @@ mod kfd;
 mod mpi;
 mod openmp;
 mod output;
+mod pc_counts;
 mod ranges;
 mod thread;
 mod waits;

@@ -1,25 +1,33 @@
 //! Turns CUPTI's activity records into messages.
 
-use std::collections::HashMap;
-
 use longpole_spool::feature;
 use longpole_spool::gpu::{Geometry, GpuWork, Interval, Launch, MemoryChange, Place, StreamFlag};
 use longpole_spool::message::Message;
 
-use super::cupti;
+use super::cupti::{self, Cupti};
 use super::records::{
     self, Context, CudaStream, Device, Kernel, Memory, NestedContext, PeerCopy, Transfer,
 };
+use super::{libraries, memory, pc_sampling};
+use crate::gpu::work::WorkStream;
 use crate::gpu::{gate, recent};
-use crate::stream::Stream;
-use crate::{clock, session, sys};
+use crate::{clock, session, sys, thread};
 
-pub fn wanted_kinds() -> impl Iterator<Item = u32> {
+pub fn wanted_kinds(cupti: &Cupti) -> impl Iterator<Item = u32> {
+    let is_serial = pc_sampling::wanted().is_some() && !cupti.samples_concurrent_kernels();
+    if is_serial && session::records(feature::KERNELS) {
+        thread::warn(
+            "kernels were run one at a time, and those of graphs have no times: CUPTI can trace \
+             them in no other way while it takes PC samples. Use CUPTI 12.9 or later",
+        );
+    }
+    let kernels =
+        if is_serial { records::KIND_SERIAL_KERNEL } else { records::KIND_CONCURRENT_KERNEL };
     let kinds = [
         (feature::ANY_GPU, records::KIND_DEVICE),
         (feature::ANY_GPU, records::KIND_CONTEXT),
         (feature::ANY_GPU, records::KIND_STREAM),
-        (feature::KERNELS, records::KIND_CONCURRENT_KERNEL),
+        (feature::KERNELS, kernels),
         (feature::COPIES, records::KIND_MEMCPY),
         (feature::COPIES, records::KIND_PEER_MEMCPY),
         (feature::COPIES, records::KIND_MEMSET),
@@ -28,10 +36,10 @@ pub fn wanted_kinds() -> impl Iterator<Item = u32> {
     kinds.into_iter().filter_map(|(feature, kind)| session::records(feature).then_some(kind))
 }
 
-/// Has a stream of its own, so that a kernel's name always comes before its uses.
 pub struct Translator {
-    pub stream: Stream,
-    kernel_names: HashMap<Box<[u8]>, u32>,
+    pub stream: WorkStream,
+    /// Of the latest new kernel. They count up.
+    newest_name: Option<u32>,
     /// Each thread has its own buffer, and they come back in any order. Work waits here until the
     /// buffer that describes the devices has been read.
     waiting: Vec<Message<'static>>,
@@ -84,8 +92,8 @@ impl Transfer {
 impl Translator {
     pub fn new() -> Self {
         Self {
-            stream: Stream::shared(),
-            kernel_names: HashMap::new(),
+            stream: WorkStream::new(),
+            newest_name: None,
             waiting: Vec::new(),
             knows_devices: false,
         }
@@ -93,6 +101,7 @@ impl Translator {
 
     /// To be called when every buffer that CUPTI had has been read.
     pub fn end_round(&mut self) {
+        self.waiting.extend(memory::take_changes().into_iter().filter(is_collected));
         for message in std::mem::take(&mut self.waiting) {
             self.stream.write(&message);
         }
@@ -106,7 +115,7 @@ impl Translator {
         let message = unsafe {
             let read = || record as *const u32;
             match read().read_volatile() {
-                records::KIND_CONCURRENT_KERNEL => {
+                records::KIND_CONCURRENT_KERNEL | records::KIND_SERIAL_KERNEL => {
                     let kernel = read().cast::<Kernel>().read_volatile();
                     self.kernel(&kernel, sys::c_bytes(kernel.name))?
                 }
@@ -120,7 +129,7 @@ impl Translator {
                 }
                 records::KIND_MEMORY => allocation(&read().cast::<Memory>().read_volatile())?,
                 records::KIND_CONTEXT => {
-                    let nested = cupti::get().is_some_and(cupti::Cupti::knows_green_contexts);
+                    let nested = cupti::get().is_some_and(Cupti::is_at_least_12_4);
                     let nested = nested.then(|| read().cast::<NestedContext>().read_volatile());
                     Some(context(&read().cast::<Context>().read_volatile(), nested))
                 }
@@ -167,19 +176,14 @@ impl Translator {
             scratch_bytes: Some(kernel.local_bytes),
             ..Launch::default()
         };
-        Ok(self.name_id(symbol).map(|name| Message::Kernel { work, name, launch }))
-    }
-
-    /// `None` if there was no room for the name, which has then been counted as the loss.
-    fn name_id(&mut self, symbol: &[u8]) -> Option<u32> {
-        if let Some(&id) = self.kernel_names.get(symbol) {
-            return Some(id);
+        let name = self.stream.name_id(symbol);
+        if name > self.newest_name {
+            self.newest_name = name;
+            if let Some(text) = libraries::hidden_behind(symbol) {
+                self.stream.write(&Message::Warning { text: text.as_bytes() });
+            }
         }
-        let id = self.kernel_names.len() as u32;
-        self.stream.write(&Message::KernelName { id, symbol }).then(|| {
-            self.kernel_names.insert(symbol.into(), id);
-            id
-        })
+        Ok(name.map(|name| Message::Kernel { work, name, launch }))
     }
 }
 
@@ -246,6 +250,9 @@ fn allocation(memory: &Memory) -> Result<Option<Message<'static>>, Unfinished> {
     };
     if memory.time == 0 {
         return Err(Unfinished);
+    }
+    if memory::is_accounted_for(memory.correlation, memory.address) {
+        return Ok(None);
     }
     let call = recent::find(memory.correlation);
     let whole_call = call.as_ref().filter(|call| (call.start..=call.end).contains(&memory.time));

@@ -5,12 +5,13 @@
 //! are our memory: [`read_held`] takes the finished ones out early.
 
 use std::collections::HashSet;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use longpole_spool::message::Message;
 
 use super::activity::Translator;
 use super::cupti::{self, Cupti, SUCCESS};
+use super::lock;
 use crate::sys::Mapping;
 
 const BUFFER_BYTES: usize = 1 << 20;
@@ -36,10 +37,6 @@ struct Reader {
 static READER: LazyLock<Mutex<Reader>> = LazyLock::new(|| {
     Mutex::new(Reader { translator: Translator::new(), taken_early: HashSet::new() })
 });
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub fn register(cupti: &Cupti) -> Result<(), String> {
     // Spares CUPTI from clearing each buffer on the thread that launches.

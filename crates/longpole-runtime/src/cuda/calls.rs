@@ -6,61 +6,122 @@ use longpole_spool::feature;
 use longpole_spool::gpu::Api;
 
 use super::cupti::{self, Cupti, SUCCESS};
+use super::memory::{self, Effect};
 use super::records::{CallbackData, DOMAIN_DRIVER, DOMAIN_RUNTIME, SITE_ENTER};
+use super::{arguments, pc_sampling};
 use crate::gpu::api::Function;
 use crate::gpu::roles::Role;
-use crate::gpu::syncs::{self, LEGACY_STREAM, PER_THREAD_STREAM};
-use crate::gpu::{gate, recent};
+use crate::gpu::syncs::{self, Call as _, LEGACY_STREAM, PER_THREAD_STREAM};
+use crate::gpu::{self, gate, recent};
 use crate::{clock, session, sys, thread};
 
 /// Above the highest callback id of any release.
-const CALLBACK_IDS: usize = 2048;
+const CALLBACK_IDS: u32 = 2048;
 
+#[derive(Default)]
 struct Callback {
+    /// With its suffixes, as in `cudaMalloc_v3020`.
+    name: &'static str,
     role: Role,
+    has_status: bool,
+    memory: Option<Effect>,
+    /// It ends a selected region, or with `false` begins one.
+    pauses: Option<bool>,
     function: OnceLock<Function>,
 }
 
 /// By callback id: the runtime's, then the driver's.
 static CALLBACKS: OnceLock<[Vec<Callback>; 2]> = OnceLock::new();
 
-pub fn subscribe(cupti: &Cupti) -> Result<(), String> {
-    let mut subscriber = 0;
-    cupti.check("subscribing to CUPTI", (cupti.subscribe)(&mut subscriber, on_call, 0))?;
+pub fn enable(cupti: &Cupti, subscriber: usize) {
+    // All of these need to know which streams are being captured.
+    const ORDERED: u32 = feature::ANY_CALLS | feature::ALLOCATIONS | feature::PC_SAMPLES;
     let domains =
         [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)];
     let callbacks = CALLBACKS.get_or_init(|| {
         domains.map(|(domain, everything)| {
-            let callback = |id| Callback {
-                role: role(cupti, domain, id, everything),
-                function: OnceLock::new(),
-            };
-            (0..CALLBACK_IDS as u32).map(callback).collect()
+            let callback = |id| Some(Callback::new(name(cupti, domain, id)?, everything));
+            (0..CALLBACK_IDS).map(|id| callback(id).unwrap_or_default()).collect()
         })
     });
     for ((domain, _), callbacks) in domains.into_iter().zip(callbacks) {
-        for (id, Callback { role, .. }) in (0..).zip(callbacks) {
-            if role.is_span || role.ordering.is_some() && session::records(feature::ANY_CALLS) {
+        for (id, Callback { role, memory, pauses, .. }) in (0..).zip(callbacks) {
+            let orders = role.ordering.is_some() && session::records(ORDERED);
+            if role.is_span || orders || memory.is_some() || pauses.is_some() {
                 // Retired ids are refused, and are never called either.
                 (cupti.enable_callback)(1, subscriber, domain, id);
             }
         }
     }
-    Ok(())
 }
 
-fn role(cupti: &Cupti, domain: u32, id: u32, everything: u32) -> Role {
+fn name(cupti: &Cupti, domain: u32, id: u32) -> Option<&'static str> {
     let mut name = std::ptr::null();
-    if id == 0 || (cupti.callback_name)(domain, id, &mut name) != SUCCESS {
-        return Role::default();
-    }
+    (id != 0 && (cupti.callback_name)(domain, id, &mut name) == SUCCESS).then_some(())?;
     // SAFETY: the name is a static C string.
-    Role::of(&String::from_utf8_lossy(unsafe { sys::c_bytes(name) }), session::records(everything))
+    str::from_utf8(unsafe { sys::c_bytes(name) }).ok()
 }
 
-struct Call<'a> {
+impl Callback {
+    fn new(name: &'static str, everything: u32) -> Self {
+        const WITHOUT_STATUS: [&str; 7] = [
+            "cudaGetErrorName",
+            "cudaGetErrorString",
+            "cudaCreateChannelDesc",
+            "__cudaRegister",
+            "__cudaUnregister",
+            "__cudaInitModule",
+            "__cudaGetProcAddress",
+        ];
+        let pauses = match name.split('_').next() {
+            Some("cudaProfilerStart" | "cuProfilerStart") => Some(false),
+            Some("cudaProfilerStop" | "cuProfilerStop") => Some(true),
+            _ => None,
+        };
+        Self {
+            name,
+            role: Role::of(name, session::records(everything)),
+            has_status: !WITHOUT_STATUS.iter().any(|start| name.starts_with(start)),
+            memory: Effect::of(name).filter(|_| session::records(feature::ALLOCATIONS)),
+            pauses: pauses.filter(|_| gpu::options().selected_regions),
+            function: OnceLock::new(),
+        }
+    }
+
+    #[inline]
+    fn write(&self, data: &CallbackData, time: u64) {
+        let function = self.function.get_or_init(|| {
+            Function::new(Api::Cuda, data.name(), arguments::parameters(self.name))
+        });
+        match data.site == SITE_ENTER {
+            // SAFETY: CUPTI passes the parameters as the struct that its header declares.
+            true => unsafe { function.enter(time, data.correlation, data.parameters.cast()) },
+            false => function.exit(time, data.correlation, self.has_status.then(|| data.result())),
+        }
+    }
+
+    /// A selected region includes the calls that begin and end it. A start is heeded on exit too,
+    /// since it may be the call during which CUDA loads us.
+    #[inline]
+    fn steer_collection(&self, entering: bool) {
+        if let Some(pauses) = self.pauses.filter(|&pauses| !(pauses && entering)) {
+            gate::pause(pauses);
+            pc_sampling::follow_gate();
+        } else if entering && self.role.is_key {
+            pc_sampling::follow_gate();
+        }
+    }
+}
+
+pub struct Call<'a> {
     role: Role,
     data: &'a CallbackData,
+}
+
+impl Call<'_> {
+    pub fn correlation(&self) -> u32 {
+        self.data.correlation
+    }
 }
 
 impl syncs::Call for Call<'_> {
@@ -78,7 +139,7 @@ impl syncs::Call for Call<'_> {
         if self.data.parameters.is_null() {
             return 0;
         }
-        // SAFETY: the call's `Ordering` says which handles its parameters begin with.
+        // SAFETY: the call's `Ordering` or `Effect` says which words its parameters begin with.
         unsafe { self.data.parameters.add(position).read() }
     }
 
@@ -104,48 +165,54 @@ impl syncs::Call for Call<'_> {
     }
 }
 
-extern "C" fn on_call(_: usize, domain: u32, id: u32, data: &CallbackData) {
+#[inline]
+pub fn on_call(domain: u32, id: u32, data: &CallbackData) {
     let thread = thread::current();
     let (caller, entering) = (&thread.gpu, data.site == SITE_ENTER);
-    let was_open = caller.open_calls.get();
+    let callbacks = CALLBACKS.get().map(|all| &all[usize::from(domain == DOMAIN_DRIVER)]);
+    let callback = callbacks.and_then(|all| all.get(id as usize));
+    let Some(callback) = callback.filter(|_| !caller.is_ours.get()) else { return };
+    let (role, was_open) = (callback.role, caller.open_calls.get());
     let outer_calls = if entering { was_open } else { was_open.saturating_sub(1) };
     caller.open_calls.set(outer_calls + u32::from(entering));
+    callback.steer_collection(entering);
+    let call = Call { role, data };
+    match callback.memory.filter(|effect| outer_calls == 0 || effect.is_drivers_alone()) {
+        Some(effect) if entering => memory::enter(effect, &call),
+        Some(effect) if was_open > 0 && data.result() == 0 => {
+            memory::exit(effect, &call, caller.start.get())
+        }
+        _ => {}
+    }
     // A runtime call does its work through a driver call, which would count the same time twice.
     if outer_calls > 0 && domain == DOMAIN_DRIVER && !session::records(feature::ALL_DRIVER_CALLS) {
         return;
     }
-    let callbacks = CALLBACKS.get().map(|all| &all[usize::from(domain == DOMAIN_DRIVER)]);
-    let Some(&Callback { role, ref function }) = callbacks.and_then(|all| all.get(id as usize))
-    else {
-        return;
-    };
     let time = clock::now();
     if entering && was_open == 0 {
         caller.start.set(time);
         caller.is_collected.set(gate::is_open(time));
     }
-    if outer_calls == 0 && role.is_span {
+    if outer_calls == 0 && role.is_key {
         recent::remember(data.correlation, entering, time);
     }
     let records_calls = session::records(feature::ANY_CALLS);
     if role.is_span && records_calls && caller.is_collected.get() {
-        let function = function.get_or_init(|| Function::new(Api::Cuda, data.name(), Vec::new()));
-        match entering {
-            // SAFETY: CUPTI passes the parameters as a struct.
-            true => unsafe { function.enter(time, data.correlation, data.parameters.cast()) },
-            false => function.exit(time, data.correlation, Some(data.result())),
-        }
+        callback.write(data, time);
     }
     // The call during which CUDA loaded us has an exit and no entry.
     let enclosing = &thread.enclosing_waits;
     match (entering, was_open) {
         (true, 0) => {
             enclosing.set(enclosing.get() + 1);
-            syncs::enter(&Call { role, data }, caller);
+            syncs::enter(&call, caller);
         }
         (false, 1) => {
-            if records_calls {
-                syncs::exit(&Call { role, data }, caller, data.result(), time);
+            match role.ordering {
+                Some(_) if records_calls => syncs::exit(&call, caller, data.result(), time),
+                // Only for what it does to captures.
+                Some(ordering) if data.result() == 0 => _ = call.outcome(ordering),
+                _ => {}
             }
             enclosing.set(enclosing.get().saturating_sub(1));
         }

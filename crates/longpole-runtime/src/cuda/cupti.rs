@@ -1,21 +1,25 @@
 //! The CUPTI functions that we call.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, OsString, c_char, c_void};
 use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use longpole_spool::cupti::REMEDY;
 
 use super::discovery::Library;
-use super::records::CallbackData;
+use super::pc_sampling::api::{Attributes, Data, Function, Reasons};
+use super::pc_sampling::lines::{Checksum, Correlation};
 use crate::loader::{self, Module};
-use crate::sys;
+use crate::{sys, thunks};
 
 pub type Status = u32;
 pub const SUCCESS: Status = 0;
-const MULTIPLE_SUBSCRIBERS: Status = 39;
+pub const MULTIPLE_SUBSCRIBERS: Status = 39;
+pub const ASK_DOCTOR: &str = "Check with `longpole doctor` that CUPTI and the driver go together";
 
-pub type Callback = extern "C" fn(user: usize, domain: u32, id: u32, data: &CallbackData);
+pub type Callback = extern "C" fn(user: usize, domain: u32, id: u32, data: *const c_void);
 pub type BufferRequested =
     extern "C" fn(buffer: &mut usize, size: &mut usize, most_records: &mut usize);
 pub type BufferCompleted =
@@ -28,11 +32,12 @@ macro_rules! functions {
         }
 
         fn resolve(library: &Library) -> Result<Cupti, &'static CStr> {
-            // SAFETY: each type is that of the declaration in CUPTI's headers.
+            // SAFETY: each type is that of the declaration in CUPTI's headers. Some of the
+            // symbols lead to thunks, which keep other profilers out.
             unsafe {
                 Ok(Cupti {$(
-                    $field: std::mem::transmute::<*mut c_void, Option<$type>>(
-                        sys::dlsym(library.0, $symbol.as_ptr()),
+                    $field: std::mem::transmute::<usize, Option<$type>>(
+                        thunks::original(sys::dlsym(library.0, $symbol.as_ptr()) as usize),
                     ).ok_or($symbol)?,
                 )*})
             }
@@ -55,6 +60,16 @@ functions! {
     flush_all = c"cuptiActivityFlushAll": extern "C" fn(u32) -> Status;
     dropped_records = c"cuptiActivityGetNumDroppedRecords": extern "C" fn(usize, u32, &mut usize) -> Status;
     next_record = c"cuptiActivityGetNextRecord": unsafe extern "C" fn(usize, usize, &mut usize) -> Status;
+    enable_sampling = c"cuptiPCSamplingEnable": Function<()>;
+    disable_sampling = c"cuptiPCSamplingDisable": Function<()>;
+    start_sampling = c"cuptiPCSamplingStart": Function<()>;
+    stop_sampling = c"cuptiPCSamplingStop": Function<()>;
+    count_stall_reasons = c"cuptiPCSamplingGetNumStallReasons": Function<*mut usize>;
+    stall_reasons = c"cuptiPCSamplingGetStallReasons": Function<Reasons>;
+    configure_sampling = c"cuptiPCSamplingSetConfigurationAttribute": Function<Attributes>;
+    take_samples = c"cuptiPCSamplingGetData": Function<*mut Data>;
+    cubin_checksum = c"cuptiGetCubinCrc": unsafe extern "C" fn(&mut Checksum) -> Status;
+    source_line = c"cuptiGetSassToSourceCorrelation": unsafe extern "C" fn(&mut Correlation) -> Status;
 }
 
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
@@ -67,6 +82,13 @@ static CODE: OnceLock<Range<usize>> = OnceLock::new();
 
 pub fn is_in_cupti(address: usize) -> bool {
     CODE.get().is_some_and(|code| code.contains(&address))
+}
+
+/// As the loader knows it.
+pub fn path() -> PathBuf {
+    let is_cupti = |module: &Module| CODE.get().is_some_and(|code| module.contains(code.start));
+    let name = loader::modules().into_iter().find(is_cupti).map(|module| module.name().to_vec());
+    OsString::from_vec(name.unwrap_or_default()).into()
 }
 
 pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
@@ -87,27 +109,50 @@ pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
 }
 
 impl Cupti {
-    pub fn knows_green_contexts(&self) -> bool {
-        const CUDA_12_4: u32 = 22;
+    fn is_at_least(&self, wanted: u32) -> bool {
         let mut version = 0;
         (self.version)(&mut version);
-        version >= CUDA_12_4
+        version >= wanted
+    }
+
+    /// That release added fields to contexts and to PC samples.
+    pub fn is_at_least_12_4(&self) -> bool {
+        self.is_at_least(22)
+    }
+
+    /// It came with an update of 12.8, which has no number of its own.
+    pub fn samples_concurrent_kernels(&self) -> bool {
+        const CUDA_12_9: u32 = 27;
+        self.is_at_least(CUDA_12_9)
     }
 
     pub fn check(&self, step: &str, status: Status) -> Result<(), String> {
-        if status == SUCCESS {
-            return Ok(());
-        }
+        if status == SUCCESS { Ok(()) } else { Err(self.failure(step, status, ASK_DOCTOR)) }
+    }
+
+    /// `otherwise` is the remedy for a status that has none of its own.
+    pub fn failure(&self, step: &str, status: Status, otherwise: &'static str) -> String {
         let mut text = std::ptr::null();
         (self.status_text)(status, &mut text);
         // SAFETY: the text is null or a static C string.
         let text = String::from_utf8_lossy(unsafe { sys::c_bytes(text) });
-        let remedy = match status {
-            MULTIPLE_SUBSCRIBERS => {
-                "Another profiler is using CUPTI in this process; run without it"
-            }
-            _ => "Check with `longpole doctor` that CUPTI and the driver go together",
-        };
-        Err(format!("{step} failed with {text} ({status}). {remedy}"))
+        format!("{step} failed with {text} ({status}). {}", remedy(status).unwrap_or(otherwise))
     }
+}
+
+pub fn remedy(status: Status) -> Option<&'static str> {
+    const NO_PRIVILEGES: Status = 35;
+    const NO_PRIVILEGES_IN_GUEST: Status = 40;
+    Some(match status {
+        MULTIPLE_SUBSCRIBERS => "Another profiler is using CUPTI in this process; run without it",
+        NO_PRIVILEGES => {
+            "The driver denies access to the GPU's counters (ERR_NVGPUCTRPERM). Run as root or with \
+             CAP_SYS_ADMIN, or load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0"
+        }
+        NO_PRIVILEGES_IN_GUEST => {
+            "The hypervisor denies access to the GPU's counters; have profiling enabled for this \
+             virtual GPU"
+        }
+        _ => return None,
+    })
 }

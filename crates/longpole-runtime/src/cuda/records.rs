@@ -4,6 +4,8 @@ use std::ffi::c_char;
 
 pub const KIND_MEMCPY: u32 = 1;
 pub const KIND_MEMSET: u32 = 2;
+/// Makes kernels run one at a time.
+pub const KIND_SERIAL_KERNEL: u32 = 3;
 pub const KIND_DEVICE: u32 = 8;
 pub const KIND_CONTEXT: u32 = 9;
 pub const KIND_CONCURRENT_KERNEL: u32 = 10;
@@ -23,6 +25,8 @@ pub const STREAM_NULL: u32 = 3;
 
 pub const DOMAIN_DRIVER: u32 = 1;
 pub const DOMAIN_RUNTIME: u32 = 2;
+pub const DOMAIN_RESOURCE: u32 = 3;
+pub const DOMAIN_STATE: u32 = 6;
 pub const SITE_ENTER: u32 = 0;
 
 #[repr(C)]
@@ -45,7 +49,7 @@ impl CallbackData {
         unsafe { crate::sys::c_bytes(self.function_name) }
     }
 
-    /// Has a meaning only on exit.
+    /// Has a meaning only on exit, and only if the function returns a status.
     pub fn result(&self) -> i32 {
         // SAFETY: this is null or points to the call's result, which has at least 32 bits.
         unsafe { self.result.as_ref() }.copied().unwrap_or(0)

@@ -43,14 +43,24 @@ impl Function {
             // SAFETY: passed on to the caller.
             false => unsafe { std::slice::from_raw_parts(arguments, self.value_bytes) },
         };
-        if self.is_announced() {
-            thread::write(&Message::CallEnter { time, correlation, function: self.id, values });
+        if !self.is_announced() {
+            return;
+        }
+        let stream = &thread::current().stream;
+        let message = |values| Message::CallEnter { time, correlation, function: self.id, values };
+        // Most calls have one argument or none, and a length that is known makes for a few moves.
+        match values.len() {
+            0 => stream.write_short(&message(&[])),
+            4 => stream.write_short(&message(&values[..4])),
+            8 => stream.write_short(&message(&values[..8])),
+            _ => _ = stream.write(&message(values)),
         }
     }
 
     #[inline]
     pub fn exit(&self, time: u64, correlation: u32, result: Option<i32>) {
-        thread::write(&Message::CallExit { time, correlation, api: self.api, result });
+        let message = Message::CallExit { time, correlation, api: self.api, result };
+        thread::current().stream.write_short(&message);
     }
 
     #[inline]

@@ -24,6 +24,10 @@ fn edit_if_under_way<T: Default>(change: impl FnOnce(&mut Origins) -> T) -> T {
     if UNDER_WAY.load(Acquire) { edit(change) } else { T::default() }
 }
 
+pub fn is_any_under_way() -> bool {
+    UNDER_WAY.load(Acquire)
+}
+
 pub fn begin(stream: usize) {
     edit(|origins| origins.insert(stream, stream));
 }

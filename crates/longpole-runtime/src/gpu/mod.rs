@@ -1,9 +1,10 @@
 //! What the collectors of all vendors have in common.
 
 pub mod api;
-mod captures;
+pub mod captures;
 pub mod flush;
 pub mod gate;
+pub mod headers;
 mod polls;
 pub mod recent;
 pub mod roles;
@@ -28,6 +29,10 @@ pub struct Caller {
     pub is_collected: Cell<bool>,
     /// The threads that this one starts now work for us, and get no lane.
     pub starts_helpers: Cell<bool>,
+    /// We are calling the vendor's API ourselves.
+    pub is_ours: Cell<bool>,
+    /// In a call of a library that we have hooked, such as NCCL.
+    pub is_in_library: Cell<bool>,
     polls: polls::Polls,
     announced: api::Announced,
 }

@@ -9,7 +9,8 @@ mod locks;
 mod ompt;
 mod redirect;
 mod state;
-mod thunks;
 
 pub use redirect::redirect;
 pub use state::State;
+
+use crate::thunks;

@@ -126,6 +126,11 @@ table! {
         /// Means nothing if the instruction was issued.
         pub stall_reason: Option<Arc<str>>,
         pub wave_count: Option<u32>,
+        /// NVIDIA's samples name their function in place of a dispatch, and their `instruction` is
+        /// an offset into it.
+        pub kernel: Option<NameId>,
+        /// The row stands for this many samples that were read at `time_ns`, and otherwise for one.
+        pub count: Option<u32>,
     }
 }
 

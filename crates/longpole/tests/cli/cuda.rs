@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use longpole_trace::Domain;
 
-use crate::support::{RECORDING, Report, Work, tool};
+use crate::support::{RECORDING, Report, Work, text, tool};
 
 crate::tests![
     records_are_read_as_nvidias_headers_lay_them_out,
     driver_calls_on_request,
-    problems_come_with_a_remedy
+    problems_come_with_a_remedy,
+    a_later_profiler_is_kept_out,
+    the_profilers_start_and_stop_select_regions,
 ];
 
 /// The names of the current structs in each release, and its include folders.
@@ -39,11 +41,15 @@ pub fn releases() -> [String; 2] {
     ]
 }
 
-/// The double is found as a program's own copy of CUPTI is: it is loaded already.
+/// The double is found as a program's own copy of CUPTI is: it is loaded already. CUPTI's headers
+/// lie beside it. `release` may go on with more of the compiler's arguments.
 pub fn build_on_double(work: &Work, source: &str, release: &str) {
-    work.check(&format!("gcc -shared -fPIC {release} $SOURCES/{source}.c -o libcupti.so.13"));
+    let headers = release.split(" -I").nth(1).unwrap().split(' ').next().unwrap();
+    work.check(&format!("mkdir -p cupti/lib && ln -sfn {headers} cupti/include"));
+    let library = "$PWD/cupti/lib/libcupti.so.13";
+    work.check(&format!("gcc -shared -fPIC $SOURCES/{source}.c {release} -o {library}"));
     work.check("echo 'void play(void); int main(void) { play(); }' > main.c");
-    work.build("gcc", "main.c $PWD/libcupti.so.13");
+    work.build("gcc", &format!("main.c {library}"));
 }
 
 fn records_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
@@ -120,6 +126,7 @@ fn problems_come_with_a_remedy(work: &Work) {
     assert!(with("ANOTHER_PROFILER=1").warnings().contains("Another profiler is using CUPTI"));
     assert!(with("LONGPOLE_CUPTI=/no/libcupti.so").warnings().contains("/no/libcupti.so"));
     assert!(with("LONGPOLE_CUPTI=libm.so.6").warnings().contains("Install CUPTI"));
+    assert!(work.trace("--pmc SQ_WAVES", "./app").1.warnings().contains("Use Nsight Compute"));
     if !crate::support::has_command("nvidia-smi") {
         // The real libraries have every function that we need, and then find no driver.
         for library in [
@@ -129,5 +136,27 @@ fn problems_come_with_a_remedy(work: &Work) {
             let warnings = with(&format!("LONGPOLE_CUPTI={}", tool(library))).warnings();
             assert!(warnings.contains("failed with CUPTI_ERROR_"), "{warnings}");
         }
+    }
+}
+
+fn a_later_profiler_is_kept_out(work: &Work) {
+    build_on_double(work, "cupti_control", &releases()[1]);
+    let (output, report) = work.trace("", "env RIVAL=1 ./app");
+    assert_eq!(text(&output.stdout), "39 39 39\n", "MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED");
+    assert!(report.warnings().contains("such as torch.profiler"), "{}", report.warnings());
+    assert_eq!((report.counts("KERNEL_DISPATCH").len(), report.lost()), (5, 0));
+    assert_eq!(text(&work.trace("--marker-trace", "env RIVAL=1 ./app").0.stdout), "0 0 0\n");
+
+    let warnings = work.trace("", "env FATAL=1 ./app").1.warnings();
+    assert!(warnings.contains("CUPTI gave up with error 8") && warnings.contains("no memory"));
+}
+
+fn the_profilers_start_and_stop_select_regions(work: &Work) {
+    for release in releases() {
+        build_on_double(work, "cupti_control", &release);
+        let (_, report) = work.trace("--selected-regions", "./app");
+        assert_eq!(report.counts("KERNEL_DISPATCH"), [("in_driver", 1), ("in_runtime", 1)].into());
+        assert_eq!(report.counts("CUDA_API"), [("cudaLaunchKernel", 2)].into());
+        assert_eq!(work.trace("", "./app").1.counts("KERNEL_DISPATCH").len(), 5);
     }
 }

@@ -7,7 +7,11 @@ mod analyze;
 mod clocks;
 mod constructed;
 mod cuda;
+mod cuda_arguments;
+mod cuda_libraries;
+mod cuda_memory;
 mod cuda_paths;
+mod cuda_samples;
 mod cuda_syncs;
 mod endings;
 mod export;
@@ -60,13 +64,13 @@ macro_rules! tests {
 }
 use tests;
 
-fn run(test: fn(&Work)) -> Result<Completion, Failed> {
+fn run(name: &str, test: fn(&Work)) -> Result<Completion, Failed> {
     const HUNG: Duration = Duration::from_secs(300);
     let (running, ended) = mpsc::channel::<()>();
-    let thread = std::thread::spawn(move || {
+    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
         let _running = running;
         test(&Work::new());
-    });
+    })?;
     if ended.recv_timeout(HUNG) == Err(RecvTimeoutError::Timeout) {
         return Err("it hangs".into());
     }
@@ -89,7 +93,11 @@ fn main() {
         analyze::verdicts::TESTS,
         clocks::TESTS,
         cuda::TESTS,
+        cuda_arguments::TESTS,
+        cuda_libraries::TESTS,
+        cuda_memory::TESTS,
         cuda_paths::TESTS,
+        cuda_samples::TESTS,
         cuda_syncs::TESTS,
         endings::TESTS,
         export::TESTS,
@@ -102,6 +110,8 @@ fn main() {
         format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
+        gpu::frameworks::TESTS,
+        gpu::programs::TESTS,
         guest::TESTS,
         hip::TESTS,
         host_paths::TESTS,
@@ -132,7 +142,8 @@ fn main() {
         waits::TESTS,
     ];
     let trial = |(name, test): Test| {
-        Trial::ignorable_test(name.trim_start_matches("cli::"), move || run(test))
+        let name = name.trim_start_matches("cli::");
+        Trial::ignorable_test(name, move || run(name, test))
     };
     libtest_mimic::run(&Arguments::from_args(), all.concat().into_iter().map(trial).collect())
         .exit();

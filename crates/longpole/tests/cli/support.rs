@@ -95,7 +95,12 @@ pub struct Work(TempDir);
 
 impl Work {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        // `LONGPOLE_TEST_KEEP` names a folder in which each test's own is kept, under its name.
+        let Some(kept) = env::var_os("LONGPOLE_TEST_KEEP") else {
+            return Self(TempDir::new().unwrap());
+        };
+        let name = std::thread::current().name().unwrap_or_default().replace("::", "-") + "-";
+        Self(tempfile::Builder::new().prefix(&name).disable_cleanup(true).tempdir_in(kept).unwrap())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -24,7 +24,7 @@ static const char *const names[3][IDS] = {
     MORE_NAMES
 #endif
 };
-static char enabled[3][IDS];
+static char enabled[8][IDS], enabled_kinds[256];
 
 struct CUctx_st { uint32_t id, default_stream, per_thread_stream; };
 struct CUstream_st { uint32_t id; CUcontext context; };
@@ -37,7 +37,7 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle who, CUpti_C
 CUptiResult cuptiGetContextId(CUcontext context, uint32_t *id) { *id = context->id; return CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc clock) { now = clock; return CUPTI_SUCCESS; }
 CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) { return CUPTI_SUCCESS; }
-CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return CUPTI_SUCCESS; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { enabled_kinds[kind] = 1; return CUPTI_SUCCESS; }
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *dropped) { *dropped = 0; return CUPTI_SUCCESS; }
 
 CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t *id) {
@@ -61,9 +61,12 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t *start, size_t bytes, CUpti_Activ
     return (uint8_t *)*record < start + bytes && (*record)->kind ? CUPTI_SUCCESS : CUPTI_ERROR_MAX_LIMIT_REACHED;
 }
 
-/* The unfinished kernel holds the buffer back until the flush is forced. */
+/* The buffer is held back until the program's end, or with a hung kernel until the flush is forced. */
+static int is_idle, has_hung_kernel;
+static void on_end(void) { is_idle = !has_hung_kernel; }
+
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
-    if (flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) complete(NULL, 0, buffer, 0, records * STRIDE);
+    if (buffer && (is_idle || flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED)) complete(NULL, 0, buffer, 0, records * STRIDE), buffer = NULL;
     return CUPTI_SUCCESS;
 }
 
@@ -71,7 +74,7 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
 
 static void call(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbackSite site, const void *parameters, int result, uint32_t correlation) {
     /* A function's name is its callback's, less the release that the runtime's end with. */
-    char name[64];
+    char name[128];
     strcpy(name, names[domain][id]);
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) *strrchr(name, '_') = 0;
     if (enabled[domain][id])
@@ -79,8 +82,27 @@ static void call(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbackSite
                                                         .functionReturnValue = &result, .context = current, .correlationId = correlation});
 }
 
+static uint32_t correlation = 100;
+
+static void whole_call(CUpti_CallbackDomain domain, uint32_t id, const void *parameters, int result) {
+    call(domain, id, CUPTI_API_ENTER, parameters, 0, ++correlation);
+    call(domain, id, CUPTI_API_EXIT, parameters, result, correlation);
+}
+#define RUNTIME(result, name, ...) whole_call(RUNTIME_ID(name), &(name##_params){__VA_ARGS__}, result)
+#define DRIVER(result, name, ...) whole_call(DRIVER_ID(name), &(name##_params){__VA_ARGS__}, result)
+
+static void launch(const char *name) {
+    whole_call(RUNTIME_ID(cudaLaunchKernel_v7000), NULL, 0);
+    CUpti_ActivityKind kind = enabled_kinds[CUPTI_ACTIVITY_KIND_KERNEL] ? CUPTI_ACTIVITY_KIND_KERNEL : CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL;
+    uint64_t start = now(), end = now();
+    if (enabled_kinds[kind]) ADD(KERNEL, .kind = kind, .name = name, .start = start, .end = end, .correlationId = correlation);
+}
+
+#include "cupti_sampler.h"
+
 static int start_runtime(void) {
     ((int (*)(void))dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))();
+    atexit(on_end);
     size_t size, most;
     if (request) request(&buffer, &size, &most);
     return request != NULL;
@@ -98,6 +120,7 @@ void play(void) {
         .deviceId = 1, .streamId = 13, .gridX = 2, .gridY = 3, .gridZ = 4, .blockX = 5, .blockY = 6, .blockZ = 7, .registersPerThread = 40,
         .staticSharedMemory = 100, .dynamicSharedMemory = 28, .localMemoryPerThread = 16);
     ADD(KERNEL, .kind = CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, .name = "_Z4hungv");
+    has_hung_kernel = 1;
 
     uint64_t start = now(), end = now();
     ADD(PEER_COPY, .kind = CUPTI_ACTIVITY_KIND_MEMCPY2, .bytes = 1000, .start = start, .end = end, .srcDeviceId = 1, .dstDeviceId = 0, .correlationId = 8);

@@ -20,14 +20,6 @@
 
 #include "cupti_double.c"
 
-static void whole_call(CUpti_CallbackDomain domain, uint32_t id, const void *parameters, int result) {
-    static uint32_t correlation = 100;
-    call(domain, id, CUPTI_API_ENTER, parameters, 0, ++correlation);
-    call(domain, id, CUPTI_API_EXIT, parameters, result, correlation);
-}
-#define RUNTIME(result, name, ...) whole_call(RUNTIME_ID(name), &(name##_params){__VA_ARGS__}, result)
-#define DRIVER(result, name, ...) whole_call(DRIVER_ID(name), &(name##_params){__VA_ARGS__}, result)
-
 static struct CUctx_st first_gpu = {1, 7, 8}, second_gpu = {2, 20, 21}, green = {3};
 static struct CUstream_st blocking = {11, &first_gpu}, non_blocking = {12, &first_gpu}, far = {22, &second_gpu}, in_green = {30, &green};
 static const CUevent event = (CUevent)0x1000, other_event = (CUevent)0x2000;

@@ -51,6 +51,8 @@ impl Records<'_> {
             instruction_type: fields.instruction_type.take(),
             stall_reason: fields.stall_reason.take(),
             wave_count: fields.wave_count,
+            kernel: None,
+            count: None,
         };
         self.builder.event(&sample);
         Ok(())

@@ -38,7 +38,7 @@ pub fn gather(export: &Export, spool: &mut Spool) -> Result<Vec<Measurements>, E
     export.trace.visit_events(|row: DispatchCounter| {
         all[row.process.index()].add_counter(export, row, spool).map_err(Error::Write)
     })?;
-    export.trace.visit_events(|sample: PcSample| {
+    export.visit_pc_samples(|sample| {
         all[sample.process.index()].add_sample(sample, spool).map_err(Error::Write)
     })?;
     Ok(all)
@@ -106,9 +106,9 @@ impl Measurements {
         Ok(())
     }
 
-    fn add_sample(&mut self, sample: PcSample, spool: &mut Spool) -> io::Result<()> {
+    fn add_sample(&mut self, sample: &PcSample, spool: &mut Spool) -> io::Result<()> {
         let next = self.instructions.len();
-        let index = match [sample.instruction, sample.source] {
+        let index = match [sample.instruction.clone(), sample.source.clone()] {
             [None, None] => -1,
             texts => *self.instructions.entry(texts).or_insert(next) as i64,
         };

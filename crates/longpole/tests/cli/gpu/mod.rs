@@ -1,4 +1,7 @@
-//! Tests that need an NVIDIA GPU and nvcc, or PyTorch.
+//! Tests that need an NVIDIA GPU and nvcc.
+
+pub mod frameworks;
+pub mod programs;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -18,7 +21,6 @@ crate::tests![
     every_call_on_request,
     bad_ends_keep_the_gpu_work,
     longpole_is_killed,
-    pytorch_counts_equal_its_own_profilers,
     known_dependencies,
     known_dependencies_on_cuda_12,
     streams_joined_by_events,
@@ -192,24 +194,6 @@ fn longpole_is_killed(work: &Work) {
     );
     running.release();
     running.longpole.wait().unwrap();
-}
-
-fn pytorch_counts_equal_its_own_profilers(work: &Work) {
-    need_gpu(work);
-    if !work.run("python3 -c 'import torch'").status.success() {
-        skip("needs PyTorch");
-    }
-    let _gpu = share_gpu();
-    let script = "python3 $SOURCES/../../../../bench/training_step.py --steps 20";
-    let theirs: u64 = work.check(&format!("{script} --count-kernels")).trim().parse().unwrap();
-    let (output, report) = work.trace("", script);
-    assert!(output.status.success() && report.lost() == 0, "{}", text(&output.stderr));
-    eprintln!(
-        "torch.profiler counts {theirs} kernels, and longpole {}",
-        report.domain("KERNEL_DISPATCH")["calls"]
-    );
-    assert_eq!(report.domain("KERNEL_DISPATCH")["calls"], theirs);
-    check_that_work_follows_its_launch(work, RECORDING.as_ref(), &report);
 }
 
 fn trace_dependencies(work: &Work, program: &str) {

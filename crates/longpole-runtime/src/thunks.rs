@@ -66,7 +66,7 @@ impl Wrapped {
         Function(self.entry().original.load(Relaxed))
     }
 
-    /// Another function of the same runtime, which the wrapper needs.
+    /// What else the wrapper needs, such as another function of the same library.
     pub fn partner(self) -> Function {
         Function(self.entry().partner.load(Relaxed))
     }
@@ -131,4 +131,10 @@ pub fn bypass(is_chosen: impl Fn(usize) -> bool) {
             entry.wrapper.store(original, Release);
         }
     }
+}
+
+/// The function that `address` stands for if it is a thunk, and otherwise `address`.
+pub fn original(address: usize) -> usize {
+    let index = address.wrapping_sub(longpole_thunks as *const () as usize) / THUNK_BYTES;
+    ENTRIES.get(index).map_or(address, |entry| entry.original.load(Relaxed))
 }
