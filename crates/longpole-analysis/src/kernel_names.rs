@@ -1,7 +1,7 @@
 //! rocprofv3's ways of naming kernels.
 
 use foldhash::HashMap;
-use longpole_trace::{Domain, Error, Name, NameId, Trace, text};
+use longpole_trace::{DispatchCounter, Domain, Error, Name, NameId, Trace, text};
 
 use crate::origins;
 use crate::scan::{scan, scan_domain};
@@ -82,6 +82,10 @@ pub fn rename(trace: &mut Trace) -> Result<usize, Error> {
                 true
             },
         )?;
+        trace.edit_rows(|counter: &mut DispatchCounter| {
+            let name = counter.correlation.and_then(|id| renamed.get(&(counter.process, id)));
+            counter.kernel = *name.unwrap_or(&counter.kernel);
+        })?;
     }
     Ok(unlaunched)
 }

@@ -17,6 +17,21 @@ const FIRST_SPARE_CORRELATION: u64 = 1 << 32;
 /// How many of the latest calls are remembered, to tell which thread launched a kernel.
 const RECENT_CALLS: usize = 1 << 16;
 
+/// rocprofv3's `--agent-index` and `--group-by-queue`.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    pub agents: AgentNumbering,
+    pub groups_by_queue: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum AgentNumbering {
+    Node,
+    #[default]
+    LogicalNode,
+    OfKind,
+}
+
 pub struct Export<'a> {
     pub trace: &'a Trace,
     /// Empty unless statistics were asked for.
@@ -26,6 +41,7 @@ pub struct Export<'a> {
     pub path: &'a dyn Fn() -> Vec<PathSegment>,
     /// Is told of the spans that have been written since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
+    pub style: Style,
     pids: Vec<u32>,
     agent_numbers: Vec<u32>,
 }
@@ -61,6 +77,7 @@ impl<'a> Export<'a> {
             memory: &[],
             path: &Vec::new,
             progress: &|_| {},
+            style: Style::default(),
             pids,
             agent_numbers,
         }
@@ -74,6 +91,18 @@ impl<'a> Export<'a> {
     /// The N in `Agent N`. No two agents have the same, even on different hosts.
     pub(crate) fn agent_number(&self, agent: AgentId) -> u32 {
         self.agent_numbers[agent.index()]
+    }
+
+    /// The word and the number that people see: `Agent 2`, or `GPU 0`.
+    pub(crate) fn agent_label(&self, id: AgentId) -> (&'static str, u32) {
+        let (agent, number) = (&self.trace.catalog.agents[id], self.agent_number(id));
+        match self.style.agents {
+            AgentNumbering::OfKind => (agent.kind.as_str(), agent.index),
+            AgentNumbering::Node if agent.logical_node == Some(number) => {
+                ("Agent", agent.node.unwrap_or(number))
+            }
+            _ => ("Agent", number),
+        }
     }
 
     /// Every process, with its spans. Writing one at a time keeps memory from growing with ranks.

@@ -24,7 +24,7 @@ pub use csv::{numbers as csv_numbers, split as csv_split};
 pub use discovery::{Found, Source, find};
 pub use duplicates::remove_duplicates;
 pub use error::Error;
-pub use export::Export;
+pub use export::{AgentNumbering, Export, Style};
 pub use format::{Format, OutputFormat};
 pub use input::Input;
 pub use output::Output;

@@ -8,7 +8,7 @@ mod error;
 pub mod formula;
 pub mod report;
 pub mod workload;
-mod yaml;
+pub mod yaml;
 
 pub use catalog::Catalog;
 pub use error::{Error, Place};

@@ -13,6 +13,8 @@ use crate::{Error, Place};
 
 pub struct Node {
     pub line: usize,
+    /// In a map, that of its key.
+    pub key_line: usize,
     pub value: Value,
 }
 
@@ -38,8 +40,10 @@ impl Node {
         options.duplicate_keys = DuplicateKeyPolicy::LastWins;
         serde_saphyr::from_str_with_options(&read_text(path)?, options).map_err(|error| {
             let line = error.location().map(|location| location.line() as usize);
+            let is_json = path.extension().is_some_and(|extension| extension == "json");
+            let syntax = if is_json { "JSON" } else { "YAML" };
             Place { line, ..Place::of(path) }
-                .error(format!("it is not YAML: {error}"), "Mend that line")
+                .error(format!("it is not {syntax}: {error}"), "Mend that line")
         })
     }
 
@@ -67,7 +71,8 @@ impl Node {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let Spanned { value, referenced, .. } = Spanned::deserialize(input)?;
-        Ok(Self { line: referenced.line() as usize, value })
+        let line = referenced.line() as usize;
+        Ok(Self { line, key_line: line, value })
     }
 }
 
@@ -115,7 +120,10 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose())
+        let entry = |(key, node): (Spanned<String>, Node)| {
+            (key.value, Node { key_line: key.referenced.line() as usize, ..node })
+        };
+        std::iter::from_fn(|| entries.next_entry().map(|it| it.map(entry)).transpose())
             .collect::<Result<_, _>>()
             .map(Value::Map)
     }

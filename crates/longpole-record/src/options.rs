@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::process::Command;
 
 use longpole_spool::feature;
@@ -10,12 +11,18 @@ use crate::{Program, Sampling};
 
 pub struct Options {
     pub program: Program,
+    /// From which a recorder on another host makes these options again.
+    pub arguments: Vec<OsString>,
     pub features: Features,
     pub selection: Selection,
     pub gpu: GpuOptions,
     pub kernel_filter: KernelFilter,
     pub sampling: Sampling,
     pub clock: ClockChoice,
+    /// The user's libraries, which go before ours.
+    pub preload: Vec<OsString>,
+    /// More of the program's environment.
+    pub variables: Vec<(&'static str, OsString)>,
     /// The library to preload.
     pub runtime: &'static [u8],
     /// A command that calls [`crate::watch_over`] with its last argument.

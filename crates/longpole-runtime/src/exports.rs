@@ -8,7 +8,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use crate::environment::Strings;
 use crate::exec::{self, EXECVE, EXECVPE, FEXECVE, POSIX_SPAWN, POSIX_SPAWNP};
-use crate::markers::{nvtx, roctx};
+use crate::markers::{kokkos, nvtx, roctx};
 use crate::{cuda, functions, heap, process, seccomp, sys, thread};
 
 #[global_allocator]
@@ -91,6 +91,30 @@ export! {
     fn roctxRangeStartA(text: *const c_char) -> u64 { roctx::start(text) }
     fn roctxRangeStop(id: u64) { roctx::stop(id) }
     fn roctxNameOsThread(name: *const c_char) -> c_int { roctx::name_thread(name) }
+    fn roctxProfilerPause(thread: u64) -> c_int { roctx::pause(thread) }
+    fn roctxProfilerResume(thread: u64) -> c_int { roctx::resume(thread) }
+    fn roctxGetThreadId(id: Option<&mut u64>) -> c_int { roctx::thread_id(id) }
+
+    fn kokkosp_request_tool_settings(_count: u32, requires_fences: *mut bool) {
+        *requires_fences = kokkos::wants_fences();
+    }
+    fn kokkosp_init_library() { roctx::mark(c"Kokkos::Initialization Complete".as_ptr()) }
+    fn kokkosp_finalize_library() { roctx::mark(c"Kokkos::Finalization Complete".as_ptr()) }
+    fn kokkosp_begin_parallel_for(name: *const c_char) { roctx::push(name); }
+    fn kokkosp_begin_parallel_reduce(name: *const c_char) { roctx::push(name); }
+    fn kokkosp_begin_parallel_scan(name: *const c_char) { roctx::push(name); }
+    fn kokkosp_push_profile_region(name: *const c_char) { roctx::push(name); }
+    fn kokkosp_end_parallel_for() { roctx::pop(); }
+    fn kokkosp_end_parallel_reduce() { roctx::pop(); }
+    fn kokkosp_end_parallel_scan() { roctx::pop(); }
+    fn kokkosp_pop_profile_region() { roctx::pop(); }
+    fn kokkosp_begin_fence(name: *const c_char, _device: u32, id: *mut u64) { *id = roctx::start(name) }
+    fn kokkosp_end_fence(id: u64) { roctx::stop(id) }
+    fn kokkosp_profile_event(name: *const c_char) { roctx::mark(name) }
+    fn kokkosp_create_profile_section(name: *const c_char, id: *mut u32) { *id = kokkos::create_section(name) }
+    fn kokkosp_start_profile_section(id: u32) { kokkos::start_section(id) }
+    fn kokkosp_stop_profile_section(id: u32) { kokkos::stop_section(id) }
+    fn kokkosp_destroy_profile_section(id: u32) { kokkos::destroy_section(id) }
 
     fn InitializeInjectionNvtx2(export_table: nvtx::GetExportTable) -> c_int {
         nvtx::inject(export_table).into()

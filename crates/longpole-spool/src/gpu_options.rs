@@ -21,6 +21,7 @@ wire_struct! {
         /// The launches of each kernel that get counters, from 1. With none, all do.
         pub iterations: Vec<Iterations>,
         pub pc_sampling: Option<PcSampling>,
+        pub leaves_signals_alone: bool,
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::clocks::Timing;
 use crate::merge::IdMap;
-use crate::pack::{Pack, Packed};
+use crate::pack::{Pack, Packed, Packer};
 use crate::store::{self, Part, Row};
 use crate::{
     Batch, Catalog, Clock, Columns, Detail, Error, Event, Health, ProcessId, Span, Spans, Window,
@@ -27,7 +27,8 @@ pub struct Trace {
 
 #[derive(Clone)]
 pub(crate) enum Tables {
-    Stored(Arc<Part>),
+    /// All tables but the named ones, which have been replaced.
+    Stored(Arc<Part>, Vec<&'static str>),
     /// One table, by name.
     Memory(&'static str, Arc<Packed>),
 }
@@ -57,7 +58,7 @@ impl Trace {
     /// How many rows of a table its recordings hold, by their files' footers. Imports do not count.
     pub fn stored_row_count<T: Row>(&self) -> Result<u64, Error> {
         self.tables.iter().try_fold(0u64, |count, (tables, _)| match tables {
-            Tables::Stored(part) => Ok(count.saturating_add(part.row_count(T::TABLE)?)),
+            Tables::Stored(part, _) => Ok(count.saturating_add(part.row_count(T::TABLE)?)),
             Tables::Memory(..) => Ok(count),
         })
     }
@@ -97,7 +98,9 @@ impl Trace {
                 None => Ok(()),
             };
             match tables {
-                Tables::Stored(part) => part.visit_rows(visit)?,
+                Tables::Stored(part, replaced) if !replaced.contains(&T::TABLE) => {
+                    part.visit_rows(visit)?
+                }
                 Tables::Memory(table, packed) if *table == T::TABLE => {
                     let mut from = packed.from(0);
                     while let Some(row) =
@@ -106,9 +109,31 @@ impl Trace {
                         visit(row)?;
                     }
                 }
-                Tables::Memory(..) => {}
+                _ => {}
             }
         }
+        Ok(())
+    }
+
+    /// Lets `edit` change what each row of a table refers to. The table moves into memory.
+    pub fn edit_rows<T: Row>(&mut self, mut edit: impl FnMut(&mut T)) -> Result<(), Error> {
+        // Times are put on the common clock whenever they are read.
+        let (timings, mut rows) = (std::mem::take(&mut self.timings), Packer::default());
+        let outcome = self.visit_rows(|mut row: T| {
+            edit(&mut row);
+            row.pack(&mut rows);
+            Ok::<(), Error>(())
+        });
+        self.timings = timings;
+        outcome?;
+        self.tables.retain_mut(|(tables, _)| match tables {
+            Tables::Stored(_, replaced) => {
+                replaced.push(T::TABLE);
+                true
+            }
+            Tables::Memory(table, _) => *table != T::TABLE,
+        });
+        self.tables.push((Tables::Memory(T::TABLE, Arc::new(rows.packed)), Vec::new()));
         Ok(())
     }
 

@@ -23,6 +23,10 @@ macro_rules! with_switches {
 
 pub(crate) use with_switches;
 
+pub fn is_switch(flag: &clap::Arg) -> bool {
+    flag.is_require_equals_set()
+}
+
 /// Flags that make no sense together, or a bad value. The exit status is 2.
 #[derive(Debug)]
 pub struct Misuse(String);

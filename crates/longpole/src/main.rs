@@ -11,11 +11,13 @@ mod ranges;
 mod report;
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
 
-use clap::{Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
+
+use commands::trace;
 
 /// The library that `trace` preloads; see `build.rs`.
 const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblongpole_runtime.so"));
@@ -28,10 +30,9 @@ struct Arguments {
     command: Command,
 }
 
+// All but `trace`, some of whose flags come from tables.
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program and record its GPU work, markers and functions
-    Trace(Box<commands::trace::Arguments>),
     /// Print the statistics of recordings and of other tools' traces
     Report(commands::report::Arguments),
     /// Find the critical path, and what speeding up each part would win
@@ -51,11 +52,32 @@ enum Command {
     /// Started by a traced process on another host, to record it there
     #[command(hide = true)]
     Join(commands::join::Arguments),
+    /// Started by `trace --list-avail`
+    #[command(hide = true)]
+    ListAvail,
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
-    match command {
-        Command::Trace(arguments) => commands::trace::run(*arguments),
+fn run() -> anyhow::Result<()> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let name = words.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
+    let first = words.get(1).and_then(|word| word.to_str());
+    // A copy under that name is also what a process on another host starts.
+    if name == "rocprofv3" && first != Some("join") {
+        let command = trace::rocprofv3_command();
+        let words = trace::words::normalise(&command, &words[1..], true)?;
+        return trace::run(&command.no_binary_name(true).get_matches_from(words));
+    }
+    let trace = trace::command();
+    if first == Some("trace") {
+        let flags = words.split_off(2);
+        words.extend(trace::words::normalise(&trace, &flags, false)?);
+    }
+    let command = clap::Command::new("longpole").subcommand(trace);
+    let matches = Arguments::augment_args(command).get_matches_from(words);
+    if let Some(matches) = matches.subcommand_matches("trace") {
+        return trace::run(matches);
+    }
+    match Arguments::from_arg_matches(&matches)?.command {
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
@@ -63,6 +85,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::HipTest { library } => commands::hip_test::run(&library),
         Command::Join(arguments) => commands::join::run(&arguments),
+        Command::ListAvail => commands::list_avail::run(),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
     }
 }
@@ -74,7 +97,7 @@ fn main() -> ExitCode {
     let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
     std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
 
-    match std::panic::catch_unwind(|| run(Arguments::parse().command)) {
+    match std::panic::catch_unwind(run) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Ok(Err(error))

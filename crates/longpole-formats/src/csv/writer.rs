@@ -53,7 +53,8 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         output,
         names: catalog.names.rows().iter().map(|name| quoted(&name.name)).collect(),
         agents: (catalog.agents.iter())
-            .map(|(id, _)| format!("Agent {}", export.agent_number(id)))
+            .map(|(id, _)| export.agent_label(id))
+            .map(|(word, number)| format!("{word} {number}"))
             .collect(),
     };
 

@@ -8,7 +8,7 @@ use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use longpole_spool::launcher::INVITATION_VARIABLE;
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
@@ -18,6 +18,23 @@ pub use signals::{Signals, exit_like};
 
 use crate::ranks::Invitation;
 use crate::{Cache, Company, Error, Options, Place};
+
+/// Before 3.7, Kokkos reads only the second. Later it warns of that one, and stops if they differ.
+const KOKKOS_VARIABLES: [&str; 2] = ["KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY"];
+
+/// The variable in which the user has named a tool for Kokkos.
+pub fn other_kokkos_tool() -> Option<&'static str> {
+    KOKKOS_VARIABLES.into_iter().find(|name| env::var_os(name).is_some_and(|it| !it.is_empty()))
+}
+
+/// Runs a command in our place, with our signals. Also tells whether we were asked to end.
+pub fn supervise(mut command: Command) -> Result<(ExitStatus, bool), Error> {
+    let signals = Signals::take_over().map_err(Error::system("take over signals"))?;
+    signals::restore_in(&mut command);
+    let mut child = command.spawn().map_err(Error::system("start a pass"))?;
+    let status = signals.forward_until_exit(&mut child).map_err(Error::Wait)?;
+    Ok((status, signals.were_asked_to_end()))
+}
 
 pub fn start(
     options: &Options,
@@ -36,7 +53,14 @@ pub fn start(
         }
     }
     command.env(SPOOL_VARIABLE, spool_folder);
-    command.env("LD_PRELOAD", prepended(cache.runtime.clone().into(), "LD_PRELOAD"));
+    let libraries = [&options.preload[..], &[cache.runtime.clone().into()]].concat();
+    command.env("LD_PRELOAD", prepended(libraries.join(":".as_ref()), "LD_PRELOAD"));
+    command.envs(options.variables.iter().cloned());
+    if options.features.kokkos {
+        let [current, older] = KOKKOS_VARIABLES;
+        command.env(current, &cache.runtime);
+        command.envs(env::var_os(older).map(|_| (older, &cache.runtime)));
+    }
     let (variable, setting) = longpole_spool::ASAN_SETTING;
     command.env(variable, prepended(setting.into(), variable));
     for (variable, wanted) in

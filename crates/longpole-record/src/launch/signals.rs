@@ -97,6 +97,7 @@ pub struct Signals {
     received: File,
     witness: Pid,
     witnessed: PipeReader,
+    were_asked_to_end: AtomicBool,
 }
 
 impl Signals {
@@ -122,7 +123,7 @@ impl Signals {
             0 => witness(&watched, reports.as_raw_fd(), witnessed.as_raw_fd()),
             pid => Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?,
         };
-        Ok(Self { received, witness, witnessed })
+        Ok(Self { received, witness, witnessed, were_asked_to_end: false.into() })
     }
 
     pub fn forward_until_exit(&self, child: &mut Child) -> io::Result<ExitStatus> {
@@ -176,7 +177,13 @@ impl Signals {
     fn next_received(&self) -> Option<c_int> {
         let mut info = [0; size_of::<signalfd_siginfo>()];
         (&self.received).read_exact(&mut info).ok()?;
-        info.first_chunk().map(|&number| c_int::from_ne_bytes(number))
+        let signal = c_int::from_ne_bytes(*info.first_chunk()?);
+        self.were_asked_to_end.fetch_or([libc::SIGINT, libc::SIGTERM].contains(&signal), Relaxed);
+        Some(signal)
+    }
+
+    pub fn were_asked_to_end(&self) -> bool {
+        self.were_asked_to_end.load(Relaxed)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Lets processes that cannot reach our spool add parts of their own to the recording.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
@@ -27,7 +27,7 @@ impl Invitation {
     pub fn write(recording: &Path, options: &Options) -> Option<Self> {
         let file = recording.join(format!(".invitation-{:x}", crate::clock::now_ns()));
         let recorder = env::current_exe().ok()?;
-        let arguments: Vec<_> = env::args_os().map(OsStringExt::into_vec).collect();
+        let arguments: Vec<_> = options.arguments.iter().map(|word| word.as_bytes()).collect();
         fs::write(&file, arguments.join(&0)).ok()?;
         let folder = recording.join(".runtime");
         let copy = is_launcher(&options.program.name()).then(|| {
@@ -61,7 +61,7 @@ impl Drop for Invitation {
     }
 }
 
-/// The recording, and the arguments of the `longpole` that made it.
+/// The recording, and the [`Options::arguments`] of its first recorder.
 pub fn invited_to(file: &Path) -> io::Result<(PathBuf, Vec<OsString>)> {
     let text = fs::read(file)?;
     let arguments =

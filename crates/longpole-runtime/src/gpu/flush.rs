@@ -63,7 +63,7 @@ pub fn start(source: Source) {
     const SIGINT: c_int = 2;
     const SIGTERM: c_int = 15;
     for signal in [SIGINT, SIGTERM] {
-        if handler_of(signal) == 0 {
+        if handler_of(signal) == 0 && !super::options().leaves_signals_alone {
             set_handler(signal, on_fatal_signal as *const () as usize);
         }
     }

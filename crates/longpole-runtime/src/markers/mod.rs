@@ -1,5 +1,6 @@
 //! Marks and ranges, whichever library the program uses for them.
 
+pub mod kokkos;
 pub mod nvtx;
 pub mod roctx;
 

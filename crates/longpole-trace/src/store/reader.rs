@@ -51,7 +51,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
         for process in part.ids.processes.clone().map(ProcessId) {
             trace.timing(process).stated.clone_from(&part.state.clock);
         }
-        trace.tables.push((Tables::Stored(part), Vec::new()));
+        trace.tables.push((Tables::Stored(part, Vec::new()), Vec::new()));
     }
     Ok(())
 }

@@ -16,6 +16,9 @@ pub enum Name<'a> {
     Template(&'a Path),
     /// The template of a folder, and the program's name.
     Default(&'a Path, String),
+    /// The template of exports, after which the recording is removed. It lies beside them, unless
+    /// another folder is given.
+    Temporary(&'a Path, Option<&'a Path>),
 }
 
 pub struct Destination<'a> {
@@ -29,8 +32,16 @@ pub struct Destination<'a> {
 impl Destination<'_> {
     pub fn take_place(&self) -> Result<Place, Error> {
         let path = self.path_of(&self.process);
-        let Name::Default(_, program) = &self.name else {
-            return Place::take(&path, self.replace, &self.company(self.launch.clone()));
+        let (path, stem) = match &self.name {
+            Name::Default(_, program) => (path, program.clone()),
+            Name::Temporary(_, chosen) => {
+                let shared = self.shared_folder();
+                let rest = path.strip_prefix(&shared).unwrap_or(&path).to_string_lossy();
+                // Ranks that export to one place must meet, and other hosts may not see that folder.
+                let chosen = chosen.filter(|_| self.launch.is_none());
+                (chosen.map_or(shared.clone(), PathBuf::from), rest.replace('/', "_"))
+            }
+            _ => return Place::take(&path, self.replace, &self.company(self.launch.clone())),
         };
         let launch = self.launch.clone().and_then(|mut launch| {
             launch.member.launch = launch.strict_id.take()?;
@@ -46,7 +57,7 @@ impl Destination<'_> {
         };
         let mut earlier = 0;
         loop {
-            let path = folder.join(format!("{program}-{}.{EXTENSION}", id(earlier)));
+            let path = folder.join(format!("{stem}-{}.{EXTENSION}", id(earlier)));
             match Place::take(&path, false, &company) {
                 Err(Error::Exists { .. }) => earlier += 1,
                 outcome => return outcome,
@@ -66,8 +77,28 @@ impl Destination<'_> {
             Name::Template(name) => {
                 self.keys.expand(name, process, None).with_added_extension(EXTENSION)
             }
-            Name::Default(folder, _) => self.keys.expand(folder, process, None),
+            Name::Default(template, _) | Name::Temporary(template, _) => {
+                self.keys.expand(template, process, None)
+            }
         }
+    }
+
+    /// The part of the exports' folder that is the same for the program as for us.
+    fn shared_folder(&self) -> PathBuf {
+        let Process { pid, parent_pid, .. } = &self.process;
+        let (pid, parent_pid) = (pid + 1, parent_pid.map(|pid| pid + 1));
+        let child = Process { pid, parent_pid, command: "other".into(), ..self.process.clone() };
+        let [ours, its] = [&self.process, &child].map(|process| self.path_of(process));
+        let pairs = ours.parent().unwrap_or(&ours).components().zip(its.components());
+        pairs.take_while(|(ours, its)| ours == its).map(|(ours, _)| ours).collect()
+    }
+
+    /// Those that a temporary recording will make, innermost first. Other ranks may need them.
+    pub fn missing_folders(&self) -> Vec<PathBuf> {
+        if !matches!(self.name, Name::Temporary(..)) || self.launch.is_some() {
+            return Vec::new();
+        }
+        self.shared_folder().ancestors().take_while(|it| !it.exists()).map(PathBuf::from).collect()
     }
 
     fn varies_with(&self, change: impl FnOnce(&mut Process)) -> bool {
@@ -84,7 +115,7 @@ impl Destination<'_> {
             text.contains('{') && RANK_KEY.as_ref().is_some_and(|key| key.is_match(&text))
         };
         self.varies_with(|other| other.pid += 1)
-            || matches!(self.name, Name::Template(path) | Name::Default(path, _) if has_rank_key(path))
+            || matches!(self.name, Name::Template(path) | Name::Default(path, _) | Name::Temporary(path, _) if has_rank_key(path))
     }
 
     fn varies_with_host(&self) -> bool {

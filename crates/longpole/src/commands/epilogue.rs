@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use longpole_analysis::clocks;
-use longpole_trace::{Columns, Spans, SyncStep, Trace};
+use longpole_trace::{Columns, Domain, Id, Spans, SyncStep, Trace};
 
 use crate::export::Job;
 use crate::print::{self, Screen};
@@ -48,6 +48,20 @@ pub fn run(recording: &Path, job: &Job) -> Result<()> {
                 "the recording is large, so its critical path is left out. For what to speed up, run longpole path {path}"
             ));
         }
+    }
+    job.run(trace)
+}
+
+/// As rocprofv3 ends: with no summary of ours.
+pub fn export_only(recording: &Path, job: &Job, left_out: &[Domain]) -> Result<()> {
+    let mut trace = Trace::open(&[recording])?;
+    clocks::align(&mut trace)?;
+    job.flags.name_kernels(&mut trace)?;
+    print::warn_of(&trace);
+    if !left_out.is_empty() {
+        let names = trace.catalog.names.rows().iter();
+        let is_kept: Vec<_> = names.map(|name| !left_out.contains(&name.domain)).collect();
+        trace.edit_spans(|_| true, |_, span, _| is_kept[span.name.index()])?;
     }
     job.run(trace)
 }

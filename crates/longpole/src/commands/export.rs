@@ -95,6 +95,7 @@ pub fn run(
         inputs: &inputs,
         owns_stdout: true,
         quiet: false,
+        sets: Default::default(),
     }
     .run(trace)
 }

@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use clap::{Args, Parser};
+use anyhow::Result;
+use clap::Args;
 use longpole_record::{Company, Options, Place, Program};
 
 use super::trace;
@@ -34,9 +34,7 @@ pub fn run(Arguments { invitation, runtime, command }: &Arguments) -> Result<()>
 
 fn accept(invitation: &Path, runtime: &Path, program: Program) -> Result<(Options, Place)> {
     let (recording, words) = longpole_record::invited_to(invitation)?;
-    let crate::Command::Trace(arguments) = crate::Arguments::try_parse_from(words)?.command else {
-        bail!("{} is not from `longpole trace`", invitation.display());
-    };
+    let arguments = trace::Arguments::parse(words)?;
     let company = Company::Invited { invitation: invitation.into(), runtime: runtime.into() };
     let place = Place::take(&recording, false, &company)?;
     Ok((arguments.options(program)?, place))

@@ -1,7 +1,9 @@
 //! Writes a trace as rocprofv3 would have. `export` and `trace` share it.
 
 mod critical_path;
+mod flags;
 mod path_keys;
+mod sets;
 mod statistics_files;
 mod summary_tables;
 mod window;
@@ -12,15 +14,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
-use longpole_analysis::{Summary, kernel_names};
+use longpole_analysis::Summary;
 use longpole_formats::{Error, Export, Output, rocprofv3};
-use longpole_trace::{MemoryCurve, PathSegment, Process, ProcessId, Trace};
-use regex::Regex;
+use longpole_trace::{Id, MemoryCurve, PathSegment, Process, ProcessId, Trace};
 
+pub use flags::ExportFlags;
 pub use path_keys::PathKeys;
+pub use sets::Sets;
 pub use window::{Selection, WindowFlags};
 
-use crate::flags::with_switches;
 use crate::print;
 use critical_path::PendingPath;
 
@@ -55,84 +57,6 @@ impl OutputFormat {
     }
 }
 
-with_switches! {
-    #[command(next_help_heading = "Statistics and kernel names, as in rocprofv3")]
-    struct ExportFlags {
-        /// Write DIR/NAME_DOMAIN_stats.csv for each domain, and fill JSON's summary
-        switch stats,
-        /// Print one table over all domains
-        #[arg(short = 'S')]
-        switch summary,
-        /// Print a table for each domain
-        #[arg(short = 'D')]
-        switch summary_per_domain,
-        /// Name kernels by their symbols
-        #[arg(short = 'M')]
-        switch mangled_kernels,
-        /// Cut kernels' names down to the bare function name
-        #[arg(short = 'T')]
-        switch truncate_kernels,
-        /// Name each kernel after the pushed range in which it was launched
-        switch kernel_rename,
-        ;
-        /// Print a table for each REGEX, over the domains whose whole name it matches
-        #[arg(long, value_name = "REGEX", num_args = 1.., value_parser = whole_match)]
-        summary_groups: Vec<(String, Regex)>,
-        /// The unit of times in those tables
-        #[arg(short = 'u', long, value_name = "UNIT", default_value = "nsec", ignore_case = true)]
-        summary_units: summary_tables::Unit,
-        /// Where those tables go: stdout, stderr, or X for DIR/NAME_X.txt
-        #[arg(long, value_name = "X", value_parser = plain_name)]
-        summary_output_file: Option<String>,
-    }
-}
-
-fn whole_match(pattern: &str) -> Result<(String, Regex), regex::Error> {
-    Regex::new(pattern)?;
-    Ok((pattern.into(), Regex::new(&format!("^(?:{pattern})$"))?))
-}
-
-fn plain_name(name: &str) -> Result<String, &'static str> {
-    if name.contains('/') {
-        Err("it is part of a file's name; choose the folder with -d")
-    } else {
-        Ok(name.into())
-    }
-}
-
-impl ExportFlags {
-    fn wants_tables(&self) -> bool {
-        [self.summary, self.summary_per_domain].contains(&Some(true))
-            || !self.summary_groups.is_empty()
-    }
-
-    pub fn wants_statistics(&self) -> bool {
-        self.stats == Some(true) || self.wants_tables()
-    }
-
-    pub fn renames_kernels(&self) -> bool {
-        self.kernel_rename == Some(true)
-    }
-
-    pub fn name_kernels(&self, trace: &mut Trace) -> Result<()> {
-        if self.truncate_kernels == Some(true) {
-            kernel_names::truncate(trace);
-        } else if self.mangled_kernels == Some(true) && kernel_names::mangle(trace) > 0 {
-            print::warn(
-                "--mangled-kernels: the input holds no symbols for some kernels, which keep their demangled names",
-            );
-        }
-        if self.renames_kernels()
-            && let unlaunched @ 1.. = kernel_names::rename(trace)?
-        {
-            print::warn(&format!(
-                "--kernel-rename: kernels whose launch is not in the trace keep their names: {unlaunched}. Record API calls and markers too"
-            ));
-        }
-        Ok(())
-    }
-}
-
 /// Gives the critical path's segments in a part of the trace.
 type PathIn<'a> = &'a dyn Fn(&Trace) -> Vec<PathSegment>;
 
@@ -149,16 +73,17 @@ pub struct Job<'a> {
     /// Else the tables go to standard error, unless the user has said where.
     pub owns_stdout: bool,
     pub quiet: bool,
+    pub sets: Sets,
 }
 
 impl Job<'_> {
-    /// Processes whose keys give the same prefix share their files.
     pub fn is_empty(&self) -> bool {
         self.formats.is_empty() && !self.flags.wants_statistics()
     }
 
+    /// Processes whose keys give the same prefix share their files.
     pub fn run(&self, trace: Trace) -> Result<()> {
-        if self.is_empty() {
+        if self.is_empty() && self.sets.config.is_none() {
             return Ok(());
         }
         let path =
@@ -180,11 +105,26 @@ impl Job<'_> {
         for (id, process) in processes.iter().filter(|(id, _)| has_records[id.0 as usize]) {
             groups.entry(self.prefix(process, ranks)).or_default().push(id);
         }
-        if groups.len() <= 1 {
-            let prefix = groups.into_keys().next().unwrap_or_else(|| {
-                self.prefix(processes.rows().first().unwrap_or(&Process::default()), ranks)
-            });
-            return self.write_set(trace, &|part| segments(part, None), &prefix);
+        if groups.is_empty() {
+            let (prefix, first) = match processes.iter().next() {
+                Some((id, process)) => (self.prefix(process, ranks), vec![id]),
+                None => (self.prefix(&Process::default(), ranks), Vec::new()),
+            };
+            groups.insert(prefix, first);
+        }
+        self.sets.write_configs(&trace, &groups, self.quiet)?;
+        if self.is_empty() {
+            return Ok(());
+        }
+        self.sets.drop_small(&trace, &mut groups)?;
+        let has_all = |members: &[ProcessId]| {
+            let mut all = processes.iter().map(|(id, _)| id);
+            all.all(|id| {
+                members.contains(&id) || !self.sets.skips_empty && !has_records[id.index()]
+            })
+        };
+        if let Some((prefix, _)) = groups.iter().find(|(_, members)| has_all(members)) {
+            return self.write_set(trace, &|part| segments(part, None), prefix);
         }
         groups.iter().try_for_each(|(prefix, members)| {
             self.write_set(
@@ -222,7 +162,10 @@ impl Job<'_> {
         let tables_file = Some(stream)
             .filter(|stream| tables.is_some() && !matches!(*stream, "stdout" | "stderr"));
 
-        if !self.formats.is_empty() || self.flags.stats == Some(true) || tables_file.is_some() {
+        if !self.formats.is_empty()
+            || self.flags.wants_files_of_statistics()
+            || tables_file.is_some()
+        {
             let written = self
                 .write_files(&trace, &curves, path, summary.as_ref(), tables_file, prefix)
                 .map_err(|error| match error {
@@ -264,11 +207,12 @@ impl Job<'_> {
             print::with_progress(trace, "exporting", |progress| {
                 let (mut export, path) = (Export::new(trace), || path(trace));
                 (export.memory, export.path, export.progress) = (memory, &path, progress);
+                export.style = self.flags.style();
                 export.statistics = summary.map_or(&[], |summary| &summary.domains);
                 format.writer().write(&export, &output)
             })?;
         }
-        if let Some(summary) = summary.filter(|_| self.flags.stats == Some(true)) {
+        if let Some(summary) = summary.filter(|_| self.flags.wants_files_of_statistics()) {
             statistics_files::write(summary, &output)?;
         }
         if let Some((summary, name)) = summary.zip(tables_file) {
@@ -281,8 +225,10 @@ impl Job<'_> {
     /// They would pass for part of the new set.
     fn warn_of_leftovers(&self, prefix: &Path, written: &[PathBuf]) {
         let writes_traces = self.formats.contains(&OutputFormat::Csv);
-        let endings =
-            [(writes_traces, "trace"), (writes_traces || self.flags.stats == Some(true), "stats")];
+        let endings = [
+            (writes_traces, "trace"),
+            (writes_traces || self.flags.wants_files_of_statistics(), "stats"),
+        ];
         for (_, ending) in endings.into_iter().filter(|(is_written, _)| *is_written) {
             for domain in rocprofv3::span_domains() {
                 let mut path = prefix.as_os_str().to_owned();

@@ -155,7 +155,7 @@ fn in_a_name(text: &str) -> String {
 }
 
 /// Undoes [`longpole_trace::text::command_line`].
-fn words(command: &str) -> Vec<String> {
+pub(super) fn words(command: &str) -> Vec<String> {
     let (mut words, mut is_quoted) = (vec![String::new()], false);
     for character in command.replace(r"'\''", "\0").chars() {
         match (character, words.last_mut()) {

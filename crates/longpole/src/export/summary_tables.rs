@@ -51,7 +51,7 @@ pub fn render(summary: &Summary, flags: &ExportFlags, indent: &str) -> String {
         ORDER.iter().position(|&domain| domain == summary.domain).unwrap_or(ORDER.len())
     });
     let mut groups = Vec::new();
-    if flags.summary_per_domain == Some(true) {
+    if flags.wants_table_of_each() {
         groups.extend(domains.iter().map(|&domain| vec![domain]));
     }
     for (pattern, regex) in &flags.summary_groups {
@@ -73,7 +73,7 @@ pub fn render(summary: &Summary, flags: &ExportFlags, indent: &str) -> String {
         let names: Vec<_> = group.iter().map(|summary| summary.domain.as_str()).collect();
         (format!("{} SUMMARY", names.join(" + ")), group)
     });
-    let overall = (flags.summary == Some(true)).then(|| ("SUMMARY".into(), domains));
+    let overall = (flags.wants_table_of_all()).then(|| ("SUMMARY".into(), domains));
     let tables =
         titled.chain(overall).filter(|(_, group)| !group.is_empty()).map(|(title, group)| {
             let lines: String = table(&group, flags.summary_units)

@@ -6,6 +6,8 @@ mod short_names;
 mod units;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -22,6 +24,8 @@ pub use short_names::{short_names, without_middle};
 pub use units::{bytes, count, counted, duration, percent};
 
 const NOTICEABLE: Duration = Duration::from_millis(500);
+
+static SHOWS_WARNINGS: AtomicBool = AtomicBool::new(true);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -44,7 +48,13 @@ pub fn note(text: &str) {
 }
 
 pub fn warn(text: &str) {
-    note(&format!("warning: {text}"));
+    if SHOWS_WARNINGS.load(Relaxed) {
+        note(&format!("warning: {text}"));
+    }
+}
+
+pub fn silence_warnings() {
+    SHOWS_WARNINGS.store(false, Relaxed);
 }
 
 pub fn warn_of(trace: &Trace) {

@@ -40,6 +40,10 @@ mod real_programs;
 mod recordings;
 mod report;
 mod reruns;
+mod rocprofv3;
+mod rocprofv3_flags;
+mod rocprofv3_jobs;
+mod rocprofv3_regions;
 mod sampling;
 mod sdk;
 mod statistics;
@@ -131,8 +135,13 @@ fn main() {
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,
+        rocprofv3::TESTS,
+        rocprofv3_flags::TESTS,
+        rocprofv3_jobs::TESTS,
+        rocprofv3_regions::TESTS,
         sampling::TESTS,
         sdk::attachment::TESTS,
+        sdk::job_scripts::TESTS,
         sdk::layouts::TESTS,
         sdk::measurements::TESTS,
         sdk::pitfalls::TESTS,

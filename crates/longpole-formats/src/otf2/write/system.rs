@@ -80,7 +80,8 @@ impl<'a> System<'a> {
     pub fn agent_label(&self, agent: Option<AgentId>) -> String {
         agent.map_or("UNK 0".into(), |agent| {
             let kind = self.export.trace.catalog.agents[agent].kind.as_str();
-            format!("{kind} Agent-{}", self.export.agent_number(agent))
+            let (word, number) = self.export.agent_label(agent);
+            format!("{kind} {word}-{number}")
         })
     }
 

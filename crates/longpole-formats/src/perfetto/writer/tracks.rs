@@ -23,7 +23,8 @@ fn is_usable_id(id: u64) -> bool {
 /// Such as `Agent [2] (GPU)`.
 pub fn agent_title(export: &Export, agent: AgentId) -> String {
     let kind = export.trace.catalog.agents[agent].kind.as_str();
-    format!("Agent [{}] ({kind})", export.agent_number(agent))
+    let (word, number) = export.agent_label(agent);
+    format!("{word} [{number}] ({kind})")
 }
 
 fn shown_pid(export: &Export, process: ProcessId) -> u64 {
@@ -57,8 +58,16 @@ struct Group {
     note: TrackNote,
 }
 
-/// A lane, and for copies that are on no stream their destination and their thread.
-type GroupKey = (LaneId, Option<(AgentId, u64)>);
+/// A lane, and which of its spans.
+type GroupKey = (LaneId, Part);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Part {
+    Rest,
+    /// By their destination and their thread.
+    Copies(AgentId, u64),
+    KernelsOfQueue(u64),
+}
 
 pub struct Tracks<'a> {
     export: &'a Export<'a>,
@@ -111,7 +120,7 @@ impl<'a> Tracks<'a> {
             });
             let (layout, name) = (Layout::default(), "overlapping".into());
             tracks.add_group(
-                (id, None),
+                (id, Part::Rest),
                 Group { layout, uuids: vec![uuid], parent: uuid, name, note },
             );
         }
@@ -143,26 +152,25 @@ impl<'a> Tracks<'a> {
     #[cold]
     fn add_gpu_group(&mut self, key: GroupKey, lane: &Lane) -> usize {
         let (export, agents) = (self.export, &self.export.trace.catalog.agents);
-        let agent_number = lane.agent.map_or(0, |agent| export.agent_number(agent));
+        let (word, number) = lane.agent.map_or(("Agent", 0), |agent| export.agent_label(agent));
+        let of_queue = |queue: u64| {
+            format!("COMPUTE {word} [{number}] QUEUE [{}] GPU", queue.saturating_sub(1))
+        };
         let name = match (key.1, lane.kind) {
-            (Some((destination, thread)), _) => format!(
+            (Part::Copies(destination, thread), _) => format!(
                 "COPY to AGENT [{}] THREAD [{}] ({})",
-                export.agent_number(destination),
+                export.agent_label(destination).1,
                 self.thread_number(thread),
                 agents[destination].kind.as_str()
             ),
+            (Part::KernelsOfQueue(queue), _) => of_queue(queue),
             (_, LaneKind::Stream) => {
                 let gpu = lane.agent.filter(|_| self.has_several_gpus);
                 let gpu = gpu.map(|gpu| agents[gpu].label()).unwrap_or_default();
                 format!("STREAM [\" {} \"] {gpu}", lane.number)
             }
-            (_, LaneKind::Queue) => {
-                format!(
-                    "COMPUTE Agent [{agent_number}] QUEUE [{}] GPU",
-                    lane.number.saturating_sub(1)
-                )
-            }
-            _ => format!("COMPUTE Agent [{agent_number}] GPU"),
+            (_, LaneKind::Queue) => of_queue(lane.number),
+            _ => format!("COMPUTE {word} [{number}] GPU"),
         };
         let (layout, parent, note) = (Layout::default(), self.process_uuid, self.note(key.0, lane));
         self.add_group(key, Group { layout, uuids: Vec::new(), parent, name, note })
@@ -172,10 +180,14 @@ impl<'a> Tracks<'a> {
     #[inline]
     pub fn place(&mut self, record: &Record, packets: &mut Packets) -> u64 {
         let Record { span, lane, .. } = record;
-        let is_streamless_copy = record.name.domain == Domain::MemoryCopy
-            && matches!(lane.kind, LaneKind::Queue | LaneKind::Device);
-        let destination = record.detail.agent.filter(|_| is_streamless_copy);
-        let key = (span.lane, destination.map(|agent| (agent, record.thread)));
+        let is_regrouped = self.export.style.groups_by_queue && lane.kind == LaneKind::Stream;
+        let is_streamless = is_regrouped || matches!(lane.kind, LaneKind::Queue | LaneKind::Device);
+        let part = match (record.name.domain, record.detail.agent) {
+            (Domain::MemoryCopy, Some(to)) if is_streamless => Part::Copies(to, record.thread),
+            (Domain::Kernel, _) if is_regrouped => Part::KernelsOfQueue(record.queue),
+            _ => Part::Rest,
+        };
+        let key = (span.lane, part);
         let index = self.group_indices.get(&key).copied();
         let index = index.unwrap_or_else(|| self.add_gpu_group(key, lane));
         let Group { layout, uuids, parent, name, note } = &mut self.groups[index];

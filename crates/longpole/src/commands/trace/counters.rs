@@ -1,9 +1,9 @@
 //! Hardware counters and PC sampling.
 
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use longpole_record::KernelFilter;
 use longpole_spool::gpu_options::{GpuOptions, Iterations, PcSampling, SamplingUnit};
@@ -11,13 +11,16 @@ use regex::Regex;
 
 use crate::flags::{misuse, with_switches};
 
-pub const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
+const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
 
 with_switches! {
     #[command(next_help_heading = "GPU counters and PC sampling (these add to the domains)")]
     struct Counters {
         /// Allow PC sampling, which AMD calls a beta feature
         switch pc_sampling_beta_enabled,
+        /// List the counters and the ways of PC sampling of each AMD GPU
+        #[arg(short = 'L')]
+        switch list_avail,
         ;
         /// How the GPU's program counter is sampled. Give the unit and the interval too
         #[arg(long, value_name = "METHOD", ignore_case = true)]
@@ -28,7 +31,7 @@ with_switches! {
         /// The distance between samples
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
         pc_sampling_interval: Option<u64>,
-        /// Collect these counters for each kernel
+        /// Collect these counters for each kernel. Each further --pmc runs the program again
         #[arg(long, value_name = "COUNTER", num_args = 0.., value_parser = counter_names)]
         pmc: Vec<std::vec::Vec<String>>,
         /// Groups of counters, each in one word, that take turns within one run
@@ -40,6 +43,8 @@ with_switches! {
         /// More counters' definitions, in rocprofiler-sdk's YAML
         #[arg(short = 'E', long, value_name = "FILE")]
         extra_counters: Option<PathBuf>,
+        #[arg(long, hide = true)]
+        extra_counters_contents: Option<String>,
         /// Counters only for kernels whose name matches
         #[arg(long, value_name = "REGEX")]
         kernel_include_regex: Option<Regex>,
@@ -95,6 +100,18 @@ fn without_repeats(names: &[String]) -> Vec<String> {
 }
 
 impl Counters {
+    pub fn lists(&self) -> bool {
+        self.list_avail == Some(true)
+    }
+
+    pub fn collects(&self) -> bool {
+        self.pmc.iter().chain(&self.pmc_groups).any(|group| !group.is_empty())
+    }
+
+    pub fn samples(&self) -> bool {
+        self.pc_sampling_method.is_some()
+    }
+
     pub fn kernel_filter(&self) -> KernelFilter {
         let given = |regex: &Option<Regex>| regex.clone().filter(|it| !it.as_str().is_empty());
         KernelFilter {
@@ -110,13 +127,14 @@ impl Counters {
         }
         let groups = self.pmc_groups.iter().chain([&single]).filter(|group| !group.is_empty());
         let counter_groups: Vec<_> = groups.map(|group| without_repeats(group)).collect();
-        let read = |path: &PathBuf| {
-            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        let extra_counters = match (&self.extra_counters_contents, &self.extra_counters) {
+            (None, Some(path)) => longpole_metrics::yaml::read_text(path)?,
+            (contents, _) => contents.clone().unwrap_or_default(),
         };
         Ok(GpuOptions {
             group_interval: self.pmc_group_interval.unwrap_or((!counter_groups.is_empty()).into()),
             counter_groups,
-            extra_counters: self.extra_counters.as_ref().map(read).transpose()?.unwrap_or_default(),
+            extra_counters,
             iterations: self.kernel_iteration_range.concat(),
             pc_sampling: self.pc_sampling()?,
             ..GpuOptions::default()

@@ -54,6 +54,8 @@ with_switches! {
         switch hip_trace,
         /// All four --hsa-*-trace flags
         switch hsa_trace,
+        /// Also Kokkos's kernels and regions, as markers that the GPU's kernels are named after
+        switch kokkos_trace,
         ;
         /// Sample call stacks this often, by a timer if need be; 0 for never [default: 99, with the default domains and where perf events are allowed]
         #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
@@ -92,32 +94,43 @@ impl Domains {
         [self.sys_trace, self.runtime_trace].contains(&Some(true)) || !self.names_any()
     }
 
-    pub fn sampling(&self) -> Sampling {
+    pub fn sampling(&self, as_rocprofv3: bool) -> Sampling {
         match self.sample {
             Some(rate) => Sampling::Rate(rate),
-            None if self.has_defaults() => Sampling::IfAllowed,
+            None if self.has_defaults() && !as_rocprofv3 => Sampling::IfAllowed,
             None => Sampling::Off,
         }
     }
 
+    pub fn has_kokkos(&self) -> bool {
+        self.kokkos_trace == Some(true)
+    }
+
     /// The narrowest flag that mentions a domain decides.
-    pub fn features(&self) -> Features {
-        let (default, system) = (self.has_defaults(), self.sys_trace == Some(true));
-        let runtime = self.runtime_trace.unwrap_or(system);
+    pub fn features(&self, as_rocprofv3: bool) -> Features {
+        let system = self.sys_trace == Some(true);
+        let runtime = match as_rocprofv3 {
+            true => system || self.runtime_trace == Some(true),
+            false => self.runtime_trace.unwrap_or(system),
+        };
+        let own_default = self.has_defaults() && !as_rocprofv3;
+        let default = own_default || runtime;
         let calls = self.cuda_trace != Some(false);
-        let hip_runtime = self.hip_runtime_trace.or(self.hip_trace);
+        // In rocprofv3, -r asks for the runtime's calls by their own flag, which --hip-trace=no cannot undo.
+        let asked_by_r = (as_rocprofv3 && self.runtime_trace == Some(true)).then_some(true);
+        let hip_runtime = self.hip_runtime_trace.or(asked_by_r).or(self.hip_trace);
         let all_runtime_calls = hip_runtime.unwrap_or(runtime && calls);
         let hsa = |part: Option<bool>| part.or(self.hsa_trace).unwrap_or(system && calls);
         Features {
-            markers: self.marker_trace.unwrap_or(default),
+            markers: self.marker_trace.unwrap_or(default || self.has_kokkos()),
             kernels: self.kernel_trace.unwrap_or(default),
             copies: self.memory_copy_trace.unwrap_or(default),
             allocations: self.memory_allocation_trace.unwrap_or(default),
             key_calls: all_runtime_calls || self.cuda_trace.or(hip_runtime).unwrap_or(default),
             all_runtime_calls,
             all_driver_calls: hsa(self.hsa_core_trace),
-            waits: self.wait_trace.unwrap_or(default),
-            mpi: self.mpi_trace.unwrap_or(default),
+            waits: self.wait_trace.unwrap_or(own_default),
+            mpi: self.mpi_trace.unwrap_or(own_default),
             hip_compiler_calls: (self.hip_compiler_trace.or(self.hip_trace))
                 .unwrap_or(system && calls),
             hsa_amd_calls: hsa(self.hsa_amd_trace),
@@ -127,7 +140,7 @@ impl Domains {
             collective_calls: self.rccl_trace.unwrap_or(runtime),
             decode_calls: self.rocdecode_trace.unwrap_or(runtime),
             jpeg_calls: self.rocjpeg_trace.unwrap_or(runtime),
-            kokkos: false,
+            kokkos: self.has_kokkos(),
         }
     }
 }

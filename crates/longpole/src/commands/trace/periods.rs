@@ -17,6 +17,9 @@ with_switches! {
         /// The unit of DELAY and TIME
         #[arg(long, value_name = "UNIT", default_value = "sec")]
         collection_period_unit: Unit,
+        /// The form that the variable has
+        #[arg(long, hide = true, value_parser = period)]
+        collection_period_ns: Vec<(f64, f64, u64)>,
     }
 }
 
@@ -49,12 +52,16 @@ impl Periods {
     }
 
     pub fn periods(&self) -> Vec<Period> {
-        let ns = |time: f64| (time * self.collection_period_unit as u64 as f64).round() as u64;
+        let (periods, unit) = match self.collection_period.is_empty() {
+            true => (&self.collection_period_ns, Unit::Nsec),
+            false => (&self.collection_period, self.collection_period_unit),
+        };
+        let ns = |time: f64| (time * unit as u64 as f64).round() as u64;
         let period = |&(delay, duration, repeats): &_| Period {
             delay_ns: ns(delay),
             duration_ns: ns(duration),
             repeats,
         };
-        self.collection_period.iter().map(period).collect()
+        periods.iter().map(period).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! The rocprofiler-sdk collector, on the stand-in for the SDK in `programs/amd/sdk_double`.
 
 pub mod attachment;
+pub mod job_scripts;
 pub mod layouts;
 pub mod measurements;
 pub mod pitfalls;

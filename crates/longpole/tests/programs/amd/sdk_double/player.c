@@ -42,6 +42,9 @@ static void act(char **word) {
     if (IS(word[0], "hsa")) hand_over("hsa", NULL, 0, NULL, 1, NULL);
     if (IS(word[0], "sleep")) usleep(1000 * atoi(word[1]));
     if (IS(word[0], "signal")) raise(atoi(word[1]));
+    if (IS(word[0], "is caught")) printf("%d\n", signal(atoi(word[1]), SIG_DFL) != SIG_DFL);
+    if (IS(word[0], "push")) ((int (*)(char *))dlsym(RTLD_DEFAULT, "roctxRangePushA"))(word[1]);
+    if (IS(word[0], "pop")) ((int (*)(void))dlsym(RTLD_DEFAULT, "roctxRangePop"))();
     if (IS(word[0], "_exit")) _exit(0);
     if (IS(word[0], "go on in child") && !fork_and_wait()) exit(0);
     if (IS(word[0], "child exits") && fork_and_wait()) exit(0);
