@@ -95,7 +95,9 @@ def measure(program: list[str], name: str, bare: str, folder: Path, options: arg
         f"  by default, longpole adds {added['longpole'] / added['Nsight Systems']:.2f} times what Nsight Systems adds"
     )
     ratio = added["longpole, every call"] / added["bare client"]
-    is_met = show(f"  with every call, {ratio:.2f} times what the bare client adds", added["bare client"] > 0 and ratio <= 1.25)
+    is_met = show(
+        f"  with every call, {ratio:.2f} times what the bare client adds", added["bare client"] > 0 and ratio <= 1.25
+    )
 
     for _, server in servers:
         server.process.wait(PATIENCE_SECONDS)
