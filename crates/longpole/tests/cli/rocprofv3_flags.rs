@@ -8,6 +8,7 @@ crate::tests![
     no_flag_is_ignored_in_silence,
     wide_flags_cover_their_domains,
     booleans_take_every_form,
+    agents_are_numbered_in_three_ways,
     mistakes_are_refused_before_the_program_runs,
 ];
 
@@ -173,6 +174,21 @@ fn booleans_take_every_form(work: &Work) {
     }
     // With no separator, this word is still the program.
     assert_eq!(work.run("$LONGPOLE trace --marker-trace false").status.code(), Some(1));
+}
+
+fn agents_are_numbered_in_three_ways(work: &Work) {
+    let agents = "Node_Id,Logical_Node_Id,Agent_Type\n0,0,CPU\n5,1,GPU\n";
+    let kernels = "Kind,Agent_Id,Queue_Id,Kernel_Name,Start_Timestamp,End_Timestamp\n\
+        KERNEL_DISPATCH,Agent 1,1,fill,10,20\n";
+    std::fs::write(work.path("in_agent_info.csv"), agents).unwrap();
+    std::fs::write(work.path("in_kernel_trace.csv"), kernels).unwrap();
+    for (index, label) in
+        [("absolute", "Agent 5"), ("relative", "Agent 1"), ("type-relative", "GPU 0")]
+    {
+        work.check(&format!("$LONGPOLE export in_* -A {index} -f csv -o out"));
+        let cell = work.check("tail -n 1 out_kernel_trace.csv | cut -d, -f2");
+        assert_eq!(cell, format!("\"{label}\"\n"));
+    }
 }
 
 fn mistakes_are_refused_before_the_program_runs(work: &Work) {

@@ -136,6 +136,7 @@ mod tests {
                 ("a.yml", format!("jobs:\n{}", each(&|pass| format!("- pmc: {pass:?}{ending}")).concat())),
                 ("a.json", format!("{{\"jobs\":[{}]}}", each(&|pass| format!("\n\t{{\"pmc\":{pass:?}}}")).join(","))),
             ];
+            print::silence_warnings();
             let (folder, mut command) = (tempfile::tempdir().unwrap(), super::super::command());
             for (name, text) in files {
                 let path = folder.path().join(name);
