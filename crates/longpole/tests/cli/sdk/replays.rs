@@ -37,6 +37,12 @@ impl Spans {
         agent.map_or(u64::MAX, |agent| 500 + u64::from(agent.0))
     }
 
+    /// Demanglers differ in how they spell a template's numbers.
+    fn symbol(&self, span: &Span) -> &str {
+        let raw = self.trace.catalog.names[span.name].raw.as_deref();
+        raw.map_or(self.name(span), |raw| str::from_utf8(raw).unwrap())
+    }
+
     fn work_line(&self, (span, detail): &(Span, Detail)) -> String {
         let (catalog, size) = (&self.trace.catalog, |size: Option<u32>| size.map(u64::from));
         let (name, agent) = (&catalog.names[span.name], Some(Self::handle(detail.agent)));
@@ -88,9 +94,7 @@ impl Spans {
         let kernels: BTreeMap<_, _> =
             self.of(Domain::Kernel).map(|it| (it.1.kernel_id.unwrap(), it)).collect();
         for (id, (span, detail)) in kernels {
-            let name = &catalog.names[span.name];
-            let symbol =
-                name.raw.as_deref().map_or(&*name.name, |raw| str::from_utf8(raw).unwrap());
+            let symbol = self.symbol(span);
             let [vector, accum, scalar] =
                 [detail.registers, detail.accum_registers, detail.scalar_registers]
                     .map(Option::unwrap_or_default);
@@ -150,7 +154,7 @@ impl Spans {
             let times = (span.start_ns - shift, span.end_ns - shift);
             format!(
                 "{} {times:?} {kinds:?} {sizes:?} {registers:?} {numbers:?} {:?} {:?}",
-                self.name(span),
+                self.symbol(span),
                 it.grid(),
                 it.workgroup()
             )
