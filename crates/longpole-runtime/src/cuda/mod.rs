@@ -23,6 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use longpole_spool::feature;
 
 pub use cupti::is_in_cupti;
+pub use libraries::nccl_as_struct;
 
 use crate::gpu::{flush, with_waits_hidden};
 use crate::loader::Module;

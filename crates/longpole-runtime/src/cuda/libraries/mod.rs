@@ -124,6 +124,12 @@ fn parameters(members: &str, types: Types) -> Vec<Parameter> {
     parameters
 }
 
+/// The parameters of that function of NCCL, laid out as the members of a struct. RCCL has the same.
+pub fn nccl_as_struct(name: &str) -> Option<Vec<Parameter>> {
+    let declared = nccl::NCCL.functions().iter().find(|it| it.name.eq_ignore_ascii_case(name))?;
+    Some(signatures::parameters(declared.members, nccl::NCCL.types))
+}
+
 type Original = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, Stack) -> usize;
 
 /// Copying more of the caller's stack than a function takes does no harm.

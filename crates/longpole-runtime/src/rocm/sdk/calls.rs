@@ -4,15 +4,16 @@ use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 
 use longpole_spool::feature;
-use longpole_spool::gpu::Api;
+use longpole_spool::gpu::{Api, Parameter};
 use longpole_spool::message::Message;
 use longpole_spool::rocprofiler::abi::{self, Ancestor, Callback, Status};
 use longpole_spool::rocprofiler::{Refusal, Release};
 
 use super::Collector;
+use super::returns::Returns;
 use crate::gpu::{api, gate};
 use crate::rocm::hip::{self, Layout};
-use crate::{clock, session, sys, thread};
+use crate::{clock, cuda, session, sys, thread};
 
 /// The SDK's name for each, and the feature that asks for all of its calls.
 const TABLES: [(&str, Api, u32); 9] = [
@@ -62,32 +63,12 @@ enum Function {
     Other(api::Function),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Returns {
-    Status,
-    /// A signal's value or a queue's index, of 64 bits.
-    Number,
-    /// Nothing, a text or a pointer.
-    NoNumber,
-}
-
-impl Returns {
-    fn of(name: &str) -> Self {
-        let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
-        let is_atomic = name.starts_with("hsa_signal_") || name.starts_with("hsa_queue_");
-        match name {
-            _ if has(&["ErrorName", "ErrorString"]) && !name.starts_with("hipDrv") => {
-                Self::NoNumber
-            }
-            _ if has(&["KernelNameRef", "__hipRegister", "__hipUnregister"]) => Self::NoNumber,
-            "hipApiName" | "hipCreateChannelDesc" | "ncclGetLastError" => Self::NoNumber,
-            _ if !is_atomic || has(&["_create", "_destroy", "_inactivate", "_group_"]) => {
-                Self::Status
-            }
-            _ if has(&["_load_", "_wait_", "_exchange_", "_cas_", "_add_write_"]) => Self::Number,
-            _ => Self::NoNumber,
-        }
-    }
+/// The SDK does not spell out RCCL's arguments.
+fn declared(api: Api, name: &str) -> Vec<Parameter> {
+    let mut all =
+        (api == Api::Rccl).then(|| cuda::nccl_as_struct(name)).flatten().unwrap_or_default();
+    all.iter_mut().for_each(|it| it.declared_type = it.declared_type.replace("cuda", "hip"));
+    all
 }
 
 pub fn subscribe(collector: &'static Collector, context: u64) -> Result<(), Refusal> {
@@ -199,7 +180,9 @@ impl<A: Copy> Table<A> {
         Some(known.get_or_init(|| Known {
             function: match self.api {
                 Api::Hip => Function::Hip(hip::Function::new(name, Layout::Plain)),
-                api => Function::Other(api::Function::new(api, name.as_bytes(), Vec::new())),
+                api => {
+                    Function::Other(api::Function::new(api, name.as_bytes(), declared(api, name)))
+                }
             },
             returns: Returns::of(name),
         }))
@@ -250,40 +233,6 @@ impl<A: Copy> Table<A> {
             let arguments = all.iter().map(|texts| texts.each_ref().map(Vec::as_slice)).collect();
             let correlation = record.correlation.internal as u32;
             thread::write(&Message::CallArguments { correlation, api: self.api, arguments });
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_numbers_are_taken_for_results() {
-        let cases = [
-            (
-                "hipMalloc hipDrvGetErrorName hipGetLastError __hipPushCallConfiguration ncclAllReduce",
-                Returns::Status,
-            ),
-            (
-                "hsa_signal_create hsa_queue_destroy hsa_signal_group_wait_any_relaxed hsa_amd_signal_create",
-                Returns::Status,
-            ),
-            (
-                "hsa_signal_wait_scacquire hsa_queue_add_write_index_relaxed hsa_signal_cas_relaxed",
-                Returns::Number,
-            ),
-            (
-                "hsa_signal_add_relaxed hsa_queue_store_write_index_relaxed hsa_signal_silent_store_relaxed",
-                Returns::NoNumber,
-            ),
-            (
-                "hipGetErrorString __hipRegisterFatBinary ncclGetErrorString rocJpegGetErrorName",
-                Returns::NoNumber,
-            ),
-        ];
-        for (names, expected) in cases {
-            names.split(' ').for_each(|name| assert_eq!(Returns::of(name), expected, "{name}"));
         }
     }
 }

@@ -11,6 +11,7 @@ mod counters;
 mod disassembler;
 mod forks;
 mod pc_samples;
+mod returns;
 mod work;
 
 use std::ffi::c_int;

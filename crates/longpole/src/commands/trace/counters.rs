@@ -128,7 +128,11 @@ impl Counters {
         let groups = self.pmc_groups.iter().chain([&single]).filter(|group| !group.is_empty());
         let counter_groups: Vec<_> = groups.map(|group| without_repeats(group)).collect();
         let extra_counters = match (&self.extra_counters_contents, &self.extra_counters) {
-            (None, Some(path)) => longpole_metrics::yaml::read_text(path)?,
+            (None, Some(path)) => {
+                // The SDK would abort the program on a fault of syntax.
+                longpole_metrics::yaml::Node::read(path)?;
+                longpole_metrics::yaml::read_text(path)?
+            }
             (contents, _) => contents.clone().unwrap_or_default(),
         };
         Ok(GpuOptions {

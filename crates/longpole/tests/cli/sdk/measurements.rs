@@ -138,6 +138,9 @@ fn counters_that_cannot_be_had_come_with_a_remedy(work: &Work) {
         assert!(found == rows && warnings.contains(remedy), "{flags}: {found} {warnings}");
         assert_eq!(work.report("run.longpole").domain("KERNEL_DISPATCH")["calls"], 6);
     }
+    work.check("echo 'MINE: [1' > extra.yaml");
+    let output = work.run(&Work::trace_line("--pmc MINE -E extra.yaml", "./player"));
+    assert!(output.stdout.is_empty() && messages(&output).contains("it is not YAML"), "{output:?}");
 }
 
 const HOST_TRAP: &str = "--pc-sampling-beta-enabled --pc-sampling-method host_trap --pc-sampling-unit time --pc-sampling-interval 1000";

@@ -98,6 +98,7 @@ fn calls_have_results_and_are_only_those_asked_for(work: &Work) {
         ("HSA_CORE_API|hsa_signal_wait_scacquire|4|signal|12hsa_signal_s|{handle=9}", "-1"),
         ("HSA_IMAGE_EXT_API|hsa_ext_image_destroy|5", "4097"),
         ("HSA_FINALIZE_EXT_API|hsa_ext_program_destroy|6", "0"),
+        ("RCCL_API|ncclAllReduce|7|op|i|3|stream|Pv|0x60", "5"),
     ] {
         script.add(&format!("enter|{call}")).add(&format!("exit|{result}"));
     }
@@ -113,7 +114,12 @@ fn calls_have_results_and_are_only_those_asked_for(work: &Work) {
                 .collect();
             format!("{}({}) {:?}", spans.name(span), arguments.join(", "), detail.result)
         };
-        spans.of(Domain::HipApi).chain(spans.of(Domain::HsaApi)).map(describe).collect()
+        spans
+            .of(Domain::HipApi)
+            .chain(spans.of(Domain::HsaApi))
+            .chain(spans.of(Domain::RcclApi))
+            .map(describe)
+            .collect()
     };
     for release in [ONE, ZERO_6] {
         install(work, release);
@@ -126,6 +132,8 @@ fn calls_have_results_and_are_only_those_asked_for(work: &Work) {
             "hsa_signal_wait_scacquire(hsa_signal_s signal={handle=9}) Some(-1)",
             "hsa_ext_image_destroy() Some(4097)",
             "hsa_ext_program_destroy() Some(0)",
+            "ncclAllReduce(const void* sendbuff=0x0, void* recvbuff=0x0, size_t count=0, ncclDataType_t datatype=0, \
+             ncclRedOp_t op=3, ncclComm_t comm=0x0, hipStream_t stream=0x60) Some(5)",
         ];
         assert_eq!(calls("--sys-trace"), all);
     }

@@ -36,6 +36,7 @@ typedef rocprofiler_callback_tracing_record_t Callback;
 typedef struct { uint64_t size; int kind, operation; AsyncId id; uint64_t thread, start, end, to, from, bytes, to_address, from_address; } Copy;
 typedef struct { uint64_t size; int kind, operation; HostId id; uint64_t thread, start, end, agent, address, bytes; } Allocation;
 typedef struct { uint64_t size; int kind, operation; HostId id; uint64_t agent, queue, thread, start, end; int flags; uint64_t bytes; } Scratch;
+typedef struct { const void *sendbuff; void *recvbuff; size_t count; int datatype, op; void *comm; hipStream_t stream; } AllReduce;
 typedef struct { uint64_t size; AsyncId id; uint64_t start, end; rocprofiler_kernel_dispatch_info_t info; } Counted;
 typedef struct { uint64_t size, hardware, object, offset, mask, time, dispatch; AsyncId id; uint32_t workgroup[4]; } HostTrap;
 typedef struct {

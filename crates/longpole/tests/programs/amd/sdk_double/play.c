@@ -17,7 +17,7 @@ static const struct { const char *function, *name; size_t offset, size; } ARGUME
     ARGUMENT(hipMemcpy, dst), ARGUMENT(hipMemcpy, src), ARGUMENT(hipMemcpy, sizeBytes), ARGUMENT(hipMemcpy, kind),
     ARGUMENT(hipLaunchKernel, function_address), ARGUMENT(hipLaunchKernel, numBlocks), ARGUMENT(hipLaunchKernel, dimBlocks),
     ARGUMENT(hipLaunchKernel, args), ARGUMENT(hipLaunchKernel, sharedMemBytes), ARGUMENT(hipLaunchKernel, stream),
-    ARGUMENT(hipMemcpyAsync, stream),
+    ARGUMENT(hipMemcpyAsync, stream), {"ncclAllReduce", "op", offsetof(AllReduce, op), 4}, {"ncclAllReduce", "stream", offsetof(AllReduce, stream), 8},
 };
 
 static void notify(Callback record, rocprofiler_user_data_t *user_data) {
@@ -60,6 +60,7 @@ Status rocprofiler_iterate_callback_tracing_kind_operation_args(Callback record,
         int (*visit)(int, int, uint32_t, const void *, int, const char *, const char *, const char *, int, void *), int most_dereferences, void *data) {
     Call *call = &calls[depth - 1];
     if (record.payload != call->record.payload || most_dereferences) abort();
+    if (IS(call->words[1], "RCCL_API")) return R(STATUS_ERROR_NOT_IMPLEMENTED);
     for (char **argument = call->words + 4; *argument; argument += 3)
         visit(record.kind, record.operation, 0, NULL, 0, argument[1], argument[0], argument[2], 0, data);
     return 0;
