@@ -145,8 +145,9 @@ fn counters_that_cannot_be_had_come_with_a_remedy(work: &Work) {
 
 const HOST_TRAP: &str = "--pc-sampling-beta-enabled --pc-sampling-method host_trap --pc-sampling-unit time --pc-sampling-interval 1000";
 const STOCHASTIC: &str = "--pc-sampling-beta-enabled --pc-sampling-method stochastic --pc-sampling-unit cycles --pc-sampling-interval 1024";
+type InstructionAndLine = (&'static str, u32);
 /// A code object, and what `llvm-objdump -dl` says of that address in kernels.hsaco. The last is in none.
-const PLACES: [(u32, u32, Option<(&str, u32)>); 4] = [
+const PLACES: [(u32, u32, Option<InstructionAndLine>); 4] = [
     (1, 0x1b38, Some(("global_store_dword v[0:1], v2, off", 10))),
     (1, 0x1b40, Some(("s_endpgm", 11))),
     (2, 0x1c54, Some(("s_barrier", 26))),
