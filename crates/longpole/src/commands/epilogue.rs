@@ -19,8 +19,7 @@ const MOST_SPANS_FOR_PATH: u64 = 50_000_000;
 /// Sync steps and GPU operations, which the dependencies hold in memory.
 const MOST_NODES_FOR_PATH: u64 = 5_000_000;
 
-pub fn run(recording: &Path, job: &Job) -> Result<()> {
-    let mut trace = Trace::open(&[recording])?;
+pub fn run(mut trace: Trace, recording: &Path, job: &Job) -> Result<()> {
     let summarises = !job.quiet && trace.span_count() <= MOST_SPANS_TO_SUMMARISE;
     let finds_path = summarises && has_small_graph(&trace)?;
     if finds_path || !job.is_empty() {
@@ -53,8 +52,7 @@ pub fn run(recording: &Path, job: &Job) -> Result<()> {
 }
 
 /// As rocprofv3 ends: with no summary of ours.
-pub fn export_only(recording: &Path, job: &Job, left_out: &[Domain]) -> Result<()> {
-    let mut trace = Trace::open(&[recording])?;
+pub fn export_only(mut trace: Trace, job: &Job, left_out: &[Domain]) -> Result<()> {
     clocks::align(&mut trace)?;
     job.flags.name_kernels(&mut trace)?;
     print::warn_of(&trace);

@@ -16,6 +16,7 @@ crate::tests![
     a_library_that_is_opened_privately,
     rarer_calls_are_read_from_the_header,
     another_tracer_is_named,
+    an_empty_capture_is_explained,
     declarations_are_those_of_amds_headers,
     doctor_tests_the_collector,
 ];
@@ -283,6 +284,20 @@ fn another_tracer_is_named(work: &Work) {
     let report =
         trace(work, "", "", "sh -c 'LD_PRELOAD=$LD_PRELOAD:./tracer.so exec ./known unsynced'");
     assert!(report.warnings().contains("another tracer"), "{}", report.warnings());
+}
+
+fn an_empty_capture_is_explained(work: &Work) {
+    build(work);
+    let said = |variables: &str, flags: &str, program: &str| {
+        messages(&work.run(&format!("export {variables}; {}", Work::trace_line(flags, program))))
+    };
+    assert!(!said("A=1", "", "true").contains("no GPU work"));
+    assert!(said("A=1", "--kernel-trace", "true").contains("no process loaded HIP"));
+    assert!(said("A=1", "--kernel-trace", "./known unsynced").contains("longpole doctor"));
+    assert!(
+        said(ON_NULL_DRIVER, "--selected-regions", "./known unsynced")
+            .contains("roctxProfilerResume")
+    );
 }
 
 fn declarations_are_those_of_amds_headers(work: &Work) {

@@ -107,7 +107,7 @@ pub struct Arguments {
     pub tmpdir: Option<PathBuf>,
 
     #[command(flatten)]
-    domains: Domains,
+    pub(super) domains: Domains,
     #[command(flatten)]
     functions: Functions,
     #[command(flatten)]

@@ -89,6 +89,28 @@ impl Domains {
         .contains(&Some(true))
     }
 
+    pub fn names_gpu_work(&self) -> bool {
+        let Self {
+            kernel_trace,
+            memory_copy_trace,
+            memory_allocation_trace,
+            cuda_trace,
+            hip_trace,
+            ..
+        } = *self;
+        let wide = [
+            self.hip_runtime_trace,
+            self.hsa_trace,
+            self.hsa_core_trace,
+            self.runtime_trace,
+            self.sys_trace,
+        ];
+        [kernel_trace, memory_copy_trace, memory_allocation_trace, cuda_trace, hip_trace]
+            .iter()
+            .chain(&wide)
+            .any(|&flag| flag == Some(true))
+    }
+
     /// Whether those of the first seven that no flag mentions are recorded.
     fn has_defaults(&self) -> bool {
         [self.sys_trace, self.runtime_trace].contains(&Some(true)) || !self.names_any()

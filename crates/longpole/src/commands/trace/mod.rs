@@ -8,6 +8,7 @@ mod arguments;
 mod config;
 mod counters;
 mod domains;
+mod empty_capture;
 mod job_file;
 mod libraries;
 mod pass;

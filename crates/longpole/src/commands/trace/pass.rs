@@ -7,10 +7,10 @@ use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
 use longpole_record::{Company, Error, Features, Launch, Options, Place, Program, Turn};
-use longpole_trace::Domain;
+use longpole_trace::{Domain, Trace};
 
 use super::arguments::ROCPROFV3_NAME;
-use super::{Arguments, config, without_extension};
+use super::{Arguments, config, empty_capture, without_extension};
 use crate::commands::destination::{Destination, Name};
 use crate::commands::{epilogue, export};
 use crate::export::{Job, PathKeys, Sets};
@@ -106,9 +106,11 @@ pub fn run(arguments: Arguments) -> Result<()> {
                     .transpose()?,
             },
         };
+        let mut trace = Trace::open(&[recording])?;
+        empty_capture::explain(&mut trace, &arguments)?;
         match as_rocprofv3 {
-            true => epilogue::export_only(recording, &job, &unasked_domains(&arguments))?,
-            false => epilogue::run(recording, &job)?,
+            true => epilogue::export_only(trace, &job, &unasked_domains(&arguments))?,
+            false => epilogue::run(trace, recording, &job)?,
         }
         if is_temporary { remove(recording, &new_folders) } else { Ok(()) }
     };
