@@ -63,7 +63,11 @@ const STATEMENTS: [fn(i64) -> Value; 3] = [
 fn ranks_wait_for_a_straggler(work: &Work) {
     train(work, 0, 0..4, NCCL, STATEMENTS[0]);
     let (alone, none) = crossings(work);
-    assert!(none.is_empty() && alone.found.problems.is_empty());
+    assert!(none.is_empty());
+    let problems = Vec::from_iter(alone.found.problems);
+    assert!(
+        matches!(problems[..], [(what, 4)] if what.contains("ranks that are not in the trace"))
+    );
     for (name, args) in [NCCL, RCCL].into_iter().flat_map(|name| STATEMENTS.map(|it| (name, it))) {
         (0..3).for_each(|own| train(work, own, 0..4, name, args));
         let (linked, crossings) = crossings(work);
