@@ -7,7 +7,7 @@ use std::path::Path;
 use longpole_trace::{Detail, Domain, Value};
 
 use crate::cuda::{build_on_double, releases};
-use crate::support::{RECORDING, Work, skip, text, tool};
+use crate::support::{RECORDING, Work, text, tool};
 
 crate::tests![
     nccl_that_is_opened_later,
@@ -151,11 +151,7 @@ fn nvjpeg_as_its_header_declares_it(work: &Work) {
     check_declarations(work, &header, "nvjpeg", "--rocjpeg-trace", Domain::RocjpegApi);
 }
 
-/// NCCL's package is too large to install for its header alone.
 fn nccl_as_its_header_declares_it(work: &Work) {
-    let Ok(folder) = std::env::var("LONGPOLE_TEST_NCCL") else {
-        skip("needs LONGPOLE_TEST_NCCL to name a folder with NCCL's `include` and `lib` in it")
-    };
-    let header = format!("{folder}/include/nccl.h");
+    let header = tool("nccl-include/nccl.h");
     check_declarations(work, &header, "nccl", "--rccl-trace", Domain::NcclApi);
 }

@@ -4,9 +4,9 @@ use std::mem::offset_of;
 
 use longpole_spool::rocprofiler::abi::*;
 
-use crate::support::{Work, need_commands, skip, tool};
+use crate::support::{Work, need_commands, tool};
 
-crate::tests![ours_match_tritons_headers, ours_match_the_whole_headers];
+crate::tests![ours_match_amds_headers];
 
 fn size_of_field<T, F>(_: fn(&T) -> &F) -> usize {
     size_of::<F>()
@@ -153,28 +153,20 @@ fn check(work: &Work, flags: &str, conditions: &[Vec<String>]) {
     );
 }
 
-fn ours_match_tritons_headers(work: &Work) {
+/// Triton ships only some of the headers. The rest are checked for a release whose `-I` flags are given.
+fn ours_match_amds_headers(work: &Work) {
     let flags = format!("-I{} -include $SOURCES/amd/sdk_double/double.h", tool("rocm-include"));
     check(work, &flags, &[common::<Ancestor>(), kinds_of_samples()]);
-}
 
-fn ours_match_the_whole_headers(work: &Work) {
-    let [Ok(one), Ok(zero_6)] = ["LONGPOLE_TEST_SDK_1", "LONGPOLE_TEST_SDK_0_6"].map(std::env::var)
-    else {
-        skip(
-            "needs LONGPOLE_TEST_SDK_1 and LONGPOLE_TEST_SDK_0_6 to hold the -I flags for those releases of rocprofiler-sdk",
-        )
-    };
-    let flags = |folders| {
-        format!(
-            "{folders} -include rocprofiler-sdk/rocprofiler.h -include rocprofiler-sdk/registration.h"
-        )
-    };
-    check(
-        work,
-        &flags(one),
-        &[common::<Ancestor>(), kinds_of_samples(), rest::<Ancestor>(), rest_of_1()],
-    );
     let kind = constants(&[("PC_SAMPLING_RECORD_HOST_TRAP_V0_SAMPLE", SAMPLE_HOST_TRAP_IN_0_6)]);
-    check(work, &flags(zero_6), &[common::<()>(), rest::<()>(), kind]);
+    let one = vec![common::<Ancestor>(), kinds_of_samples(), rest::<Ancestor>(), rest_of_1()];
+    let zero_6 = vec![common::<()>(), rest::<()>(), kind];
+    for (variable, conditions) in [("LONGPOLE_TEST_SDK_1", one), ("LONGPOLE_TEST_SDK_0_6", zero_6)]
+    {
+        if let Ok(folders) = std::env::var(variable) {
+            let headers =
+                "-include rocprofiler-sdk/rocprofiler.h -include rocprofiler-sdk/registration.h";
+            check(work, &format!("{folders} {headers}"), &conditions);
+        }
+    }
 }
