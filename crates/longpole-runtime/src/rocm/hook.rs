@@ -11,7 +11,8 @@ use longpole_spool::feature;
 
 use super::hip::{Call, Function, Layout};
 use super::hook_memory::Block;
-use super::{declarations, hook_memory, hook_work, topology};
+use super::hook_work::Ticket;
+use super::{declarations, hook_graphs, hook_memory, hook_work, topology};
 use crate::dynamic::Dynamic;
 use crate::gpu::roles::Ordering;
 use crate::loader::{Module, Moment};
@@ -42,10 +43,12 @@ struct Known {
     function: Function,
     memory: Option<hook_memory::Effect>,
     shape: hook_work::Shape,
+    launches_graph: bool,
 }
 
 static HIP: OnceLock<Hip> = OnceLock::new();
 static FUNCTIONS: OnceLock<Box<[OnceLock<Known>]>> = OnceLock::new();
+static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
 /// The library's own initialiser, while ours stands in for it.
 static INITIALISER: AtomicUsize = AtomicUsize::new(0);
 
@@ -95,6 +98,7 @@ fn try_adopt(module: &Module, moment: Moment) -> Result<(), &'static str> {
             .ok_or("cannot be changed in memory")
     };
     replace(register.value_address, register_another as *const () as usize)?;
+    hook_graphs::guard(module, &dynamic).ok_or("cannot be changed in memory")?;
     if moment == Moment::StartUp {
         register_another(None);
         return Ok(());
@@ -149,13 +153,13 @@ fn known(operation: u32) -> Option<&'static Known> {
         Known {
             memory: hook_memory::Effect::of(&name),
             shape: hook_work::Shape::of(&function),
+            launches_graph: name.starts_with("hipGraphLaunch"),
             function,
         }
     }))
 }
 
 fn offer_call(operation: u32, data: usize) -> bool {
-    static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
     static STARTED: Once = Once::new();
     // The end of a call within another would make HIP forget the outer one's correlation id.
     if thread::current().gpu.open_calls.get() > 0 {
@@ -229,7 +233,14 @@ extern "C" fn on_entry(operation: u32, data: usize) {
     unsafe { freed_block(data).write(known.memory.and_then(|effect| effect.enter(&call))) };
     if known.function.role.is_key {
         // SAFETY: `offer_call` has put the ticket there.
-        known.shape.remember(&call, unsafe { *(data as *const u32).add(1) });
+        let number = unsafe { *(data as *const u32).add(1) };
+        known.shape.remember(&call, number);
+        if known.launches_graph && session::records(feature::KERNELS) {
+            hook_graphs::note_launch(
+                call.argument(0),
+                Ticket { correlation: call.correlation, number },
+            );
+        }
     }
 }
 
@@ -247,4 +258,21 @@ extern "C" fn on_exit(operation: u32, data: usize) {
     // SAFETY: `on_entry` has written it.
     known.memory.inspect(|effect| effect.exit(&call, unsafe { freed_block(data).read() }));
     call.exit(None, outcome);
+}
+
+/// Records `work` as a call of that function, whose arguments are handles. HIP's calls inside are not seen.
+pub fn with_own_call(name: &str, arguments: &[usize], work: impl FnOnce() -> c_int) -> c_int {
+    let hip = HIP.get();
+    // SAFETY: a name is a static C string.
+    let is_it = |&id: &u32| {
+        hip.is_some_and(|hip| unsafe { sys::c_bytes((hip.call_name)(id)) } == name.as_bytes())
+    };
+    let Some(known) = (0..CALL_IDS as u32).find(is_it).and_then(known) else { return work() };
+    let correlation = CORRELATIONS.fetch_add(1, Relaxed);
+    // SAFETY: handles are laid out as words.
+    let call = unsafe { Call::new(&known.function, arguments.as_ptr().cast(), correlation) };
+    call.enter();
+    let outcome = work();
+    call.exit(None, outcome);
+    outcome
 }

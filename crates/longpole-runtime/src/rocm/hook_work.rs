@@ -11,7 +11,7 @@ use longpole_spool::message::Message;
 
 use super::hip::{Call, Function, Origin};
 use super::hook_memory;
-use crate::{session, sys, thread};
+use crate::{clock, session, sys, thread};
 
 const DISPATCH: u32 = 0;
 const COPY: u32 = 1;
@@ -61,6 +61,24 @@ struct Note {
     bytes: u64,
     /// The source and the destination, with their places if we saw them allocated.
     ends: Option<[(u64, Option<Place>); 2]>,
+    /// When the latest of its kernels was reported.
+    reported_at: Option<u64>,
+}
+
+/// Leads to a call's note.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub correlation: u32,
+    pub number: u32,
+}
+
+impl Ticket {
+    /// Whether HIP has surely finished reporting the call's kernels.
+    pub fn was_reported_a_while_ago(self) -> bool {
+        let (note, while_ago) = (*note(self.number), clock::rough_ticks(500_000_000));
+        note.origin as u32 != self.correlation
+            || note.reported_at.is_some_and(|time| clock::now().saturating_sub(time) > while_ago)
+    }
 }
 
 fn note(ticket: u32) -> MutexGuard<'static, Note> {
@@ -163,7 +181,11 @@ fn write(record: &Record, kernel: Option<&[u8]>) {
     let unknown = Note { origin: record.correlation.into(), ..Note::default() };
     let is_its_own =
         |note: &Note| record.correlation != 0 && note.origin as u32 == record.correlation;
-    let note = Some(*note(record.ticket)).filter(is_its_own).unwrap_or(unknown);
+    let note =
+        Some(note(record.ticket)).filter(|note| is_its_own(note)).map_or(unknown, |mut note| {
+            note.reported_at = kernel.map(|_| clock::now()).or(note.reported_at);
+            *note
+        });
     let interval = Interval::of_boot_ns(record.start_ns, record.end_ns);
     let Some(work) = Origin(note.origin).work(interval, record.node, record.queue) else { return };
     let (bytes, device) = (record.bytes_or_name as u64, Place::Device { device: record.node });

@@ -192,6 +192,9 @@ fn kinds_of_memory_and_graphs(work: &Work) {
         trace(work, "", "", "./known graph").counts("KERNEL_DISPATCH"),
         [(FILL, 5), (SCALE, 10)].into()
     );
+    let report = trace(work, "", "--hip-trace --kernel-trace", "./known brief_graphs");
+    assert_eq!(report.counts("KERNEL_DISPATCH"), [(FILL, 20), (SCALE, 40)].into());
+    assert_eq!(report.counts("HIP_API")["hipGraphExecDestroy"], 20);
 }
 
 fn two_gpus_in_any_order(work: &Work) {

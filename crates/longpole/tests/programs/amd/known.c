@@ -169,10 +169,8 @@ static void virtual(void) {
     CHECK(hipFree(values));
 }
 
-/* 3 hipLaunchKernel are captured, fill once and scale twice. 5 hipGraphLaunch then run 15 kernels. */
-static void graph(void) {
-    void *values = device_buffer();
-    hipStream_t stream = new_stream();
+/* 3 hipLaunchKernel are captured, fill once and scale twice. */
+static void run_graph(void *values, hipStream_t stream, int launches, int waits) {
     hipGraph_t captured;
     hipGraphExec_t ready;
     CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
@@ -180,11 +178,27 @@ static void graph(void) {
     launch(&scale, 2, values, stream);
     CHECK(hipStreamEndCapture(stream, &captured));
     CHECK(hipGraphInstantiate(&ready, captured, NULL, NULL, 0));
-    for (int i = 0; i < 5; i++) CHECK(hipGraphLaunch(ready, stream));
-    CHECK(hipStreamSynchronize(stream));
+    while (launches--) CHECK(hipGraphLaunch(ready, stream));
+    if (waits) CHECK(hipStreamSynchronize(stream));
     CHECK(hipGraphExecDestroy(ready));
     CHECK(hipGraphDestroy(captured));
+}
+
+/* 5 hipGraphLaunch run 15 kernels. */
+static void graph(void) {
+    void *values = device_buffer();
+    run_graph(values, new_stream(), 5, 1);
     CHECK(hipFree(values));
+}
+
+/* 20 graphs are launched once each, and destroyed: every other one while it still runs. */
+static void brief_graphs(void) {
+    void *values = device_buffer();
+    hipStream_t stream = new_stream();
+    for (int i = 0; i < 20; i++) {
+        if (i == 10) sleep(1);
+        run_graph(values, stream, 1, i % 2);
+    }
 }
 
 static void *launch_on_own_stream(void *values) {
@@ -247,7 +261,7 @@ static void killed(void) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*play)(void); } scenarios[] = {
         {"basic", basic},       {"events", events}, {"virtual", virtual},   {"graph", graph}, {"threads", threads},
-        {"two_gpus", two_gpus}, {"fork", forks},    {"unsynced", unsynced}, {"kill", killed}};
+        {"two_gpus", two_gpus}, {"fork", forks},    {"unsynced", unsynced}, {"kill", killed}, {"brief_graphs", brief_graphs}};
     for (size_t i = 0; argc == 2 && i < sizeof scenarios / sizeof *scenarios; i++)
         if (!strcmp(argv[1], scenarios[i].name)) return scenarios[i].play(), puts("ok"), 0;
     fputs("name a scenario\n", stderr);
