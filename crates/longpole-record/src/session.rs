@@ -51,7 +51,9 @@ pub fn record(
             fs::write(file.folder.join(GPU_OPTIONS_FILE), bytes)
                 .map_err(Error::system("write beside the spool"))?;
         }
-        let chunks = Chunks::new(&file, &spool, !options.selection.is_empty());
+        let has_every_call =
+            options.features.all_runtime_calls || options.features.all_driver_calls;
+        let chunks = Chunks::new(&file, &spool, has_every_call || !options.selection.is_empty());
         let (destination, writer) = create_part(place, &file)?;
         let invitation = matches!(place.company, Company::Alone)
             .then(|| Invitation::write(&destination.recording, &options))

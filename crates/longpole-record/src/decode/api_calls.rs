@@ -1,11 +1,10 @@
 //! The calls of the GPU vendors' APIs, with their arguments.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use longpole_spool::gpu::{Api, Parameter, ValueKind};
 use longpole_spool::wire::Wire;
-use longpole_trace::{Argument, Detail, Domain, LaneId, NameId, Spans, Value, text};
+use longpole_trace::store::{ArgumentLabel, Call, Calls};
+use longpole_trace::{Domain, LaneId, NameId, Spans, Value, text};
 use serde::{Deserialize, Serialize};
 
 use super::Output;
@@ -25,8 +24,7 @@ pub fn domain(api: Api) -> Domain {
 
 #[derive(Serialize, Deserialize)]
 struct Slot {
-    name: Arc<str>,
-    declared_type: Arc<str>,
+    label: ArgumentLabel,
     /// A [`ValueKind`] as it came, since the spool's types have no other stored form.
     kind: Vec<u8>,
     offset: usize,
@@ -45,7 +43,7 @@ pub struct Functions {
     by_id: HashMap<u32, Function>,
     /// By their mangled names.
     #[serde(skip)]
-    types: HashMap<Vec<u8>, Arc<str>>,
+    types: HashMap<Vec<u8>, String>,
 }
 
 impl Functions {
@@ -58,8 +56,7 @@ impl Functions {
         out: &mut Output,
     ) {
         let slot = |Parameter { name, declared_type, kind, offset }| Slot {
-            name: name.into(),
-            declared_type: declared_type.into(),
+            label: ArgumentLabel::new(&name, &declared_type),
             kind: kind.to_bytes(),
             offset: offset as usize,
         };
@@ -72,12 +69,12 @@ impl Functions {
 }
 
 impl Slot {
-    fn argument(&self, values: &[u8]) -> Option<Argument> {
+    fn value(&self, values: &[u8]) -> Option<Value> {
         let kind = ValueKind::decode(&mut &self.kind[..])?;
         let bytes = values.get(self.offset..)?.get(..kind.size_and_alignment().0)?;
         let number =
             |bytes: &[u8]| bytes.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte));
-        let value = match kind {
+        Some(match kind {
             ValueKind::Pointer => Value::Pointer(number(bytes)),
             ValueKind::Unsigned { .. } => Value::Uint(number(bytes)),
             ValueKind::Signed { bytes: size } => {
@@ -98,18 +95,19 @@ impl Slot {
                 Value::Text(format!("{{{}}}", words.join(", ")))
             }
             ValueKind::Bytes { .. } => Value::Text(text::hex(bytes)),
-        };
-        Some(Argument {
-            name: self.name.clone(),
-            declared_type: Some(self.declared_type.clone()),
-            value,
         })
     }
 }
 
-/// A thread's open calls. Each domain nests by itself.
+/// A thread's open calls.
 #[derive(Default, Serialize, Deserialize)]
-pub struct ApiCalls(Vec<(Domain, Nest)>);
+pub struct ApiCalls {
+    /// Each domain nests by itself.
+    nests: Vec<(Domain, Nest<Call>)>,
+    /// Calls that have ended, whose memory is used again.
+    #[serde(skip)]
+    spare: Vec<Call>,
+}
 
 impl ApiCalls {
     /// Returns false if the function was never described.
@@ -121,17 +119,16 @@ impl ApiCalls {
         (lane, start_ns): (LaneId, i64),
     ) -> bool {
         let Some(Function { name, domain, slots }) = functions.by_id.get(&id) else { return false };
-        let arguments: Vec<_> = slots.iter().filter_map(|slot| slot.argument(values)).collect();
-        let outer = self.0.iter().filter(|(other, _)| other != domain);
+        let outer = self.nests.iter().filter(|(other, _)| other != domain);
         let outer = outer.filter_map(|(_, nest)| nest.innermost()).max_by_key(|open| open.start_ns);
-        let detail = Detail {
-            correlation: (correlation != 0).then_some(correlation.into()),
-            parent_correlation: outer.and_then(|open| open.detail.as_ref()?.correlation),
-            arguments: (!arguments.is_empty()).then_some(arguments),
-            ..Detail::default()
-        };
-        self.nest(*domain)
-            .push(correlation, Open { lane, name: *name, start_ns, detail: Some(detail) });
+        let mut call = self.spare.pop().unwrap_or_default();
+        call.correlation = (correlation != 0).then_some(correlation.into());
+        call.parent_correlation = outer.and_then(|open| open.detail.correlation);
+        call.arguments.clear();
+        for slot in slots {
+            slot.value(values).inspect(|value| call.arguments.push(&slot.label, value));
+        }
+        self.nest(*domain).push(correlation, Open { lane, name: *name, start_ns, detail: call });
         true
     }
 
@@ -143,18 +140,14 @@ impl ApiCalls {
         texts: &[[&[u8]; 3]],
         functions: &mut Functions,
     ) {
-        let argument = |&[name, mangled, value]: &[&[u8]; 3]| {
+        let Some(call) = self.nest(domain(api)).detail_of(correlation) else { return };
+        call.arguments.clear();
+        for &[name, mangled, value] in texts {
             let declared_type = functions.types.entry(mangled.into());
-            let declared_type = declared_type
-                .or_insert_with(|| text::demangle_type(&text::from_bytes(mangled)).into());
-            Argument {
-                name: text::from_bytes(name).into(),
-                declared_type: Some(declared_type.clone()),
-                value: Value::from_text(&text::from_bytes(value)),
-            }
-        };
-        if let Some(detail) = self.nest(domain(api)).detail_of(correlation) {
-            detail.arguments = Some(texts.iter().map(argument).collect());
+            let declared_type =
+                declared_type.or_insert_with(|| text::demangle_type(&text::from_bytes(mangled)));
+            let label = ArgumentLabel::new(&text::from_bytes(name), declared_type);
+            call.arguments.push(&label, &Value::from_text(&text::from_bytes(value)));
         }
     }
 
@@ -165,20 +158,25 @@ impl ApiCalls {
         correlation: u32,
         time_ns: i64,
         result: Option<i32>,
-        out: &mut Spans,
+        out: &mut Calls,
     ) {
-        self.nest(domain(api)).pop(correlation, time_ns, result.map(i64::from), out);
+        if let Some((span, call)) = self.nest(domain(api)).pop(correlation, time_ns) {
+            out.push(span, &call, result.map(i64::from));
+            self.spare.push(call);
+        }
     }
 
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
-        self.0.iter().for_each(|(_, nest)| nest.emit_unfinished(end_ns, out));
+        let open = self.nests.iter().flat_map(|(_, nest)| nest.unfinished(end_ns));
+        open.for_each(|(span, call)| out.push_with(span, Some(call.detail())));
     }
 
-    fn nest(&mut self, domain: Domain) -> &mut Nest {
-        let place = self.0.iter().position(|(known, _)| *known == domain).unwrap_or_else(|| {
-            self.0.push((domain, Nest::default()));
-            self.0.len() - 1
-        });
-        &mut self.0[place].1
+    fn nest(&mut self, domain: Domain) -> &mut Nest<Call> {
+        let place =
+            self.nests.iter().position(|(known, _)| *known == domain).unwrap_or_else(|| {
+                self.nests.push((domain, Nest::default()));
+                self.nests.len() - 1
+            });
+        &mut self.nests[place].1
     }
 }

@@ -47,9 +47,10 @@ impl Thread {
 
     /// Reads up to the first event that is not written yet. Returns the number of words used.
     pub fn read(&mut self, words: &[AtomicU64], image: &mut Image, out: &mut Output) -> usize {
-        let mut at = 0;
+        let (mut at, mut buffer) = (0, [0; Piece::MAX_LENGTH]);
         loop {
-            if self.started {
+            let is_piece = words.get(at + 1).is_some_and(|tag| tag.load(Relaxed) == event::PIECE);
+            if self.started && !is_piece {
                 at += self.read_calls(&words[at..], image, out);
                 image.last_event_ns = image.last_event_ns.max(self.calls.now_ns());
             }
@@ -61,7 +62,9 @@ impl Thread {
             {
                 _ if tag.0 == 0 => return at,
                 Some((piece, body)) => {
-                    self.read_piece(piece, body, image, out);
+                    let places = buffer.as_chunks_mut().0.iter_mut().zip(body);
+                    places.for_each(|(bytes, word)| *bytes = word.load(Relaxed).to_le_bytes());
+                    self.read_piece(piece, &buffer[..piece.length], image, out);
                     at += 2 + body.len();
                 }
                 // It was written just after `read_calls` had looked.
@@ -112,21 +115,7 @@ impl Thread {
         words.len() / 2 * 2 - unread.len() * 2
     }
 
-    fn read_piece(
-        &mut self,
-        piece: Piece,
-        body: &[AtomicU64],
-        image: &mut Image,
-        out: &mut Output,
-    ) {
-        let mut buffer = [0; Piece::MAX_LENGTH];
-        buffer
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(body)
-            .for_each(|(bytes, word)| *bytes = word.load(Relaxed).to_le_bytes());
-        let bytes = &buffer[..piece.length];
+    fn read_piece(&mut self, piece: Piece, bytes: &[u8], image: &mut Image, out: &mut Output) {
         if piece.first && piece.last {
             return self.read_message(bytes, image, out);
         }
@@ -234,10 +223,10 @@ impl Thread {
             Message::RangePush { marker, .. } => {
                 self.markers.push(marker.domain, self.open_marker(&marker, time_ns, out))
             }
-            Message::RangePop { domain, .. } => {
-                image.unmatched_ends +=
-                    u64::from(!self.markers.pop(domain, time_ns, None, out.writer.spans(process)));
-            }
+            Message::RangePop { domain, .. } => match self.markers.pop(domain, time_ns) {
+                Some((span, detail)) => out.writer.spans(process).push_with(span, detail),
+                None => image.unmatched_ends += 1,
+            },
             Message::RangeStart { id, marker, .. } => {
                 let open = self.open_marker(&marker, time_ns, out);
                 image.free_ranges.start(id, open, out.writer.spans(process));
@@ -270,7 +259,7 @@ impl Thread {
                 self.api_calls.describe(api, correlation, &arguments, &mut image.api_functions)
             }
             Message::CallExit { correlation, api, result, .. } => {
-                self.api_calls.exit(api, correlation, time_ns, result, out.writer.spans(process))
+                self.api_calls.exit(api, correlation, time_ns, result, out.writer.calls(process))
             }
             Message::GpuStep { start, sync, api, name, .. } => {
                 let call = (out.clock.ns(start).min(time_ns), time_ns);
@@ -344,7 +333,9 @@ impl Thread {
         self.waits.emit_unfinished(self.calls.lane, end_ns, out);
         self.openmp.emit_unfinished(end_ns, out);
         self.mpi.emit_unfinished(end_ns, out);
-        self.markers.emit_unfinished(end_ns, out);
+        self.markers
+            .unfinished(end_ns)
+            .for_each(|(span, detail)| out.push_with(span, detail.clone()));
         self.api_calls.emit_unfinished(end_ns, out);
     }
 }

@@ -4,6 +4,7 @@
 //! grows by numbered commits: whole files are added, and then its state file names the commit.
 
 mod arguments;
+mod calls;
 mod delta;
 mod files;
 mod keyed;
@@ -16,6 +17,8 @@ mod shared;
 mod spans;
 mod writer;
 
+pub use arguments::{ArgumentLabel, WrittenArguments};
+pub use calls::{Call, Calls};
 pub(crate) use delta::put_varint;
 pub use files::{Created, FORMAT_VERSION, PartState, create, is_recording, part_states};
 pub(crate) use parquet_io::TableFile;

@@ -90,7 +90,9 @@ impl TableBuilder {
             .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_offset_index_disabled(true);
-        for counter in ["id", "correlation", "request", "time_ns", "start_ns", "end_ns"] {
+        for counter in
+            ["id", "correlation", "parent_correlation", "request", "time_ns", "start_ns", "end_ns"]
+        {
             properties = properties
                 .set_column_dictionary_enabled(counter.into(), false)
                 .set_column_encoding(counter.into(), Encoding::DELTA_BINARY_PACKED);

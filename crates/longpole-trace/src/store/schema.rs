@@ -62,6 +62,18 @@ impl Column {
         self.ends.push(self.joined.len());
     }
 
+    /// Leaves room for as many again.
+    pub fn take_values(&mut self) -> Self {
+        let empty = Self {
+            present: Vec::with_capacity(self.present.len()),
+            ints: Vec::with_capacity(self.ints.len()),
+            joined: Vec::with_capacity(self.joined.len()),
+            ends: Vec::with_capacity(self.ends.len()),
+            ..Self::default()
+        };
+        std::mem::replace(self, empty)
+    }
+
     pub fn next_bytes(&mut self) -> Option<&[u8]> {
         let index = self.advance();
         self.bytes.get(index).map(ByteArray::data)

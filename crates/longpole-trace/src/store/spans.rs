@@ -21,8 +21,17 @@ pub fn builder() -> ParquetResult<TableBuilder> {
 }
 
 pub fn add_group(table: &mut TableBuilder, process: ProcessId, batch: &Spans) -> ParquetResult<()> {
-    let Some((first, rest)) = batch.spans.split_first() else { return Ok(()) };
-    let rows = batch.spans.len();
+    add_columns(table, process, &batch.spans, detail_columns(batch).collect())
+}
+
+pub fn add_columns(
+    table: &mut TableBuilder,
+    process: ProcessId,
+    spans: &[Span],
+    details: Vec<ColumnData>,
+) -> ParquetResult<()> {
+    let Some((first, rest)) = spans.split_first() else { return Ok(()) };
+    let rows = spans.len();
     let mut encoders = common_values(first).map(|value| Encoder::new(rows, value));
     let mut bounds = [first.start_ns, first.end_ns, first.end_ns];
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
@@ -37,11 +46,7 @@ pub fn add_group(table: &mut TableBuilder, process: ProcessId, batch: &Spans) ->
         .into_iter()
         .zip(COMMON)
         .map(|(encoder, name)| ColumnData::Packed(encoder.finish(), range_of(name)));
-    table.add_group(
-        rows,
-        common.chain(detail_columns(batch)).collect(),
-        Some((process.0, start, end)),
-    )
+    table.add_group(rows, common.chain(details).collect(), Some((process.0, start, end)))
 }
 
 #[inline(always)]

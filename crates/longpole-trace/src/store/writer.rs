@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parquet::errors::Result as ParquetResult;
 
+use super::calls::Calls;
 use super::files::{self, ONLY_SERIES, OPEN_SERIES, PartState, Segment};
 use super::keyed::{self, KeyedTable};
 use super::parquet_io::{ColumnData, TableBuilder};
@@ -25,6 +26,7 @@ const MERGE_TIME: Duration = Duration::from_millis(300);
 #[derive(Default)]
 struct PendingSpans {
     batch: Spans,
+    calls: Calls,
     encoded: Option<TableBuilder>,
 }
 
@@ -86,14 +88,24 @@ impl PartWriter {
 
     /// Where to push a process's spans. Ask again after every few thousand.
     pub fn spans(&mut self, process: ProcessId) -> &mut Spans {
+        &mut self.pending(process).batch
+    }
+
+    /// Likewise.
+    pub fn calls(&mut self, process: ProcessId) -> &mut Calls {
+        &mut self.pending(process).calls
+    }
+
+    #[inline]
+    fn pending(&mut self, process: ProcessId) -> &mut PendingSpans {
         let pending = self.spans.entry(process).or_insert_with(|| PendingSpans {
             batch: std::mem::take(&mut self.spare_batch),
-            encoded: None,
+            ..PendingSpans::default()
         });
-        if pending.batch.spans.len() >= GROUP_ROWS {
+        if pending.batch.spans.len().max(pending.calls.spans.len()) >= GROUP_ROWS {
             pending.encode(process, &mut self.state);
         }
-        &mut pending.batch
+        pending
     }
 
     /// For the tables other than spans and the catalog.
@@ -292,16 +304,19 @@ impl PartWriter {
 
 impl PendingSpans {
     fn encode(&mut self, process: ProcessId, state: &mut PartState) {
-        if self.batch.spans.is_empty() {
+        let new_rows = self.batch.spans.len() + self.calls.spans.len();
+        if new_rows == 0 {
             return;
         }
-        let rows = self.encoded.as_ref().map_or(0, |table| table.rows) + self.batch.spans.len();
+        let rows = self.encoded.as_ref().map_or(0, |table| table.rows) + new_rows;
         let table = self.encoded.take().map_or_else(spans::builder, Ok);
         match table.and_then(|mut table| {
-            spans::add_group(&mut table, process, &self.batch).map(|()| table)
+            spans::add_group(&mut table, process, &self.batch)?;
+            self.calls.move_to(&mut table, process).map(|()| table)
         }) {
             Ok(table) => self.encoded = Some(table),
             Err(cause) => {
+                self.calls = Calls::default();
                 state.health.dropped += rows as u64;
                 state.health.warn(format!("records were lost: {cause}"));
             }
