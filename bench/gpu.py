@@ -40,7 +40,6 @@ def ways(longpole: str, nsys: str, bare: str, output: str) -> dict[str, list[str
         "longpole": trace("", "default"),
         "bare client": ["env", f"CUDA_INJECTION64_PATH={bare}"],
         "longpole, every call": trace(EVERY_CALL, "calls"),
-        "longpole --sys-trace": trace("--sys-trace", "system"),
         # At its cheapest: CUDA only, with no sampling and no context switches.
         "Nsight Systems": [nsys, "profile", "-t", "cuda", "-s", "none", "--cpuctxsw=none", "-o", f"{output}-nsys"],
     }

@@ -35,11 +35,17 @@ pub fn rough_ticks(nanoseconds: u64) -> u64 {
     if USE_TSC.load(Relaxed) { nanoseconds * 5 / 2 } else { nanoseconds }
 }
 
+#[inline(always)]
 pub extern "C" fn now() -> u64 {
     if USE_TSC.load(Relaxed) {
         // SAFETY: every x86-64 processor has the instruction.
         return unsafe { std::arch::x86_64::_rdtsc() };
     }
+    system_time()
+}
+
+#[inline(never)]
+fn system_time() -> u64 {
     type ClockGetTime = Option<extern "C" fn(usize, &mut [u64; 2]) -> i32>;
     // SAFETY: the address is null or that of `clock_gettime`.
     let vdso = unsafe { std::mem::transmute::<usize, ClockGetTime>(VDSO_CLOCK.load(Relaxed)) };

@@ -71,13 +71,30 @@ impl Stream {
     pub fn write_short(&self, message: &Message) {
         let mut short = Short::default();
         message.encode(&mut short);
-        let piece = Piece { length: short.length, first: true, last: true };
+        let words = short.bytes.as_chunks().0;
+        self.write_piece(Tag(PIECE), short.length, |at| {
+            u64::from_le_bytes(words[at % words.len()])
+        });
+    }
+
+    /// `values` must leave room in a piece for the time.
+    #[inline(always)]
+    pub fn write_call(&self, tag: Tag, time: u64, values: &[u8]) {
+        let (whole, rest) = values.as_chunks();
+        let last = rest.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte));
+        let value = |at: usize| whole.get(at).map_or(last, |bytes| u64::from_le_bytes(*bytes));
+        self.write_piece(tag, 8 + values.len(), |at| if at == 0 { time } else { value(at - 1) });
+    }
+
+    #[inline(always)]
+    fn write_piece(&self, tag: Tag, length: usize, word_at: impl Fn(usize) -> u64) {
+        let piece = Piece { length, first: true, last: true };
         if let Some(words) = self.reserve(piece.stored_bytes()) {
             words[0].store(piece.head(), Release);
-            for (word, bytes) in words[2..].iter().zip(short.bytes.as_chunks().0) {
-                word.store(u64::from_le_bytes(*bytes), Relaxed);
+            for (at, word) in words[2..].iter().enumerate() {
+                word.store(word_at(at), Relaxed);
             }
-            words[1].store(PIECE, Release);
+            words[1].store(tag.0, Release);
             // A locked instruction usually follows, and would wait for a store that missed the cache.
             // SAFETY: a prefetch never faults.
             unsafe {
@@ -97,6 +114,7 @@ impl Stream {
         before
     }
 
+    #[inline(always)]
     fn reserve(&self, bytes: usize) -> Option<&'static [AtomicU64]> {
         loop {
             let start = self.cursor.load(Acquire);

@@ -19,6 +19,10 @@ pub const EXIT: u64 = 3;
 pub const JUMP: u64 = 4;
 /// A [`Piece`] of a message follows.
 pub const PIECE: u64 = 5;
+/// A call of a GPU's API, as one piece: its time, then its arguments. The tag has its correlation id.
+pub const CALL_ENTER: u64 = 6;
+/// Likewise, with its result if it has one.
+pub const CALL_EXIT: u64 = 7;
 
 /// An event's kind, function and stack position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +31,18 @@ pub struct Tag(pub u64);
 impl Tag {
     pub const fn new(kind: u64, function: u32, stack_pointer: u64) -> Self {
         Self(stack_position(stack_pointer) << STACK_SHIFT | (function as u64) << KIND_BITS | kind)
+    }
+
+    pub const fn of_call(kind: u64, function: u32, correlation: u32) -> Self {
+        Self((correlation as u64) << STACK_SHIFT | (function as u64) << KIND_BITS | kind)
+    }
+
+    pub const fn correlation(self) -> u32 {
+        self.stack_position() as u32
+    }
+
+    pub const fn heads_piece(self) -> bool {
+        self.kind() >= PIECE
     }
 
     /// The tag of the exit that belongs to this entry.

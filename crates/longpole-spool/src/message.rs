@@ -44,9 +44,8 @@ wire_enum! {
         24 => RangeStop { time: u64, id: u64 },
 
         29 => ApiFunction { id: u32, api: Api, name: &'a [u8], parameters: Vec<Parameter> },
-        /// `values` hold the arguments, where the function's parameters say.
+        /// For arguments too long for an event. `values` hold them where the function's parameters say.
         30 => CallEnter { time: u64, correlation: u32, function: u32, values: &'a [u8] },
-        31 => CallExit { time: u64, correlation: u32, api: Api, result: Option<i32> },
         32 => Gpu { device: u32, uuid: &'a [u8], name: &'a [u8] },
         33 => KernelName { id: u32, symbol: &'a [u8] },
         34 => Kernel { work: GpuWork, name: u32, launch: Launch },
@@ -191,8 +190,7 @@ impl Message<'_> {
             | Self::MpiEnter { time, .. }
             | Self::MpiLeave { time, .. }
             | Self::MpiPolled { time, .. }
-            | Self::CallEnter { time, .. }
-            | Self::CallExit { time, .. } => Some(time),
+            | Self::CallEnter { time, .. } => Some(time),
             _ => None,
         }
     }

@@ -154,13 +154,14 @@ impl ApiCalls {
     /// The call during which we were loaded has an exit and no entry, which is no fault.
     pub fn exit(
         &mut self,
-        api: Api,
+        (functions, id): (&Functions, u32),
         correlation: u32,
         time_ns: i64,
         result: Option<i32>,
         out: &mut Calls,
     ) {
-        if let Some((span, call)) = self.nest(domain(api)).pop(correlation, time_ns) {
+        let nest = functions.by_id.get(&id).map(|function| self.nest(function.domain));
+        if let Some((span, call)) = nest.and_then(|nest| nest.pop(correlation, time_ns)) {
             out.push(span, &call, result.map(i64::from));
             self.spare.push(call);
         }

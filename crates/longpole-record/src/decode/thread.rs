@@ -49,14 +49,15 @@ impl Thread {
     pub fn read(&mut self, words: &[AtomicU64], image: &mut Image, out: &mut Output) -> usize {
         let (mut at, mut buffer) = (0, [0; Piece::MAX_LENGTH]);
         loop {
-            let is_piece = words.get(at + 1).is_some_and(|tag| tag.load(Relaxed) == event::PIECE);
+            let is_piece =
+                words.get(at + 1).is_some_and(|tag| Tag(tag.load(Relaxed)).heads_piece());
             if self.started && !is_piece {
                 at += self.read_calls(&words[at..], image, out);
                 image.last_event_ns = image.last_event_ns.max(self.calls.now_ns());
             }
             let Some([head, tag]) = words[at..].first_chunk() else { return at };
             let tag = Tag(tag.load(Acquire));
-            let piece = Piece::from_head(head.load(Relaxed)).filter(|_| tag.0 == event::PIECE);
+            let piece = Piece::from_head(head.load(Relaxed)).filter(|_| tag.heads_piece());
             match piece
                 .and_then(|piece| Some((piece, words.get(at + 2..at + piece.stored_bytes() / 8)?)))
             {
@@ -64,7 +65,14 @@ impl Thread {
                 Some((piece, body)) => {
                     let places = buffer.as_chunks_mut().0.iter_mut().zip(body);
                     places.for_each(|(bytes, word)| *bytes = word.load(Relaxed).to_le_bytes());
-                    self.read_piece(piece, &buffer[..piece.length], image, out);
+                    let bytes = &buffer[..piece.length];
+                    match tag.0 == event::PIECE {
+                        true => self.read_piece(piece, bytes, image, out),
+                        false => {
+                            out.writer.state.health.invalid +=
+                                u64::from(!self.read_api_call(tag, bytes, image, out))
+                        }
+                    }
                     at += 2 + body.len();
                 }
                 // It was written just after `read_calls` had looked.
@@ -113,6 +121,34 @@ impl Thread {
         }
         out.writer.state.health.invalid += unknown;
         words.len() / 2 * 2 - unread.len() * 2
+    }
+
+    /// Returns false for an event that makes no sense.
+    fn read_api_call(
+        &mut self,
+        tag: Tag,
+        bytes: &[u8],
+        image: &mut Image,
+        out: &mut Output,
+    ) -> bool {
+        let Some((&time, values)) = bytes.split_first_chunk().filter(|_| self.started) else {
+            return false;
+        };
+        let time_ns = out.clock.ns(u64::from_le_bytes(time));
+        image.last_event_ns = image.last_event_ns.max(time_ns);
+        let (function, correlation) = ((&image.api_functions, tag.function()), tag.correlation());
+        if tag.kind() == event::CALL_ENTER {
+            return self.api_calls.enter(function, correlation, values, (self.calls.lane, time_ns));
+        }
+        let result = values.first_chunk().copied().map(i32::from_le_bytes);
+        self.api_calls.exit(
+            function,
+            correlation,
+            time_ns,
+            result,
+            out.writer.calls(image.process),
+        );
+        tag.kind() == event::CALL_EXIT
     }
 
     fn read_piece(&mut self, piece: Piece, bytes: &[u8], image: &mut Image, out: &mut Output) {
@@ -257,9 +293,6 @@ impl Thread {
             }
             Message::CallArguments { correlation, api, arguments } => {
                 self.api_calls.describe(api, correlation, &arguments, &mut image.api_functions)
-            }
-            Message::CallExit { correlation, api, result, .. } => {
-                self.api_calls.exit(api, correlation, time_ns, result, out.writer.calls(process))
             }
             Message::GpuStep { start, sync, api, name, .. } => {
                 let call = (out.clock.ns(start).min(time_ns), time_ns);

@@ -18,16 +18,22 @@ use crate::{clock, session, sys, thread};
 /// Above the highest callback id of any release.
 const CALLBACK_IDS: u32 = 2048;
 
+/// What every call reads comes first.
 #[derive(Default)]
+#[repr(C, align(64))]
 struct Callback {
-    /// With its suffixes, as in `cudaMalloc_v3020`.
-    name: &'static str,
     role: Role,
     has_status: bool,
+    is_written: bool,
+    /// Inside another call, it would only count the same time twice.
+    is_left_out_inside: bool,
+    has_effect: bool,
+    function: OnceLock<Function>,
+    /// With its suffixes, as in `cudaMalloc_v3020`.
+    name: &'static str,
     memory: Option<Effect>,
     /// It ends a selected region, or with `false` begins one.
     pauses: Option<bool>,
-    function: OnceLock<Function>,
 }
 
 /// By callback id: the runtime's, then the driver's.
@@ -78,21 +84,28 @@ impl Callback {
             Some("cudaProfilerStop" | "cuProfilerStop") => Some(true),
             _ => None,
         };
+        let role = Role::of(name, session::records(everything));
+        let memory = Effect::of(name).filter(|_| session::records(feature::ALLOCATIONS));
+        let pauses = pauses.filter(|_| gpu::options().selected_regions);
         Self {
             name,
-            role: Role::of(name, session::records(everything)),
+            role,
             has_status: !WITHOUT_STATUS.iter().any(|start| name.starts_with(start)),
-            memory: Effect::of(name).filter(|_| session::records(feature::ALLOCATIONS)),
-            pauses: pauses.filter(|_| gpu::options().selected_regions),
+            is_written: role.is_span && session::records(feature::ANY_CALLS),
+            is_left_out_inside: everything == feature::ALL_DRIVER_CALLS
+                && !session::records(everything),
+            has_effect: memory.is_some()
+                || pauses.is_some()
+                || role.is_key && pc_sampling::wanted().is_some(),
+            memory,
+            pauses,
             function: OnceLock::new(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&self, data: &CallbackData, time: u64) {
-        let function = self.function.get_or_init(|| {
-            Function::new(Api::Cuda, data.name(), arguments::parameters(self.name))
-        });
+        let function = self.function.get().unwrap_or_else(|| self.describe(data));
         match data.site == SITE_ENTER {
             // SAFETY: CUPTI passes the parameters as the struct that its header declares.
             true => unsafe { function.enter(time, data.correlation, data.parameters.cast()) },
@@ -100,15 +113,45 @@ impl Callback {
         }
     }
 
-    /// A selected region includes the calls that begin and end it. A start is heeded on exit too,
-    /// since it may be the call during which CUDA loads us.
-    #[inline]
-    fn steer_collection(&self, entering: bool) {
+    #[cold]
+    fn describe(&self, data: &CallbackData) -> &Function {
+        (self.function)
+            .get_or_init(|| Function::new(Api::Cuda, data.name(), arguments::parameters(self.name)))
+    }
+
+    /// All that only a few functions need. `outer_calls` and `was_open` do not count a call that begins.
+    #[inline(never)]
+    fn take_effect(&self, data: &CallbackData, outer_calls: u32, was_open: u32) {
+        let (call, entering) = (Call { role: self.role, data }, data.site == SITE_ENTER);
+        // A selected region includes the calls that begin and end it. A start is heeded on exit too,
+        // since it may be the call during which CUDA loads us.
         if let Some(pauses) = self.pauses.filter(|&pauses| !(pauses && entering)) {
             gate::pause(pauses);
             pc_sampling::follow_gate();
         } else if entering && self.role.is_key {
             pc_sampling::follow_gate();
+        }
+        match self.memory.filter(|effect| outer_calls == 0 || effect.is_drivers_alone()) {
+            Some(effect) if entering => memory::enter(effect, &call),
+            Some(effect) if was_open > 0 && data.result() == 0 => {
+                memory::exit(effect, &call, thread::current().gpu.start.get())
+            }
+            _ => {}
+        }
+    }
+
+    /// For a thread's outermost call.
+    #[inline(never)]
+    fn synchronise(&self, data: &CallbackData, time: u64) {
+        let (call, caller) = (Call { role: self.role, data }, &thread::current().gpu);
+        match self.role.ordering {
+            _ if data.site == SITE_ENTER => syncs::enter(&call, caller),
+            Some(_) if session::records(feature::ANY_CALLS) => {
+                syncs::exit(&call, caller, data.result(), time)
+            }
+            // Only for what it does to captures.
+            Some(ordering) if data.result() == 0 => _ = call.outcome(ordering),
+            _ => {}
         }
     }
 }
@@ -165,7 +208,7 @@ impl syncs::Call for Call<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn on_call(domain: u32, id: u32, data: &CallbackData) {
     let thread = thread::current();
     let (caller, entering) = (&thread.gpu, data.site == SITE_ENTER);
@@ -175,17 +218,10 @@ pub fn on_call(domain: u32, id: u32, data: &CallbackData) {
     let (role, was_open) = (callback.role, caller.open_calls.get());
     let outer_calls = if entering { was_open } else { was_open.saturating_sub(1) };
     caller.open_calls.set(outer_calls + u32::from(entering));
-    callback.steer_collection(entering);
-    let call = Call { role, data };
-    match callback.memory.filter(|effect| outer_calls == 0 || effect.is_drivers_alone()) {
-        Some(effect) if entering => memory::enter(effect, &call),
-        Some(effect) if was_open > 0 && data.result() == 0 => {
-            memory::exit(effect, &call, caller.start.get())
-        }
-        _ => {}
+    if callback.has_effect {
+        callback.take_effect(data, outer_calls, was_open);
     }
-    // A runtime call does its work through a driver call, which would count the same time twice.
-    if outer_calls > 0 && domain == DOMAIN_DRIVER && !session::records(feature::ALL_DRIVER_CALLS) {
+    if outer_calls > 0 && callback.is_left_out_inside {
         return;
     }
     let time = clock::now();
@@ -196,26 +232,16 @@ pub fn on_call(domain: u32, id: u32, data: &CallbackData) {
     if outer_calls == 0 && role.is_key {
         recent::remember(data.correlation, entering, time);
     }
-    let records_calls = session::records(feature::ANY_CALLS);
-    if role.is_span && records_calls && caller.is_collected.get() {
+    if callback.is_written && caller.is_collected.get() {
         callback.write(data, time);
     }
     // The call during which CUDA loaded us has an exit and no entry.
-    let enclosing = &thread.enclosing_waits;
-    match (entering, was_open) {
-        (true, 0) => {
-            enclosing.set(enclosing.get() + 1);
-            syncs::enter(&call, caller);
+    if was_open == u32::from(!entering) {
+        let enclosing = &thread.enclosing_waits;
+        enclosing.set(enclosing.get() + u32::from(entering));
+        if role.ordering.is_some() || role.is_key && entering {
+            callback.synchronise(data, time);
         }
-        (false, 1) => {
-            match role.ordering {
-                Some(_) if records_calls => syncs::exit(&call, caller, data.result(), time),
-                // Only for what it does to captures.
-                Some(ordering) if data.result() == 0 => _ = call.outcome(ordering),
-                _ => {}
-            }
-            enclosing.set(enclosing.get().saturating_sub(1));
-        }
-        _ => {}
+        enclosing.set(enclosing.get().saturating_sub(u32::from(!entering)));
     }
 }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use longpole_spool::event::{CALL_ENTER, CALL_EXIT, Piece, Tag};
 use longpole_spool::gpu::{Api, Parameter};
 use longpole_spool::message::Message;
 
@@ -11,13 +12,14 @@ use crate::process::FORK_LOCAL;
 use crate::thread;
 
 /// Made when it is first called, so that ids are few.
+#[repr(C)]
 pub struct Function {
     id: u32,
     pub api: Api,
+    value_bytes: usize,
     pub name: Box<[u8]>,
     /// Those whose arguments are recorded.
     parameters: Vec<Parameter>,
-    value_bytes: usize,
 }
 
 /// The functions that a thread has described in its own stream, since streams are read in any order.
@@ -36,7 +38,7 @@ impl Function {
 
     /// # Safety
     /// `arguments` must be null, or point to the call's arguments as the parameters lay them out.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn enter(&self, time: u64, correlation: u32, arguments: *const u8) {
         let values = match arguments.is_null() {
             true => &[],
@@ -46,46 +48,62 @@ impl Function {
         if !self.is_announced() {
             return;
         }
-        let stream = &thread::current().stream;
-        let message = |values| Message::CallEnter { time, correlation, function: self.id, values };
+        let (stream, tag) =
+            (&thread::current().stream, Tag::of_call(CALL_ENTER, self.id, correlation));
         // Most calls have one argument or none, and a length that is known makes for a few moves.
         match values.len() {
-            0 => stream.write_short(&message(&[])),
-            4 => stream.write_short(&message(&values[..4])),
-            8 => stream.write_short(&message(&values[..8])),
-            _ => _ = stream.write(&message(values)),
+            0 => stream.write_call(tag, time, &[]),
+            8 => stream.write_call(tag, time, &values[..8]),
+            _ => self.enter_with(time, tag, values),
         }
     }
 
-    #[inline]
-    pub fn exit(&self, time: u64, correlation: u32, result: Option<i32>) {
-        let message = Message::CallExit { time, correlation, api: self.api, result };
-        thread::current().stream.write_short(&message);
+    #[inline(never)]
+    fn enter_with(&self, time: u64, tag: Tag, values: &[u8]) {
+        let stream = &thread::current().stream;
+        if 8 + values.len() <= Piece::MAX_LENGTH {
+            return stream.write_call(tag, time, values);
+        }
+        stream.write(&Message::CallEnter {
+            time,
+            correlation: tag.correlation(),
+            function: self.id,
+            values,
+        });
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn exit(&self, time: u64, correlation: u32, result: Option<i32>) {
+        let (stream, tag) =
+            (&thread::current().stream, Tag::of_call(CALL_EXIT, self.id, correlation));
+        match result {
+            Some(result) => stream.write_call(tag, time, &result.to_le_bytes()),
+            None => stream.write_call(tag, time, &[]),
+        }
+    }
+
+    #[inline(always)]
     fn is_announced(&self) -> bool {
+        let Announced { image, functions } = &thread::current().gpu.announced;
+        let word = functions.get(self.id as usize / 64);
+        let is_known = word.is_some_and(|word| word.get() >> (self.id % 64) & 1 != 0);
+        is_known && image.get() == FORK_LOCAL.image.load(Relaxed) || self.announce()
+    }
+
+    #[cold]
+    fn announce(&self) -> bool {
         let Announced { image, functions } = &thread::current().gpu.announced;
         let current = FORK_LOCAL.image.load(Relaxed);
         if image.replace(current) != current {
             functions.iter().for_each(|word| word.set(0));
         }
-        // A function beyond these is described with each call.
-        let (word, bit) = (functions.get(self.id as usize / 64), 1 << (self.id % 64));
-        let is_known = word.is_some_and(|word| word.get() & bit != 0) || self.announce();
-        word.inspect(|word| word.set(word.get() | if is_known { bit } else { 0 }));
-        is_known
-    }
-
-    #[cold]
-    fn announce(&self) -> bool {
         let Self { id, api, name, parameters, .. } = self;
-        let parameters = parameters.clone();
-        thread::current().stream.write(&Message::ApiFunction {
-            id: *id,
-            api: *api,
-            name,
-            parameters,
-        })
+        let message =
+            Message::ApiFunction { id: *id, api: *api, name, parameters: parameters.clone() };
+        let is_written = thread::current().stream.write(&message);
+        // A function beyond these is described with each call.
+        let word = functions.get(self.id as usize / 64);
+        word.inspect(|word| word.set(word.get() | u64::from(is_written) << (self.id % 64)));
+        is_written
     }
 }

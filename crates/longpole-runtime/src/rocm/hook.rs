@@ -143,12 +143,15 @@ extern "C" fn on_event(domain: u32, operation: u32, data: usize) -> c_int {
     if is_wanted { WANTED } else { UNWANTED }
 }
 
+fn call_name(operation: u32) -> &'static [u8] {
+    // SAFETY: the name is a static C string.
+    HIP.get().map_or(&[], |hip| unsafe { sys::c_bytes((hip.call_name)(operation)) })
+}
+
 fn known(operation: u32) -> Option<&'static Known> {
     let all = FUNCTIONS.get_or_init(|| (0..CALL_IDS).map(|_| OnceLock::new()).collect());
-    let hip = HIP.get()?;
     Some(all.get(operation as usize)?.get_or_init(|| {
-        // SAFETY: the name is a static C string.
-        let name = String::from_utf8_lossy(unsafe { sys::c_bytes((hip.call_name)(operation)) });
+        let name = String::from_utf8_lossy(call_name(operation));
         let function = Function::new(&name, Layout::WithCopies);
         Known {
             memory: hook_memory::Effect::of(&name),
@@ -262,11 +265,7 @@ extern "C" fn on_exit(operation: u32, data: usize) {
 
 /// Records `work` as a call of that function, whose arguments are handles. HIP's calls inside are not seen.
 pub fn with_own_call(name: &str, arguments: &[usize], work: impl FnOnce() -> c_int) -> c_int {
-    let hip = HIP.get();
-    // SAFETY: a name is a static C string.
-    let is_it = |&id: &u32| {
-        hip.is_some_and(|hip| unsafe { sys::c_bytes((hip.call_name)(id)) } == name.as_bytes())
-    };
+    let is_it = |&id: &u32| call_name(id) == name.as_bytes();
     let Some(known) = (0..CALL_IDS as u32).find(is_it).and_then(known) else { return work() };
     let correlation = CORRELATIONS.fetch_add(1, Relaxed);
     // SAFETY: handles are laid out as words.

@@ -44,6 +44,11 @@ pub struct State {
     descriptors: descriptors::Recent,
 }
 
+#[inline(always)]
+fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
 pub fn stop() {
     IS_ON.store(false, Relaxed);
 }

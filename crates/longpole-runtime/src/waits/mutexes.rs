@@ -108,7 +108,7 @@ pub fn record_unlock(call: Call, lock: u64, time: u64) {
 #[inline(always)]
 pub fn lock<const N: usize>(invocation: Invocation<N>) -> isize {
     let mutex = Mutex(invocation.object(0));
-    if mutex.is_free_for_sure() {
+    if !super::is_on() || mutex.is_free_for_sure() {
         return invocation.forward();
     }
     let tries = may_try() && mutex.is_plain() && invocation.has_valid_deadline();

@@ -45,6 +45,9 @@ pub fn lock_to_write<const N: usize>(invocation: Invocation<N>) -> isize {
 
 #[inline(always)]
 fn lock<const N: usize>(invocation: Invocation<N>, attempt: Call) -> isize {
+    if !super::is_on() {
+        return invocation.forward();
+    }
     let tries = may_try() && invocation.has_valid_deadline();
     // SAFETY: it is a read-write lock.
     if tries && unsafe { invocation.object(0).pass_to(attempt) } == 0 {

@@ -3,12 +3,9 @@
 //! A call in progress is only shown in the header of the thread's chunk, where the recorder finds
 //! it if it never returns. So one that turns out to be short costs no room in the spool.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use longpole_spool::message::Message;
 use longpole_spool::waits::{Call, Entry, Step};
 
-use super::IS_ON;
 use super::original::Invocation;
 use crate::{clock, sampling, thread};
 
@@ -21,7 +18,7 @@ pub const SHORTEST_BLOCK_NS: u64 = 20_000;
 #[inline]
 pub fn wants_steps() -> bool {
     let thread = thread::current();
-    IS_ON.load(Relaxed) && thread.is_the_programs() && thread.waits.vfork.caller.get() == 0
+    super::is_on() && thread.is_the_programs() && thread.waits.vfork.caller.get() == 0
 }
 
 /// Whether its waiting is recorded too.
