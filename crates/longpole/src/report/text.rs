@@ -189,7 +189,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
             (1.., _) => "The trace has nothing in the chosen domains.",
             _ if !problems.is_empty() || !is_recording => "Nothing was recorded.",
             (_, true) => {
-                "Nothing was recorded: the program did no CUDA work and set no markers, or those domains were off. \
+                "Nothing was recorded: the program did no GPU work and set no markers, or those domains were off. \
                  Add --function-trace to see its functions."
             }
             (_, false) => "Nothing was recorded: none of the chosen functions was called.",

@@ -299,7 +299,8 @@ fn ten_thousand_short_threads(work: &Work) {
 
 fn ten_thousand_threads_wake_together(work: &Work) {
     work.build("gcc", "-O2 -pthread $SOURCES/threads.c");
-    work.trace_counted(ALL, "./app 10000 10000 200");
+    // On a busy machine the kernel's buffers of context switches overflow, which is counted as a loss too.
+    work.trace_counted(&format!("{ALL} --sample 0"), "./app 10000 10000 200");
 }
 
 fn five_thousand_threads_at_once(work: &Work) {

@@ -276,6 +276,10 @@ fn rarer_calls_are_read_from_the_header(work: &Work) {
     let numbers =
         [1, 3].map(|place| format!("{}={}", arguments[place].name, arguments[place].value));
     assert_eq!(numbers, ["size=4194304", "count=1"]);
+
+    let report = self::trace(work, "", "--hip-compiler-trace", "./known chevrons");
+    let calls = [("__hipPopCallConfiguration", 1), ("__hipPushCallConfiguration", 1)];
+    assert_eq!(report.counts("HIP_API"), calls.into());
 }
 
 fn another_tracer_is_named(work: &Work) {
@@ -294,7 +298,7 @@ fn an_empty_capture_is_explained(work: &Work) {
     let said = |variables: &str, flags: &str, program: &str| {
         messages(&work.run(&format!("export {variables}; {}", Work::trace_line(flags, program))))
     };
-    assert!(!said("A=1", "", "true").contains("no GPU work"));
+    assert!(!said("A=1", "", "true").contains("no GPU work was recorded"));
     assert!(said("A=1", "--kernel-trace", "true").contains("no process loaded HIP"));
     assert!(said("A=1", "--kernel-trace", "./known unsynced").contains("longpole doctor"));
     assert!(

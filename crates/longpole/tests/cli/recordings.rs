@@ -9,6 +9,7 @@ use crate::support::{RECORDING, Work, in_tests, messages, tool};
 
 crate::tests![
     version_1_with_cuda,
+    version_1_with_cudas_calls_libraries_and_samples,
     version_1_with_functions,
     version_1_with_ranks_and_samples,
     pyarrow_and_duckdb_read_it,
@@ -21,6 +22,15 @@ crate::tests![
 
 fn version_1_with_cuda(work: &Work) {
     crate::gpu::check_known(work, &in_tests("fixtures/v1-cuda.longpole"));
+}
+
+/// Of the programs that the GPU's tests run, on an H100.
+fn version_1_with_cudas_calls_libraries_and_samples(work: &Work) {
+    use crate::gpu::programs::{check_arguments, check_hot_line, check_nccl, check_nvjpeg};
+    check_arguments(work, &in_tests("fixtures/v1-cuda-calls.longpole"));
+    check_nccl(work, &in_tests("fixtures/v1-cuda-nccl.longpole"));
+    check_nvjpeg(work, &in_tests("fixtures/v1-cuda-nvjpeg.longpole"));
+    check_hot_line(&work.report("$FIXTURES/v1-cuda-samples.longpole"));
 }
 
 /// Of `endings.c` with `killed-child`.

@@ -46,7 +46,9 @@ fn the_defaults_are_rocprofv3s(work: &Work) {
     prepare(work);
     let output = work.run("mkdir run; cd run; ../rocprofv3 -s -- ../app");
     assert_eq!(output.stdout, work.run("./app").stdout);
-    assert!(output.status.success() && text(&output.stderr).lines().count() == 1, "{output:?}");
+    let said = text(&output.stderr);
+    assert!(output.status.success() && said.lines().count() == 2, "{output:?}");
+    assert!(said.contains("no GPU work was recorded") && said.contains("wrote"), "{said}");
     assert_eq!(files(work, "run"), ["HOST/PID_results.db"]);
     let report = work.report("run");
     // The program sleeps and joins a thread, which `trace -s` would record.

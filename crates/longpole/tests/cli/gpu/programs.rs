@@ -83,7 +83,7 @@ pub fn check_shown(calls: &[(String, Detail)], parts: &[&str]) {
     assert!(named.iter().any(has_all), "{parts:?} is not among {named:#?}");
 }
 
-fn check_arguments(work: &Work, recording: &Path) {
+pub fn check_arguments(work: &Work, recording: &Path) {
     let calls = calls_in(work, recording, Domain::CudaApi);
     let allocations = calls_in(work, recording, Domain::MemoryAllocation);
     let (_, data) = allocations.iter().find(|(_, it)| it.bytes == Some(8192)).unwrap();
@@ -139,7 +139,7 @@ fn peak_memory_equals_the_programs_books(work: &Work) {
 
 const SAMPLING_CYCLES: u64 = 1 << 16;
 
-fn check_hot_line(report: &Report) {
+pub fn check_hot_line(report: &Report) {
     let source = std::fs::read_to_string(in_tests("programs/hot_line.cu")).unwrap();
     let hot = 1 + source.lines().position(|line| line.ends_with("the hot line")).unwrap();
     let (all, first) = (profile(report), &profile(report)["lines"][0]);
@@ -210,7 +210,7 @@ fn kernels_inside(work: &Work, recording: &Path, library: Domain, name: &str) ->
     ids(Domain::Kernel, &|kernel| inner.contains(&kernel.1.correlation)).len()
 }
 
-fn check_nccl(work: &Work, recording: &Path) {
+pub fn check_nccl(work: &Work, recording: &Path) {
     let once = "GetUniqueId CommInitRank GroupStart Send Recv GroupEnd CommDestroy".split(' ');
     let once: Vec<_> = once.map(|name| format!("nccl{name}")).collect();
     let expected = once.iter().map(|name| (name.as_str(), 1)).chain([("ncclAllReduce", 3)]);
@@ -234,7 +234,7 @@ fn nccl_with_one_rank(work: &Work) {
     check_nccl(work, RECORDING.as_ref());
 }
 
-fn check_nvjpeg(work: &Work, recording: &Path) {
+pub fn check_nvjpeg(work: &Work, recording: &Path) {
     let report = whole_report(work, recording);
     let counts = report.counts("ROCJPEG_API");
     assert_eq!((counts.len(), counts.values().sum::<u64>(), counts["nvjpegDecode"]), (8, 9, 2));

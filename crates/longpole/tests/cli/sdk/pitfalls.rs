@@ -1,6 +1,6 @@
 //! The ways in which a tool of the SDK loses, repeats or misplaces records.
 
-use longpole_trace::{Domain, LaneKind};
+use longpole_trace::{Action, Domain, LaneKind, SyncStep};
 
 use super::{LATER, ONE, Script, Spans, ZERO_6, install, trace};
 use crate::support::{Work, text};
@@ -11,6 +11,7 @@ crate::tests![
     work_keeps_its_stream_and_its_hip_call,
     calls_have_results_and_are_only_those_asked_for,
     a_copy_between_gpus_stays_in_its_stream,
+    events_and_waits_are_steps,
     losses_are_counted,
     work_outside_the_time_to_collect_is_left_out,
 ];
@@ -157,6 +158,27 @@ fn a_copy_between_gpus_stays_in_its_stream(work: &Work) {
         [detail.bytes, detail.source_address, detail.address],
         [4096, 0x50c, 0xd57].map(Some)
     );
+}
+
+fn events_and_waits_are_steps(work: &Work) {
+    let mut script = Script::of_one_gpu();
+    for call in [
+        "hipEventRecord|1|event|Pv|0x900|stream|Pv|0x5000",
+        "hipStreamWaitEvent|2|stream|Pv|0x6000|event|Pv|0x900",
+        "hipStreamSynchronize|3|stream|Pv|0x6000",
+    ] {
+        script.add(&format!("enter|HIP_RUNTIME_API|{call}")).add("exit|0");
+    }
+    for release in [ONE, ZERO_6] {
+        install(work, release);
+        script.trace(work, "--cuda-trace");
+        let steps = Spans::recorded(work).trace.rows::<SyncStep>().unwrap();
+        let [record, wait, sync] = &steps[..] else { panic!("{steps:?}") };
+        let actions = [record, wait, sync].map(|step| step.action);
+        assert_eq!(actions, [Action::RecordEvent, Action::StreamWait, Action::StreamSync]);
+        assert_eq!((record.object, wait.object), (0x900, 0x900));
+        assert!(record.stream != wait.stream && wait.stream == sync.stream);
+    }
 }
 
 fn losses_are_counted(work: &Work) {

@@ -266,6 +266,7 @@ fn scratch_memory_and_the_libraries_calls(work: &Work) {
         ("v3-csv-doc-excerpts/scratch_memory_trace.csv", "SCRATCH_MEMORY", ZERO_6),
         ("v3-csv-doc-excerpts/rccl_trace.csv", "RCCL_API", ZERO_6),
         ("v3-csv-doc-excerpts/rocdecode_api_trace.csv", "ROCDECODE_API", ONE),
+        ("v3-csv-doc-excerpts/rocdecode_api_trace.csv", "ROCDECODE_API", ZERO_6),
         ("v3-csv-doc-excerpts/rocjpeg_api_trace.csv", "ROCJPEG_API", ONE),
     ];
     for (file, domain, release) in cases {

@@ -45,3 +45,5 @@ int hipModuleLaunchKernel(hipFunction_t, unsigned blocks_x, unsigned blocks_y, u
 int hipStreamBeginCapture(hipStream_t, int mode), hipStreamEndCapture(hipStream_t, hipGraph_t *);
 int hipGraphInstantiate(hipGraphExec_t *, hipGraph_t, void *failed_node, char *log, size_t log_bytes);
 int hipGraphLaunch(hipGraphExec_t, hipStream_t), hipGraphExecDestroy(hipGraphExec_t), hipGraphDestroy(hipGraph_t);
+int __hipPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, hipStream_t stream);
+int __hipPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_bytes, hipStream_t *stream);

@@ -247,6 +247,12 @@ static void forks(void) {
     CHECK(hipFree(values));
 }
 
+/* What the compiler makes of `fill<<<BLOCKS, THREADS>>>`, up to the launch. */
+static void chevrons(void) {
+    CHECK(__hipPushCallConfiguration((dim3){BLOCKS, 1, 1}, (dim3){THREADS, 1, 1}, 0, NULL));
+    CHECK(__hipPopCallConfiguration(&(dim3){0}, &(dim3){0}, &(size_t){0}, &(hipStream_t){0}));
+}
+
 /* fill 10 times, and nothing waits for them. */
 static void unsynced(void) { launch(&fill, 10, device_buffer(), NULL); }
 
@@ -261,7 +267,8 @@ static void killed(void) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*play)(void); } scenarios[] = {
         {"basic", basic},       {"events", events}, {"virtual", virtual},   {"graph", graph}, {"threads", threads},
-        {"two_gpus", two_gpus}, {"fork", forks},    {"unsynced", unsynced}, {"kill", killed}, {"brief_graphs", brief_graphs}};
+        {"two_gpus", two_gpus}, {"fork", forks},    {"unsynced", unsynced}, {"kill", killed}, {"brief_graphs", brief_graphs},
+        {"chevrons", chevrons}};
     for (size_t i = 0; argc == 2 && i < sizeof scenarios / sizeof *scenarios; i++)
         if (!strcmp(argv[1], scenarios[i].name)) return scenarios[i].play(), puts("ok"), 0;
     fputs("name a scenario\n", stderr);

@@ -17,6 +17,8 @@ static const struct { const char *function, *name; size_t offset, size; } ARGUME
     ARGUMENT(hipMemcpy, dst), ARGUMENT(hipMemcpy, src), ARGUMENT(hipMemcpy, sizeBytes), ARGUMENT(hipMemcpy, kind),
     ARGUMENT(hipLaunchKernel, function_address), ARGUMENT(hipLaunchKernel, numBlocks), ARGUMENT(hipLaunchKernel, dimBlocks),
     ARGUMENT(hipLaunchKernel, args), ARGUMENT(hipLaunchKernel, sharedMemBytes), ARGUMENT(hipLaunchKernel, stream),
+    ARGUMENT(hipEventRecord, event), ARGUMENT(hipEventRecord, stream), ARGUMENT(hipStreamSynchronize, stream),
+    ARGUMENT(hipStreamWaitEvent, event), ARGUMENT(hipStreamWaitEvent, stream),
     ARGUMENT(hipMemcpyAsync, stream), {"ncclAllReduce", "op", offsetof(AllReduce, op), 4}, {"ncclAllReduce", "stream", offsetof(AllReduce, stream), 8},
 };
 
