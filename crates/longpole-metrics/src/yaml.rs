@@ -42,6 +42,9 @@ impl Node {
             let line = error.location().map(|location| location.line() as usize);
             let is_json = path.extension().is_some_and(|extension| extension == "json");
             let syntax = if is_json { "JSON" } else { "YAML" };
+            // The library's advice for several documents is for programmers.
+            let error = error.to_string();
+            let error = error.split("; use ").next().unwrap_or_default();
             Place { line, ..Place::of(path) }
                 .error(format!("it is not {syntax}: {error}"), "Mend that line")
         })

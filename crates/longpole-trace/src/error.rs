@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {action} {path}: {cause}")]
+    #[error("cannot {action} {path}: {cause}{}", advice(action, cause))]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error(
         "{path} is not a longpole recording: {cause}. Give a folder that `longpole trace` wrote"
@@ -23,6 +23,12 @@ pub enum Error {
     InTheWay { path: PathBuf },
     #[error("a recording is damaged: a span is on another process's lane. Restore it from a copy")]
     StraySpan,
+}
+
+fn advice(action: &str, cause: &io::Error) -> &'static str {
+    let is_refused =
+        matches!(cause.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem);
+    if action == "create" && is_refused { ". Choose a folder that you may write to" } else { "" }
 }
 
 fn remedy(path: &Path) -> &'static str {

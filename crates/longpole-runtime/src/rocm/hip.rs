@@ -137,7 +137,10 @@ impl Function {
 
     /// Whether its calls must be passed on to [`Call`]. The others are most of what a framework makes.
     pub fn is_wanted(&self) -> bool {
-        self.role.is_span || self.role.ordering.is_some() || self.effect.is_some()
+        self.role.is_span
+            || self.role.ordering.is_some()
+            || self.effect.is_some()
+            || self.name() == b"hipDeviceReset"
     }
 
     pub fn name(&self) -> &[u8] {
@@ -272,9 +275,14 @@ impl<'a> Call<'a> {
     }
 }
 
+/// HIP's number of the calling thread's current GPU.
+pub fn ordinal() -> u32 {
+    thread::current().hip.device.get()
+}
+
 /// The node of the calling thread's current GPU.
 pub fn device() -> Option<u32> {
-    topology::node_of(thread::current().hip.device.get())
+    topology::node_of(ordinal())
 }
 
 pub(super) fn stream(handle: usize) -> Option<Stream> {

@@ -12,7 +12,7 @@ use longpole_spool::feature;
 use super::hip::{Call, Function, Layout};
 use super::hook_memory::Block;
 use super::hook_work::Ticket;
-use super::{declarations, hook_graphs, hook_memory, hook_work, topology};
+use super::{declarations, hook_flush, hook_graphs, hook_memory, hook_work, topology};
 use crate::dynamic::Dynamic;
 use crate::gpu::roles::Ordering;
 use crate::loader::{Module, Moment};
@@ -30,11 +30,13 @@ const ARGUMENTS: usize = 16;
 type Callback = Option<extern "C" fn(domain: u32, operation: u32, data: usize) -> c_int>;
 type Phase = extern "C" fn(operation: u32, data: usize);
 
-struct Hip {
+pub struct Hip {
     register: extern "C" fn(Callback),
     call_name: extern "C" fn(u32) -> *const c_char,
     event_query: extern "C" fn(usize) -> c_int,
-    stream_query: extern "C" fn(usize) -> c_int,
+    pub stream_query: extern "C" fn(usize) -> c_int,
+    pub stream_synchronize: extern "C" fn(usize) -> c_int,
+    pub set_device: extern "C" fn(u32) -> c_int,
     /// Behind room for the largest call's arguments come two words of ours, and at this offset the two functions to call.
     phases: usize,
 }
@@ -51,6 +53,10 @@ static FUNCTIONS: OnceLock<Box<[OnceLock<Known>]>> = OnceLock::new();
 static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
 /// The library's own initialiser, while ours stands in for it.
 static INITIALISER: AtomicUsize = AtomicUsize::new(0);
+
+pub fn functions() -> Option<&'static Hip> {
+    HIP.get()
+}
 
 pub fn adopt(module: &Module, moment: Moment) {
     if !module.file_name().starts_with(b"libamdhip64") {
@@ -88,6 +94,8 @@ fn try_adopt(module: &Module, moment: Moment) -> Result<(), &'static str> {
             call_name: std::mem::transmute(find(c"hipApiName")?.address),
             event_query: std::mem::transmute(find(c"hipEventQuery")?.address),
             stream_query: std::mem::transmute(find(c"hipStreamQuery")?.address),
+            stream_synchronize: std::mem::transmute(find(c"hipStreamSynchronize")?.address),
+            set_device: std::mem::transmute(find(c"hipSetDevice")?.address),
             phases,
         }
     };
@@ -183,6 +191,7 @@ fn offer_call(operation: u32, data: usize) -> bool {
 
 fn start() {
     topology::announce(|_| Vec::new());
+    super::sdk::explain_absence();
     let beyond_us = [
         (
             feature::ALL_DRIVER_CALLS
@@ -231,6 +240,7 @@ fn freed_block(data: usize) -> *mut Option<Block> {
 extern "C" fn on_entry(operation: u32, data: usize) {
     // SAFETY: HIP passes back what it offered.
     let Some((known, call)) = (unsafe { call_in(operation, data) }) else { return };
+    hook_flush::enter(&call);
     call.enter();
     // SAFETY: HIP leaves that room to us until the call's end.
     unsafe { freed_block(data).write(known.memory.and_then(|effect| effect.enter(&call))) };
@@ -261,6 +271,7 @@ extern "C" fn on_exit(operation: u32, data: usize) {
     // SAFETY: `on_entry` has written it.
     known.memory.inspect(|effect| effect.exit(&call, unsafe { freed_block(data).read() }));
     call.exit(None, outcome);
+    hook_flush::exit(&call);
 }
 
 /// Records `work` as a call of that function, whose arguments are handles. HIP's calls inside are not seen.

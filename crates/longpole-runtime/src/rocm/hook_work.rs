@@ -88,7 +88,7 @@ fn note(ticket: u32) -> MutexGuard<'static, Note> {
 }
 
 fn foretell_loss() {
-    let text = b"HIP's tracer hook reports work only once the program has waited for it, so what a process launched after its last wait is missing if it was cut short";
+    let text = b"HIP's tracer hook is asked for finished work every 200 ms, so the last of it may be missing from a process that was cut short";
     thread::write(&Message::WarningIfCutShort { text });
 }
 
@@ -174,7 +174,8 @@ pub unsafe fn offer(operation: u32, data: usize) -> bool {
             );
         }
     }
-    is_wanted
+    // HIP times no command at all unless kernels are wanted.
+    is_wanted || operation == DISPATCH && session::records(feature::COPIES)
 }
 
 fn write(record: &Record, kernel: Option<&[u8]>) {

@@ -5,6 +5,7 @@ mod declarations;
 pub mod helpers;
 pub mod hip;
 mod hook;
+mod hook_flush;
 mod hook_graphs;
 mod hook_memory;
 mod hook_work;

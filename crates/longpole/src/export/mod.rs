@@ -230,9 +230,13 @@ impl Job<'_> {
             (writes_traces || self.flags.wants_files_of_statistics(), "stats"),
         ];
         for (_, ending) in endings.into_iter().filter(|(is_written, _)| *is_written) {
-            for domain in rocprofv3::span_domains() {
+            for kind in rocprofv3::span_domains()
+                .into_iter()
+                .map(rocprofv3::file_kind)
+                .chain(["domain".into()])
+            {
                 let mut path = prefix.as_os_str().to_owned();
-                path.push(format!("_{}_{ending}.csv", rocprofv3::file_kind(domain)));
+                path.push(format!("_{kind}_{ending}.csv"));
                 if Path::new(&path).exists() && !written.contains(&path.clone().into()) {
                     print::warn(&format!(
                         "{} is older, and no part of this export. Remove it",

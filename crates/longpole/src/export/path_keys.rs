@@ -46,6 +46,22 @@ impl PathKeys {
         }
     }
 
+    /// The first word between percent signs that looks like a key and is none.
+    pub fn unknown(path: &Path) -> Option<String> {
+        let is_key = |word: &str| KEYS.split('|').any(|key| key == word) || word.starts_with("arg");
+        let path = path.to_string_lossy();
+        let is_word = |word: &&str| {
+            word.len() > 2 && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        };
+        // Percent signs pair up only where no key has a single one.
+        let parts: Vec<_> = path.split('%').collect();
+        let inner = parts.iter().copied().skip(1).step_by(2).filter(|_| parts.len() % 2 == 1);
+        inner
+            .filter(is_word)
+            .find(|word| !is_key(word) && word.as_bytes()[1] != b'_')
+            .map(|word| format!("%{word}%"))
+    }
+
     /// `ranks` is how many the trace has.
     pub fn expand(&self, path: &Path, process: &Process, ranks: Option<u32>) -> PathBuf {
         OsString::from_vec(self.expand_bytes(path.as_os_str().as_bytes(), process, ranks, 0)).into()

@@ -235,10 +235,13 @@ fn threads_forks_and_endings(work: &Work) {
         ("fork", &[(FILL, 2), (SCALE, 3)]),
         ("unsynced", &[(FILL, 10)]),
         ("kill", &[(FILL, 3)]),
+        ("timed", &[(FILL, 7)]),
+        ("timed_exit", &[(FILL, 7)]),
+        ("timed_kill", &[(FILL, 7)]),
     ];
     for (scenario, expected) in kernels {
         let report = trace(work, "", "", &format!("./known {scenario}"));
-        assert_eq!(report.warnings().contains("after its last wait"), scenario == "kill");
+        assert_eq!(report.warnings().contains("may be missing"), scenario.ends_with("kill"));
         assert_eq!(
             report.counts("KERNEL_DISPATCH"),
             expected.iter().copied().collect(),
@@ -253,6 +256,11 @@ fn a_library_that_is_opened_privately(work: &Work) {
     let report = trace(work, "", "--kernel-trace", &program);
     assert_eq!(report.counts("KERNEL_DISPATCH"), [(FILL, 3)].into());
     assert_eq!(report.list("domains").len(), 1);
+    let report = trace(work, "", "--memory-copy-trace", "./known basic");
+    assert_eq!(
+        (report.list("domains").len(), &report.domain("MEMORY_COPY")["calls"]),
+        (2, &4.into())
+    );
 
     // With no driver, calls fail and are recorded all the same.
     let (_, report) = work.trace("--hip-trace", &program);

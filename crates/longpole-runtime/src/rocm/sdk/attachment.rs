@@ -136,6 +136,19 @@ fn choice() -> Option<String> {
     std::env::var(CHOICE_VARIABLE).ok()
 }
 
+/// For a process in which no SDK attaches.
+pub fn explain_absence() {
+    match choice().as_deref() {
+        None | Some("" | "hook") => {}
+        Some("sdk") => thread::warn(&format!(
+            "{CHOICE_VARIABLE} is sdk, but the program's ROCm has no librocprofiler-sdk that attaches. {REMEDY}"
+        )),
+        Some(other) => thread::warn(&format!(
+            "{CHOICE_VARIABLE} is '{other}', which means nothing. Set it to sdk or hook"
+        )),
+    }
+}
+
 fn attach() {
     let is_wanted = choice().as_deref() != Some("hook");
     let (loaded, chosen) = (module_at(THEIR_FORCE.load(Acquire)), rocprofiler::chosen_file());
@@ -143,12 +156,7 @@ fn attach() {
         return;
     }
     let Some(path) = loaded.as_ref().map(path_of).or(chosen.clone()).or_else(beside_rocm) else {
-        if choice().as_deref() == Some("sdk") {
-            thread::warn(&format!(
-                "{CHOICE_VARIABLE} is sdk, but the program's ROCm has no librocprofiler-sdk. {REMEDY}"
-            ));
-        }
-        return;
+        return explain_absence();
     };
     if let Some(chosen) = chosen
         .as_ref()

@@ -20,7 +20,7 @@ use std::sync::OnceLock;
 use longpole_spool::feature;
 use longpole_spool::rocprofiler::{Agent, Refusal, Sdk, abi};
 
-pub use attachment::{adopt, is_attached};
+pub use attachment::{adopt, explain_absence, is_attached};
 
 use super::hip::Origin;
 use super::topology;

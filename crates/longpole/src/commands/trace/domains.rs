@@ -15,6 +15,7 @@ with_switches! {
         /// Allocations and frees
         switch memory_allocation_trace,
         /// ROCTx and NVTX ranges and marks
+        #[arg(alias = "roctx-trace")]
         switch marker_trace,
         /// CUDA and HIP calls that launch, move, allocate or wait
         switch cuda_trace,

@@ -38,7 +38,7 @@ pub fn explain(trace: &mut Trace, arguments: &Arguments) -> Result<()> {
         None => "no process loaded HIP, HSA or CUDA's driver. If one should have, check that it is started by this command, and not by a daemon or in a container".into(),
         Some(_) if gpu.selected_regions => "none was launched in a selected region. Begin one with roctxProfilerResume(0) or cudaProfilerStart(), or leave out --selected-regions".into(),
         Some(_) if is_gated => "none was launched in a collection period. Periods count from the start of each process: choose others".into(),
-        Some(path) => format!("the program loaded {path}, but did nothing of the kinds that were asked for. If it should have, `longpole doctor` shows whether the GPU can be used and traced"),
+        Some(path) => format!("the program loaded {path}, but no records came of the kinds that were asked for. If some should have, `longpole doctor` shows whether the GPU can be used and traced"),
     };
     trace.health.warn(format!("no GPU work was recorded: {cause}"));
     Ok(())

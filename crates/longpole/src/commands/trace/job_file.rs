@@ -55,7 +55,16 @@ fn from_lines(text: &str, file: &Place, command: &mut Command) -> Result<Vec<Job
     Ok(jobs)
 }
 
+fn refuse_repeated_keys(map: &Node, file: &Place) -> Result<()> {
+    for (at, (key, node)) in map.entries().iter().enumerate() {
+        let is_new = map.entries()[..at].iter().all(|(earlier, _)| earlier != key);
+        ensure!(is_new, "{}: {key} is given a second time. Join the two", file.at(node.key_line));
+    }
+    Ok(())
+}
+
 fn from_tree(root: &Node, file: &Place, command: &mut Command) -> Result<Vec<Job>> {
+    refuse_repeated_keys(root, file)?;
     let jobs = root.get("jobs").map(Node::items).unwrap_or_default();
     ensure!(!jobs.is_empty(), "{file}: it has no jobs. Put a list of them under the key 'jobs'");
     for (key, node) in root.entries().iter().filter(|(key, _)| key != "jobs") {
@@ -76,6 +85,7 @@ fn from_map(job: &Node, file: &Place, command: &mut Command) -> Result<Job> {
         "{}: this job has no keys. Write them as in 'kernel_trace: true'",
         file.at(job.line)
     );
+    refuse_repeated_keys(job, file)?;
     let mut settings = Settings::default();
     for (key, node) in job.entries() {
         let origin = format!("{}: {key}", file.at(node.key_line));

@@ -42,7 +42,7 @@ fn period(text: &str) -> Result<(f64, f64, u64), &'static str> {
         _ => None,
     };
     let ((delay, duration), repeats) =
-        parsed.ok_or("write DELAY:TIME:N with no negative number, as in 10:0.5:3")?;
+        parsed.ok_or("write three numbers from 0 up, DELAY:TIME:N, as in 10:0.5:3")?;
     Ok((delay, duration, repeats))
 }
 

@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, Command, value_parser};
 use super::Arguments;
 use super::settings::Settings;
 use super::words::flag_named;
-use crate::export::OutputFormat;
+use crate::export::{OutputFormat, PathKeys};
 use crate::flags::{is_switch, misuse};
 
 struct Refusal {
@@ -171,6 +171,17 @@ pub fn remarks(settings: &Settings, arguments: &Arguments) -> Vec<String> {
             settings.get(name).filter(|setting| !(is_switch && setting.is_off()))
         });
         remarks.extend(given.map(|it| format!("{} has no effect: {reason}", it.origin)));
+    }
+    for name in [&arguments.output_directory].into_iter().chain(&arguments.output_file) {
+        remarks.extend(PathKeys::unknown(name).map(|key| {
+            format!("{key} in {} is no key. docs/commands.md lists them", name.display())
+        }));
+    }
+    let size = longpole_record::Launch::find().and_then(|launch| launch.size);
+    if let Some((ranks, size)) = arguments.rare.ranks().zip(size)
+        && !(0..size).any(|rank| ranks.hold(rank))
+    {
+        remarks.push(format!("--profile-mpi-ranks names none of the {size} ranks, so nothing is traced. Ranks count from 0"));
     }
     let unused = super::variables::unused().into_iter();
     remarks.extend(unused.map(|name| format!("{name} has no effect: longpole does not read it")));

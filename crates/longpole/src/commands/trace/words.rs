@@ -71,6 +71,16 @@ pub fn normalise(
             Some(flag) => {
                 let following = std::iter::from_fn(|| words.next_if(|next| !is_flag(next)));
                 values.extend(following.take(most_values(flag)));
+                let is_program = |word: &&OsString| word.as_encoded_bytes().contains(&b'/');
+                let takes_names = matches!(flag.get_long(), Some("output-format" | "pmc"));
+                if let Some(word) =
+                    values.iter().find(is_program).filter(|_| takes_names && !has_separator)
+                {
+                    let word = word.display();
+                    return Err(misuse(&format!(
+                        "'{word}' was taken for a value of {text}. Put -- before the program"
+                    )));
+                }
                 if flag.get_value_delimiter() == Some(',') {
                     values.iter_mut().for_each(without_last_comma);
                 }

@@ -256,6 +256,19 @@ static void chevrons(void) {
 /* fill 10 times, and nothing waits for them. */
 static void unsynced(void) { launch(&fill, 10, device_buffer(), NULL); }
 
+/* fill 7 times on a stream, all done, but the program waits only for an event. */
+static void timed(void) {
+    hipStream_t stream = new_stream();
+    hipEvent_t done;
+    CHECK(hipEventCreate(&done));
+    launch(&fill, 7, device_buffer(), stream);
+    CHECK(hipEventRecord(done, stream));
+    CHECK(hipEventSynchronize(done));
+}
+
+static void timed_and_gone(void) { timed(), puts("ok"), fflush(stdout), _exit(0); }
+static void timed_and_killed(void) { timed(), sleep(1), raise(SIGKILL); }
+
 /* fill 3 times, all done a second before the end. */
 static void killed(void) {
     launch(&fill, 3, device_buffer(), NULL);
@@ -268,7 +281,7 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*play)(void); } scenarios[] = {
         {"basic", basic},       {"events", events}, {"virtual", virtual},   {"graph", graph}, {"threads", threads},
         {"two_gpus", two_gpus}, {"fork", forks},    {"unsynced", unsynced}, {"kill", killed}, {"brief_graphs", brief_graphs},
-        {"chevrons", chevrons}};
+        {"chevrons", chevrons}, {"timed", timed}, {"timed_exit", timed_and_gone}, {"timed_kill", timed_and_killed}};
     for (size_t i = 0; argc == 2 && i < sizeof scenarios / sizeof *scenarios; i++)
         if (!strcmp(argv[1], scenarios[i].name)) return scenarios[i].play(), puts("ok"), 0;
     fputs("name a scenario\n", stderr);
