@@ -23,3 +23,4 @@ pub use origins::{Origin, origins};
 pub use pc_samples::{PcProfile, Place, SampleCounts, pc_profiles};
 pub use sampled::{SampledFunction, SampledProfile, SampledTime, sampled_profile};
 pub use summary::{Summary, summarise};
+pub use work_class::WorkClass;

@@ -10,6 +10,9 @@ pub enum WorkClass {
 }
 
 impl WorkClass {
+    /// A kernel with one of these in its name, in any case, talks to other GPUs.
+    pub const COMMUNICATING: [&str; 5] = ["nccl", "rccl", "msccl", "nvshmem", "rocshmem"];
+
     /// `None` for what is no work of a GPU's.
     pub fn of(name: &Name) -> Option<Self> {
         let has = |words: &[&str]| {
@@ -20,9 +23,7 @@ impl WorkClass {
             Domain::MemoryCopy | Domain::MemorySet => Some(Self::Copy),
             // HIP does small copies and fills with kernels of its own.
             Domain::Kernel if has(&["__amd_rocclr_copy", "__amd_rocclr_fill"]) => Some(Self::Copy),
-            Domain::Kernel if has(&["nccl", "rccl", "msccl", "nvshmem", "rocshmem"]) => {
-                Some(Self::Communication)
-            }
+            Domain::Kernel if has(&Self::COMMUNICATING) => Some(Self::Communication),
             Domain::Kernel => Some(Self::Compute),
             _ => None,
         }

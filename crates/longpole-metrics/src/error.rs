@@ -42,7 +42,7 @@ impl fmt::Display for Place {
 }
 
 /// The first few of some names, for a message.
-pub(crate) fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     const MOST: usize = 8;
     let mut names = names.into_iter();
     let shown: Vec<_> = names.by_ref().take(MOST).map(|name| name.to_string()).collect();

@@ -4,6 +4,8 @@ use crate::wire::{wire_enum, wire_struct};
 
 /// In the spool's folder, unless all options are at their defaults.
 pub const GPU_OPTIONS_FILE: &str = "gpu-options";
+/// After a counter's name, asks for each of its instances in the hardware, beside their sum.
+pub const EACH_INSTANCE: &str = "[all]";
 
 wire_struct! {
     pub struct GpuOptions {
@@ -14,6 +16,8 @@ wire_struct! {
         /// With several groups, each takes `group_interval` launches in turn.
         pub counter_groups: Vec<Vec<String>>,
         pub group_interval: u32,
+        /// The launches that take turns are those of one kernel and geometry, and not all of a GPU's.
+        pub turns_per_kernel: bool,
         /// More counters' definitions, in rocprofiler-sdk's YAML.
         pub extra_counters: String,
         /// The recorder is to be asked which kernels get counters.

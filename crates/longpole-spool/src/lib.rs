@@ -7,6 +7,7 @@
 //! visible through one final store.
 
 pub mod cupti;
+pub mod cupti_metrics;
 pub mod event;
 pub mod gpu;
 pub mod gpu_options;

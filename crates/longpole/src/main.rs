@@ -7,8 +7,10 @@ mod flags;
 mod inputs;
 mod path;
 mod print;
+mod profile;
 mod ranges;
 mod report;
+mod vendor;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -39,6 +41,8 @@ enum Command {
     Path(commands::path::Arguments),
     /// Convert recordings and traces to rocprofv3's formats, or Chrome's
     Export(commands::export::Arguments),
+    /// Collect the hardware counters that some metrics or the critical kernels need
+    Profile(Box<commands::profile::Arguments>),
     /// Explain hardware counters: what bounds each kernel, metrics, the memory chart and the roofline
     Analyze(Box<commands::analyze::Arguments>),
     /// Show what can be recorded on this machine, and how to get the rest
@@ -55,6 +59,9 @@ enum Command {
     /// Started by `trace --list-avail`
     #[command(hide = true)]
     ListAvail,
+    /// Started by `profile`
+    #[command(hide = true)]
+    Probe { question: String },
 }
 
 fn run() -> anyhow::Result<()> {
@@ -82,6 +89,8 @@ fn run() -> anyhow::Result<()> {
         Command::Path(arguments) => commands::path::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
         Command::Analyze(arguments) => commands::analyze::run(&arguments),
+        Command::Profile(arguments) => commands::profile::run(&arguments),
+        Command::Probe { question } => profile::probe::answer(&question),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::HipTest { library } => commands::hip_test::run(&library),
         Command::Join(arguments) => commands::join::run(&arguments),

@@ -46,6 +46,8 @@ pub struct Question<'a> {
     /// Of those that match one name the last holds, and of nested names the innermost.
     pub speedups: &'a [Speedup],
     pub candidates: usize,
+    /// Candidates of any other class are passed over.
+    pub only_class: Option<Class>,
     /// Else all waiting is given as zero.
     pub wants_waits: bool,
     pub wants_segments: bool,
@@ -59,6 +61,7 @@ impl Default for Question<'_> {
             ranges: &[],
             speedups: &[],
             candidates: 0,
+            only_class: None,
             wants_waits: false,
             wants_segments: false,
             progress: &|_| {},
@@ -179,7 +182,7 @@ impl CriticalPath {
         let attribution = attribution::attribute(&context)?;
         let shares = &attribution.shares;
         let predict = || {
-            let predictor = Predictor::new(&context, shares, question.speedups);
+            let predictor = Predictor::new(&context, shares, question);
             (predictor.baseline_ns, predictor.predicted_ns, predictor.best(question.candidates))
         };
         let tabulate = || {

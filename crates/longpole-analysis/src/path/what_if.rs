@@ -9,7 +9,7 @@ use super::attribution::Context;
 use super::labels::{Class, Label};
 use super::pieces::Share;
 use super::replay::{Replay, SCENARIOS};
-use super::{Candidate, Speedup};
+use super::{Candidate, Question};
 
 /// Past so many, the search for the best candidates ends.
 const MOST_TRIED: usize = 96;
@@ -23,13 +23,17 @@ pub struct Predictor {
 }
 
 impl Predictor {
-    pub fn new(context: &Context, shares: &[Share], speedups: &[Speedup]) -> Self {
-        let (untried, mut variable) =
-            (untried(context, shares), vec![false; context.labels.texts.len()]);
+    pub fn new(context: &Context, shares: &[Share], question: &Question) -> Self {
+        let (untried, mut variable) = (
+            untried(context, shares, question.only_class),
+            vec![false; context.labels.texts.len()],
+        );
         untried.iter().for_each(|(label, _)| variable[label.0 as usize] = true);
         let replay = Replay::new(context, shares, &variable);
-        let scales: Vec<_> =
-            [1.0].into_iter().chain(speedups.iter().map(|speedup| 1.0 / speedup.factor)).collect();
+        let scales: Vec<_> = [1.0]
+            .into_iter()
+            .chain(question.speedups.iter().map(|speedup| 1.0 / speedup.factor))
+            .collect();
         let [predicted_ns, baseline_ns, ..] = replay.run(|_, speed| {
             std::array::from_fn(|i| if i == 0 { scales[usize::from(speed)] } else { 1.0 })
         });
@@ -77,7 +81,7 @@ impl Predictor {
 }
 
 /// By their time on the path, and with no wins yet.
-fn untried(context: &Context, shares: &[Share]) -> Vec<(Label, Candidate)> {
+fn untried(context: &Context, shares: &[Share], only: Option<Class>) -> Vec<(Label, Candidate)> {
     let Context { graph, labels, pieces, .. } = *context;
     let mut on_path = HashMap::<(Label, Class), i64>::default();
     for share in shares.iter().filter(|share| pieces[share.piece as usize].is_on_path(graph)) {
@@ -88,7 +92,7 @@ fn untried(context: &Context, shares: &[Share]) -> Vec<(Label, Candidate)> {
     let candidate = |classes: &[((Label, Class), i64)]| {
         let ((label, class), _) = classes[0];
         let on_path_ns = classes.iter().map(|(_, time_ns)| time_ns).sum();
-        (class != Class::Unknown).then(|| {
+        (class != Class::Unknown && only.is_none_or(|only| class == only)).then(|| {
             (
                 label,
                 Candidate {

@@ -1,5 +1,6 @@
 //! Panels of tables of metrics, for one architecture. `docs/catalog.md` describes the notation.
 
+pub mod architectures;
 mod compile;
 mod notation;
 mod panels_yaml;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+pub(crate) use selection::ALWAYS_COLLECTED;
 pub use selection::Selection;
 
 use crate::formula::{Counter, Expr, Term};
@@ -19,31 +21,28 @@ use crate::{Error, Place};
 use notation::Item;
 use scope::Scope;
 
-/// From the oldest to the newest.
-pub const ARCHITECTURES: [&str; 7] =
-    ["gfx906", "gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"];
 /// In the title of a row that is repeated for each channel.
 pub(crate) const CHANNEL_MARK: &str = "{channel}";
 
 macro_rules! files {
-    ($($name:literal),*) => {
-        [$((concat!("catalog/amd/", $name, ".metrics"), include_str!(concat!("../../catalog/amd/", $name, ".metrics")))),*]
+    ($vendor:literal: $($name:literal)*) => {
+        &[$((
+            concat!("catalog/", $vendor, "/", $name, ".metrics"),
+            include_str!(concat!("../../catalog/", $vendor, "/", $name, ".metrics")),
+        )),*]
     };
 }
 
-const FILES: [(&str, &str); 11] = files![
-    "machine",
-    "overview",
-    "dispatch",
-    "compute",
-    "lds",
-    "scalar_caches",
-    "vector_cache",
-    "l2",
-    "l2_channels",
-    "roofline",
-    "verdicts"
-];
+/// Their names and texts.
+fn built_in_files(architecture: &str) -> &'static [(&'static str, &'static str)] {
+    match architectures::is_nvidia(architecture) {
+        true => files!("nvidia": "machine" "overview" "compute" "memory" "roofline" "verdicts"),
+        false => {
+            files!("amd": "machine" "overview" "dispatch" "compute" "lds" "scalar_caches" "vector_cache" "l2"
+            "l2_channels" "roofline" "verdicts")
+        }
+    }
+}
 
 /// What counts are divided by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -151,11 +150,11 @@ pub(crate) struct Bound {
 }
 
 impl Catalog {
-    /// For an architecture that is not in [`ARCHITECTURES`], there are no built-in metrics.
+    /// For an architecture that is not in [`architectures::all`], there are no built-in metrics.
     /// `folder` has the user's own panels, which take the place of the built-in ones.
     pub fn new(architecture: &str, per: Per, folder: Option<&Path>) -> Result<Self, Error> {
         let mut items = Vec::<Item>::new();
-        for (name, text) in FILES {
+        for (name, text) in built_in_files(architecture) {
             items.extend(notation::read(Path::new(name), text, architecture)?);
         }
         let built_in = items.len();
@@ -195,7 +194,7 @@ impl Catalog {
     }
 
     pub fn is_known(&self) -> bool {
-        ARCHITECTURES.contains(&&*self.architecture)
+        architectures::all().contains(&&*self.architecture)
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
@@ -208,15 +207,9 @@ impl Catalog {
 
     /// What the verdicts or the roofline are made of, if the word chooses them.
     pub fn terms_behind(&self, word: &str) -> Vec<&Arc<Term>> {
-        let chosen = Selection(vec![word.into()]);
-        let has_roofline = |panel: &Panel| {
-            let mut tables = panel.tables.iter();
-            tables
-                .any(|table| table.contents == Contents::Roofline && chosen.has_table(panel, table))
-        };
         match word {
             crate::report::VERDICTS => self.bounds.iter().map(|bound| &bound.term).collect(),
-            _ if self.panels.iter().any(has_roofline) => {
+            _ if Selection(vec![word.into()]).has_roofline(self) => {
                 self.memories.iter().chain(&self.pipes).map(|roof| &roof.term).collect()
             }
             _ => Vec::new(),
@@ -225,10 +218,11 @@ impl Catalog {
 
     /// Whether any built-in formula uses it.
     pub(crate) fn knows(&self, counter: &Counter) -> bool {
-        let mut built_in = self
-            .terms
-            .values()
-            .filter(|term| FILES.iter().any(|(name, _)| *term.place.path == *Path::new(name)));
+        let mut built_in = self.terms.values().filter(|term| {
+            built_in_files(&self.architecture)
+                .iter()
+                .any(|(name, _)| *term.place.path == *Path::new(name))
+        });
         built_in.any(|term| term.counters().iter().any(|known| known.key == counter.key))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::ARCHITECTURES;
+use super::architectures::{begins_with_selector, selects};
 use crate::{Error, Place};
 
 pub const SEE_THE_MANUAL: &str = "docs/catalog.md describes the notation";
@@ -167,7 +167,7 @@ fn add_setting(
     place: &Place,
     architecture: &str,
 ) -> Result<(), String> {
-    let (selector, line) = match line.split_once(':').filter(|_| line.starts_with("gfx")) {
+    let (selector, line) = match line.split_once(':').filter(|_| begins_with_selector(line)) {
         Some((selector, rest)) => (Some(selector), rest),
         None => (None, line),
     };
@@ -189,21 +189,4 @@ fn add_setting(
         }
     }
     Ok(())
-}
-
-/// Such as `gfx942`, `gfx90a+`, `gfx908-` or `gfx940-gfx942`, or several with commas.
-fn selects(selector: &str, architecture: &str) -> Result<bool, String> {
-    let rank = |name: &str| ARCHITECTURES.iter().position(|known| *known == name);
-    let known = |name: &str| {
-        rank(name).ok_or_else(|| format!("'{name}' is none of {}", ARCHITECTURES.join(", ")))
-    };
-    selector.split(',').map(str::trim).try_fold(false, |is_selected, part| {
-        let ranks = match part.split_once(['-', '+']) {
-            None => known(part)?..=known(part)?,
-            Some((first, "")) if part.ends_with('+') => known(first)?..=usize::MAX,
-            Some((last, "")) => 0..=known(last)?,
-            Some((first, last)) => known(first)?..=known(last)?,
-        };
-        Ok(is_selected || rank(architecture).is_some_and(|rank| ranks.contains(&rank)))
-    })
 }

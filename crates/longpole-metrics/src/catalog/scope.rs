@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::Per;
 use super::notation::{Item, Kind, SEE_THE_MANUAL};
-use crate::formula::{Counter, Expr, Name, Operator, Parsed, Term};
+use crate::formula::{Counter, Expr, Name, Operator, Parsed, Term, is_nvidias};
 use crate::workload::{NUMERIC_SPECS, column_key};
 use crate::{Error, Place};
 
@@ -164,7 +164,8 @@ impl<'a> Scope<'a> {
     }
 
     fn meaning(&mut self, name: Name, place: &Place, dialect: Dialect) -> Result<Expr, Error> {
-        let is_lower_case = name.word.starts_with(|c: char| c.is_ascii_lowercase());
+        let is_lower_case =
+            name.word.starts_with(|c: char| c.is_ascii_lowercase()) && !is_nvidias(name.word);
         Ok(match (dialect, name.word) {
             (_, "Kernel_Name") => {
                 return Err(

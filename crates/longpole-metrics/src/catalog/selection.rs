@@ -1,9 +1,9 @@
 //! What `--block` chooses.
 
-use super::{Catalog, Metric, Panel, Table};
+use super::{Catalog, Contents, Metric, Panel, Table};
 
-/// Every pass collects these, so that they say nothing about a metric's block.
-const ALWAYS_COLLECTED: [&str; 2] = ["SQ_WAVES", "GRBM_GUI_ACTIVE"];
+/// Every profile of an AMD GPU collects these, so they say nothing about a metric's block.
+pub(crate) const ALWAYS_COLLECTED: [&str; 2] = ["SQ_WAVES", "GRBM_GUI_ACTIVE"];
 
 /// Ids, stable names and hardware blocks, mixed freely. With none, everything is chosen.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +21,19 @@ impl Selection {
                 .any(|word| self.has(word))
     }
 
+    pub fn has_roofline(&self, catalog: &Catalog) -> bool {
+        let is_in = |panel: &Panel| {
+            panel
+                .tables
+                .iter()
+                .any(|table| table.contents == Contents::Roofline && self.has_table(panel, table))
+        };
+        catalog.panels.iter().any(is_in)
+    }
+
     /// Its id is left out, since that of a table of channels stands for one channel.
     pub fn has_by_name(&self, metric: &Metric) -> bool {
-        let is_block = |word: &&String| word.bytes().all(|byte| byte.is_ascii_uppercase());
+        let is_block = |word: &&String| word.starts_with(|c: char| c.is_ascii_uppercase());
         let needs = |block: &String| {
             metric.counters().iter().any(|counter| {
                 let is_lds = block == "LDS"

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use evaluate::Aggregate;
 pub(crate) use evaluate::Evaluator;
-pub(crate) use parse::{Name, Parsed};
+pub(crate) use parse::{Name, Parsed, is_nvidias};
 pub(crate) use statistics::Statistic;
 
 use crate::Place;

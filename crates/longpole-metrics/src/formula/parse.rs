@@ -80,7 +80,16 @@ fn take<'a>(rest: &mut &'a str, length: usize) -> &'a str {
 }
 
 fn word<'a>(rest: &mut &'a str) -> &'a str {
-    take(rest, rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()))
+    take(rest, rest.find(|c| !is_in_word(c)).unwrap_or(rest.len()))
+}
+
+fn is_in_word(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
+}
+
+/// Whether it names one of NVIDIA's counters, such as `dram__bytes.sum`.
+pub fn is_nvidias(name: &str) -> bool {
+    name.contains("__")
 }
 
 fn skip(rest: &mut &str, prefix: char) -> bool {
@@ -102,7 +111,10 @@ fn token<'a>(rest: &mut &'a str) -> Result<Token<'a>, String> {
         return text.parse().map(Token::Number).map_err(|_| format!("{text} is not a number"));
     }
     let has_dollar = skip(rest, '$');
-    let name = word(rest);
+    let name = match is_nvidias(word(&mut { *rest })) {
+        true => take(rest, rest.find(|c: char| !is_in_word(c) && c != '.').unwrap_or(rest.len())),
+        false => word(rest),
+    };
     if name.is_empty() {
         let found = rest.chars().next().unwrap_or('$');
         return Err(format!("{found:?} has no meaning in a formula"));

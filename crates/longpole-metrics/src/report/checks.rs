@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Chosen, Context, Role, Table};
-use crate::catalog::ARCHITECTURES;
+use crate::catalog::architectures;
 use crate::error::some_of;
 use crate::formula::Expr;
 use crate::workload::Specs;
@@ -29,7 +29,7 @@ pub fn architecture(workload: &mut Workload, catalog: &Catalog) -> Result<(), Er
     };
     let remedy = format!(
         "If it is one of {}, give --specs-correction gpu_arch:NAME; or give your own metrics with --config-dir",
-        ARCHITECTURES.join(", ")
+        architectures::all().join(", ")
     );
     let error =
         workload.specs.place.clone().unwrap_or(Place::of(&workload.path)).error(cause, remedy);
@@ -114,7 +114,7 @@ pub fn inputs(
             ));
         }
     }
-    let is_one_die = ARCHITECTURES[..3].contains(&&*specs.architecture());
+    let is_one_die = architectures::AMD[..3].contains(&&*specs.architecture());
     if let Some(dies) = specs.positive("num_xcd").filter(|&dies| is_one_die && dies > 1.0) {
         warnings.push(format!(
             "{at}num_xcd is {dies}, but a {} has one die, so utilisations are wrong. In a comparison, give --specs-correction once for each --path",

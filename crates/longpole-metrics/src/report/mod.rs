@@ -7,9 +7,9 @@ mod kernel_names;
 mod kernels;
 mod lists;
 mod metrics;
-mod roofline;
+pub(crate) mod roofline;
 mod table;
-mod verdict;
+pub(crate) mod verdict;
 
 use std::path::PathBuf;
 
@@ -17,7 +17,7 @@ use foldhash::HashMap;
 
 pub use filter::{DispatchIds, Filter};
 pub use kernels::Kernel;
-pub use roofline::{Ceiling, DataType, Point, Roofline};
+pub use roofline::{Ceiling, DataType, NearestRoof, Point, Roofline};
 pub use table::{Cell, Column, Role, Row, Table};
 pub use verdict::{Figure, Verdict};
 
@@ -65,6 +65,8 @@ pub struct Run {
     pub specs: Specs,
     pub dispatches: usize,
     pub verdicts: Vec<Verdict>,
+    /// Of the top kernels, if the roofline was asked for.
+    pub nearest_roofs: Vec<NearestRoof>,
     /// What the verdicts and the roofline assume of a GPU whose specs are impossible, as `--specs-correction` takes it.
     pub assumed: Option<String>,
 }
@@ -186,6 +188,12 @@ impl Report {
             } else {
                 Vec::new()
             },
+            nearest_roofs: roofline::nearest(
+                catalog,
+                sound,
+                if has_roofline { &top } else { &[] },
+                &ceilings,
+            ),
             assumed: mended.as_ref().map(|(_, correction)| correction.clone()),
         };
         let inputs = if request.wants_inputs {

@@ -1,5 +1,7 @@
 //! Each kernel's rate of operations against its operations for each byte.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -48,6 +50,62 @@ pub fn formulas(catalog: &Catalog) -> impl Iterator<Item = &Expr> {
     terms.flat_map(|term| term.peak.iter().chain([term])).map(|term| &term.expr)
 }
 
+impl Ceiling {
+    fn of(roof: &Roof, context: Context, measured: &HashMap<String, f64>) -> Self {
+        let is_positive = |rate: &f64| *rate > 0.0;
+        let column = roof.measured.as_ref().map(|column| column_key(column));
+        let measured = column.and_then(|key| measured.get(&key).copied()).filter(is_positive);
+        let stated = (roof.term.peak.as_ref())
+            .and_then(|peak| context.evaluator().figure(&peak.expr))
+            .filter(is_positive);
+        Self {
+            name: roof.term.title.clone(),
+            rate: measured.or(stated),
+            stated,
+            is_measured: measured.is_some(),
+        }
+    }
+}
+
+/// Of those dispatches together.
+fn rates(roofs: &[Roof], context: Context, rows: &[usize]) -> Vec<Option<f64>> {
+    let rate =
+        |roof: &Roof| Expr::Term(roof.term.clone()).apply(Operator::Divide, Expr::duration());
+    roofs.iter().map(|roof| context.evaluator().total(&rate(roof), rows.iter().copied())).collect()
+}
+
+/// The ceiling that a kernel would meet first, if it did the same work in less time.
+pub struct NearestRoof {
+    pub kernel: Kernel,
+    /// A level of memory, or `vector` or `matrix`.
+    pub name: String,
+    /// The least time that the ceiling allows, over the time that the kernel takes.
+    pub share: f64,
+}
+
+pub(super) fn nearest(
+    catalog: &Catalog,
+    context: Context,
+    kernels: &[(Kernel, Vec<usize>)],
+    measured: &HashMap<String, f64>,
+) -> Vec<NearestRoof> {
+    let of_kernel = |(kernel, rows): &(Kernel, Vec<usize>)| {
+        // The data types of one unit take turns, so their times add up.
+        let mut shares = BTreeMap::<String, f64>::new();
+        for roofs in [&catalog.memories, &catalog.pipes] {
+            for (roof, rate) in roofs.iter().zip(rates(roofs, context, rows)) {
+                let ceiling = Ceiling::of(roof, context, measured);
+                if let Some((rate, most)) = rate.zip(ceiling.rate) {
+                    *shares.entry(ceiling.name).or_default() += rate / most;
+                }
+            }
+        }
+        let (name, share) = shares.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(NearestRoof { kernel: kernel.clone(), name, share })
+    };
+    kernels.par_iter().filter_map(of_kernel).collect()
+}
+
 impl Roofline {
     /// `None` if no kernel has operations to show.
     pub(super) fn new(
@@ -56,38 +114,15 @@ impl Roofline {
         kernels: &[(Kernel, Vec<usize>)],
         measured: &HashMap<String, f64>,
     ) -> Option<Self> {
-        let ceiling = |roof: &Roof| {
-            let is_positive = |rate: &f64| *rate > 0.0;
-            let measured = roof
-                .measured
-                .as_ref()
-                .and_then(|column| measured.get(&column_key(column)))
-                .copied()
-                .filter(is_positive);
-            let stated = (roof.term.peak.as_ref())
-                .and_then(|peak| context.evaluator().figure(&peak.expr))
-                .filter(is_positive);
-            Ceiling {
-                name: roof.term.title.clone(),
-                rate: measured.or(stated),
-                stated,
-                is_measured: measured.is_some(),
-            }
-        };
-        let duration = Expr::duration();
-        let rates = |roofs: &[Roof], rows: &[usize]| -> Vec<Option<f64>> {
-            let rate = |roof: &Roof| {
-                Expr::Term(roof.term.clone()).apply(Operator::Divide, duration.clone())
-            };
-            roofs
-                .iter()
-                .map(|roof| context.evaluator().total(&rate(roof), rows.iter().copied()))
-                .collect()
-        };
+        let ceiling = |roof: &Roof| Ceiling::of(roof, context, measured);
         let work: Vec<_> = kernels
             .par_iter()
             .map(|(kernel, rows)| {
-                (kernel, rates(&catalog.pipes, rows), rates(&catalog.memories, rows))
+                (
+                    kernel,
+                    rates(&catalog.pipes, context, rows),
+                    rates(&catalog.memories, context, rows),
+                )
             })
             .collect();
 

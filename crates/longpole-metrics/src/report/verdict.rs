@@ -35,7 +35,7 @@ pub fn formulas(catalog: &Catalog) -> impl Iterator<Item = &Expr> {
         .map(|term| &term.expr)
 }
 
-pub fn of_each(
+pub(super) fn of_each(
     catalog: &Catalog,
     context: Context,
     kernels: &[(Kernel, Vec<usize>)],

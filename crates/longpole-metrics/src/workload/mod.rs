@@ -16,10 +16,13 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
+pub use join::JoinBy;
 pub use layout::is_workload_file;
 pub use specs::Specs;
 
-pub(crate) use columns::{DURATION, Wanted, column_key, is_launch_property};
+pub(crate) use columns::{
+    ACCUMULATOR, DURATION, Wanted, accumulator_of, column_key, is_launch_property, is_level_counter,
+};
 pub(crate) use dispatches::{Dispatches, Launch};
 pub(crate) use sheet::Sheet;
 pub(crate) use specs::NUMERIC_SPECS;
@@ -28,12 +31,11 @@ pub(crate) use values::Values;
 use crate::error::some_of;
 use crate::yaml::Node;
 use crate::{Error, Place};
-use join::JoinBy;
 use layout::Layout;
 
-const SPECS_FILE: &str = "sysinfo.csv";
-const CONFIG_FILE: &str = "profiling_config.yaml";
-const ROOFLINE_FILE: &str = "roofline.csv";
+pub const SPECS_FILE: &str = "sysinfo.csv";
+pub const CONFIG_FILE: &str = "profiling_config.yaml";
+pub const ROOFLINE_FILE: &str = "roofline.csv";
 
 /// Which of a workload's subfolders to read, one for each node. With no names, all are.
 #[derive(Clone, Debug, Default)]

@@ -126,21 +126,6 @@ fn specs(agent: &Agent) -> Specs {
         let number = agent.property(property).and_then(|value| value.to_string().parse().ok());
         number.into_iter().for_each(|number| specs.set_number(name, number));
     }
-    if let Some((units, engines)) = specs.positive("cu_per_gpu").zip(specs.positive("se_per_gpu")) {
-        specs.set_number("sqc_per_gpu", (units / engines / 2.0).ceil() * engines);
-    }
-    let channels = match &*specs.architecture() {
-        "gfx906" => Some((16.0, 32.0)),
-        "gfx908" | "gfx90a" => Some((32.0, 32.0)),
-        "gfx940" | "gfx941" | "gfx942" | "gfx950" => {
-            specs.positive("num_xcd").map(|dies| (16.0 * dies, 128.0))
-        }
-        _ => None,
-    };
-    if let Some((l2, hbm)) = channels {
-        specs.set_number("total_l2_chan", l2);
-        specs.set_number("num_hbm_channels", hbm);
-    }
-    specs.complete();
+    specs.derive_amds();
     specs
 }

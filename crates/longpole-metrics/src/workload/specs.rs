@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::sheet::Sheet;
+use crate::catalog::architectures::is_nvidia;
 use crate::{Error, Place};
 
-pub const NUMERIC_SPECS: [&str; 19] = [
+pub const NUMERIC_SPECS: [&str; 21] = [
     "num_xcd",
     "se_per_gpu",
     "cu_per_gpu",
@@ -25,6 +26,8 @@ pub const NUMERIC_SPECS: [&str; 19] = [
     "hbm_bw",
     "gpu_l1",
     "gpu_l2",
+    "registers_per_cu",
+    "lds_per_cu",
 ];
 const ARCHITECTURE: &str = "gpu_arch";
 const BYTES_PER_CHANNEL: f64 = 32.0;
@@ -103,8 +106,32 @@ impl Specs {
         Ok(specs)
     }
 
+    /// Adds what follows from the driver's description of an AMD GPU.
+    pub fn derive_amds(&mut self) {
+        if let Some((units, engines)) = self.positive("cu_per_gpu").zip(self.positive("se_per_gpu"))
+        {
+            self.set_number("sqc_per_gpu", (units / engines / 2.0).ceil() * engines);
+        }
+        let channels = match &*self.architecture() {
+            "gfx906" => Some((16.0, 32.0)),
+            "gfx908" | "gfx90a" => Some((32.0, 32.0)),
+            "gfx940" | "gfx941" | "gfx942" | "gfx950" => {
+                self.positive("num_xcd").map(|dies| (16.0 * dies, 128.0))
+            }
+            _ => None,
+        };
+        if let Some((l2, hbm)) = channels {
+            self.set_number("total_l2_chan", l2);
+            self.set_number("num_hbm_channels", hbm);
+        }
+        self.complete();
+    }
+
     /// A stated bandwidth is trusted over a stated number of channels, which is wrong for the MI300A.
-    pub(super) fn complete(&mut self) {
+    fn complete(&mut self) {
+        if is_nvidia(&self.architecture()) {
+            return;
+        }
         for (name, usual) in USUAL {
             if self.text(name).is_none() {
                 self.set_number(name, usual);
@@ -186,14 +213,14 @@ impl Specs {
         self.number(name).filter(|&number| number > 0.0)
     }
 
-    pub(crate) fn set(&mut self, name: &str, value: String) {
+    pub fn set(&mut self, name: &str, value: String) {
         match self.fields.iter_mut().find(|(known, _)| known == name) {
             Some((_, known)) => *known = value,
             None => self.fields.push((name.into(), value)),
         }
     }
 
-    pub(crate) fn set_number(&mut self, name: &str, number: f64) {
+    pub fn set_number(&mut self, name: &str, number: f64) {
         self.set(name, if number.is_nan() { String::new() } else { number.to_string() });
     }
 

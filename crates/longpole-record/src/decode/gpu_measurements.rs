@@ -1,9 +1,10 @@
-//! The counters and PC samples that come from rocprofiler-sdk.
+//! The counters and PC samples that come with a dispatch.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use longpole_spool::gpu::{CountedLaunch, CounterValues};
+use longpole_spool::gpu_options::EACH_INSTANCE;
 use longpole_spool::message::Message;
 use longpole_trace::{
     AgentId, Detail, DispatchCounter, Domain, NameId, PcSample, ProcessId, SamplingMethod, text,
@@ -26,19 +27,28 @@ pub fn add_counts(
         queue: Some(counted.queue),
         ..launch_detail(counted.launch)
     };
-    for counter in counters {
-        let row = DispatchCounter {
-            name: out.index.name(Domain::Counter, b"", counter.name),
-            value: counter.values.iter().map(|&bits| f64::from_bits(bits)).sum(),
-            kernel,
-            process,
-            agent: Some(agent),
-            start_ns,
-            end_ns,
-            thread: Some(counted.tid.into()),
-            ..DispatchCounter::of_launch(&detail)
-        };
-        out.writer.add_row(&row);
+    let launch = DispatchCounter {
+        kernel,
+        process,
+        agent: Some(agent),
+        start_ns,
+        end_ns,
+        thread: Some(counted.tid.into()),
+        ..DispatchCounter::of_launch(&detail)
+    };
+    let mut add = |name: &[u8], value| {
+        let name = out.index.name(Domain::Counter, b"", name);
+        out.writer.add_row(&DispatchCounter { name, value, ..launch.clone() });
+    };
+    for CounterValues { name, values, .. } in counters {
+        let (bare, values) = (
+            name.strip_suffix(EACH_INSTANCE.as_bytes()),
+            values.iter().map(|&bits| f64::from_bits(bits)),
+        );
+        add(bare.unwrap_or(name), values.clone().sum());
+        for (bare, (instance, value)) in bare.into_iter().cycle().zip(values.enumerate()) {
+            add(&[bare, format!("[{instance}]").as_bytes()].concat(), value);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::cupti::{self, Cupti};
 use super::records::{
     self, Context, CudaStream, Device, Kernel, Memory, NestedContext, PeerCopy, Transfer,
 };
-use super::{libraries, memory, pc_sampling};
+use super::{counters, libraries, memory, pc_sampling};
 use crate::gpu::work::WorkStream;
 use crate::gpu::{gate, recent};
 use crate::{clock, session, sys, thread};
@@ -33,7 +33,11 @@ pub fn wanted_kinds(cupti: &Cupti) -> impl Iterator<Item = u32> {
         (feature::COPIES, records::KIND_MEMSET),
         (feature::ALLOCATIONS, records::KIND_MEMORY),
     ];
-    kinds.into_iter().filter_map(|(feature, kind)| session::records(feature).then_some(kind))
+    // CUPTI cannot time the kernels that it replays for counters.
+    let is_wanted = |feature| {
+        session::records(feature) && !(feature == feature::KERNELS && counters::are_wanted())
+    };
+    kinds.into_iter().filter_map(move |(feature, kind)| is_wanted(feature).then_some(kind))
 }
 
 pub struct Translator {

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use longpole_spool::feature;
 use longpole_spool::gpu::Api;
 
+use super::counters::Launcher;
 use super::cupti::{self, Cupti, SUCCESS};
 use super::memory::{self, Effect};
 use super::records::{CallbackData, DOMAIN_DRIVER, DOMAIN_RUNTIME, SITE_ENTER};
@@ -32,6 +33,7 @@ struct Callback {
     /// With its suffixes, as in `cudaMalloc_v3020`.
     name: &'static str,
     memory: Option<Effect>,
+    launcher: Option<Launcher>,
     /// It ends a selected region, or with `false` begins one.
     pauses: Option<bool>,
 }
@@ -41,7 +43,8 @@ static CALLBACKS: OnceLock<[Vec<Callback>; 2]> = OnceLock::new();
 
 pub fn enable(cupti: &Cupti, subscriber: usize) {
     // All of these need to know which streams are being captured.
-    const ORDERED: u32 = feature::ANY_CALLS | feature::ALLOCATIONS | feature::PC_SAMPLES;
+    const ORDERED: u32 =
+        feature::ANY_CALLS | feature::ALLOCATIONS | feature::PC_SAMPLES | feature::COUNTERS;
     let domains =
         [(DOMAIN_RUNTIME, feature::ALL_RUNTIME_CALLS), (DOMAIN_DRIVER, feature::ALL_DRIVER_CALLS)];
     let callbacks = CALLBACKS.get_or_init(|| {
@@ -51,9 +54,9 @@ pub fn enable(cupti: &Cupti, subscriber: usize) {
         })
     });
     for ((domain, _), callbacks) in domains.into_iter().zip(callbacks) {
-        for (id, Callback { role, memory, pauses, .. }) in (0..).zip(callbacks) {
+        for (id, Callback { role, has_effect, .. }) in (0..).zip(callbacks) {
             let orders = role.ordering.is_some() && session::records(ORDERED);
-            if role.is_span || orders || memory.is_some() || pauses.is_some() {
+            if role.is_span || orders || *has_effect {
                 // Retired ids are refused, and are never called either.
                 (cupti.enable_callback)(1, subscriber, domain, id);
             }
@@ -86,6 +89,7 @@ impl Callback {
         };
         let role = Role::of(name, session::records(everything));
         let memory = Effect::of(name).filter(|_| session::records(feature::ALLOCATIONS));
+        let launcher = Launcher::of(name);
         let pauses = pauses.filter(|_| gpu::options().selected_regions);
         Self {
             name,
@@ -95,9 +99,11 @@ impl Callback {
             is_left_out_inside: everything == feature::ALL_DRIVER_CALLS
                 && !session::records(everything),
             has_effect: memory.is_some()
+                || launcher.is_some()
                 || pauses.is_some()
                 || role.is_key && pc_sampling::wanted().is_some(),
             memory,
+            launcher,
             pauses,
             function: OnceLock::new(),
         }
@@ -131,6 +137,7 @@ impl Callback {
         } else if entering && self.role.is_key {
             pc_sampling::follow_gate();
         }
+        self.launcher.inspect(|launcher| launcher.follow(data));
         match self.memory.filter(|effect| outer_calls == 0 || effect.is_drivers_alone()) {
             Some(effect) if entering => memory::enter(effect, &call),
             Some(effect) if was_open > 0 && data.result() == 0 => {

@@ -78,6 +78,17 @@ pub fn get() -> Option<&'static Cupti> {
     CUPTI.get()
 }
 
+/// The library's handle.
+static LIBRARY: OnceLock<usize> = OnceLock::new();
+
+/// For functions that older releases lack. Zero if there is none.
+pub fn find(name: &CStr) -> usize {
+    // SAFETY: the handle is open, and the name is a C string.
+    LIBRARY
+        .get()
+        .map_or(0, |&library| unsafe { sys::dlsym(library as *mut c_void, name.as_ptr()) } as usize)
+}
+
 static CODE: OnceLock<Range<usize>> = OnceLock::new();
 
 pub fn is_in_cupti(address: usize) -> bool {
@@ -105,6 +116,7 @@ pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
     if let Some(code) = segments.find(|range| range.contains(&(cupti.subscribe as usize))) {
         CODE.get_or_init(|| code);
     }
+    LIBRARY.get_or_init(|| library.0 as usize);
     Ok(CUPTI.get_or_init(|| cupti))
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::sync::LazyLock;
 
-use longpole_spool::gpu::Place;
+use longpole_spool::gpu::{Launch, Place};
 
 use crate::dynamic::Dynamic;
 use crate::loader;
@@ -107,4 +107,57 @@ unsafe fn ask<T: Default>(query: Query<T>, node: usize) -> Option<T> {
     let mut answer = T::default();
     // SAFETY: passed on to the caller.
     (unsafe { query(node, &mut answer) } == 0).then_some(answer)
+}
+
+struct Questions {
+    current_device: unsafe extern "C" fn(&mut u32) -> c_int,
+    uuid: unsafe extern "C" fn(&mut [u8; 16], u32) -> c_int,
+    name: unsafe extern "C" fn(&mut [u8; 256], c_int, u32) -> c_int,
+    of_function: unsafe extern "C" fn(&mut u32, u32, usize) -> c_int,
+    of_kernel: unsafe extern "C" fn(&mut u32, u32, usize, u32) -> c_int,
+}
+
+// SAFETY: each type is that of the declaration in cuda.h.
+static QUESTIONS: LazyLock<Option<Questions>> = LazyLock::new(|| unsafe {
+    Some(Questions {
+        current_device: function(c"cuCtxGetDevice")?,
+        uuid: function(c"cuDeviceGetUuid_v2")?,
+        name: function(c"cuDeviceGetName")?,
+        of_function: function(c"cuFuncGetAttribute")?,
+        of_kernel: function(c"cuKernelGetAttribute")?,
+    })
+});
+
+pub fn current_device() -> Option<u32> {
+    let mut device = 0;
+    // SAFETY: it takes only the place for its answer.
+    (unsafe { (QUESTIONS.as_ref()?.current_device)(&mut device) } == 0).then_some(device)
+}
+
+/// Its UUID and its name.
+pub fn describe_device(device: u32) -> ([u8; 16], Vec<u8>) {
+    let (mut uuid, mut name) = ([0; 16], [0; 256]);
+    // SAFETY: the places are as long as the driver is told.
+    QUESTIONS
+        .as_ref()
+        .map(|ask| unsafe { ((ask.uuid)(&mut uuid, device), (ask.name)(&mut name, 255, device)) });
+    (uuid, name.into_iter().take_while(|&byte| byte != 0).collect())
+}
+
+/// A launch takes a function of one context, or a kernel of any.
+pub fn describe_function(handle: usize, device: u32) -> Launch {
+    const SHARED_BYTES: u32 = 1;
+    const LOCAL_BYTES: u32 = 3;
+    const REGISTERS: u32 = 4;
+    let [shared_bytes, scratch_bytes, registers] =
+        [SHARED_BYTES, LOCAL_BYTES, REGISTERS].map(|attribute| {
+            let (ask, mut value) = (QUESTIONS.as_ref()?, 0);
+            // SAFETY: the program is launching this handle, and the driver checks its kind.
+            let is_known = unsafe {
+                (ask.of_function)(&mut value, attribute, handle) == 0
+                    || (ask.of_kernel)(&mut value, attribute, handle, device) == 0
+            };
+            is_known.then_some(value)
+        });
+    Launch { shared_bytes, scratch_bytes, registers, ..Launch::default() }
 }

@@ -7,6 +7,7 @@ mod activity;
 mod arguments;
 mod buffers;
 mod calls;
+mod counters;
 mod cupti;
 mod discovery;
 mod driver;
@@ -40,12 +41,6 @@ pub fn adopt_library(module: &Module) {
 pub fn start() {
     if !session::records(feature::ANY_GPU) {
         return;
-    }
-    if session::records(feature::COUNTERS) {
-        thread::warn(
-            "hardware counters were not collected: longpole cannot do that on NVIDIA's GPUs yet. \
-             Use Nsight Compute (ncu) for them",
-        );
     }
     if let Err(problem) = with_waits_hidden(try_start) {
         thread::warn(&format!("CUDA work was not recorded: {problem}"));
@@ -97,6 +92,7 @@ fn last() {
     if let Some(cupti) = cupti::get().filter(|_| pc_sampling::wanted().is_some() && round()) {
         pc_sampling::finish_all(cupti);
     }
+    counters::finish();
     buffers::force_out();
 }
 

@@ -35,7 +35,7 @@ pub struct CallbackData {
     function_name: *const c_char,
     pub parameters: *const usize,
     result: *const i32,
-    _symbol: usize,
+    symbol: *const c_char,
     /// The thread's current one.
     pub context: usize,
     _context_id: u32,
@@ -47,6 +47,12 @@ impl CallbackData {
     pub fn name(&self) -> &[u8] {
         // SAFETY: CUPTI passes a static C string.
         unsafe { crate::sys::c_bytes(self.function_name) }
+    }
+
+    /// The kernel's. Only a launch has one.
+    pub fn symbol(&self) -> &[u8] {
+        // SAFETY: it is null or a C string.
+        unsafe { crate::sys::c_bytes(self.symbol) }
     }
 
     /// Has a meaning only on exit, and only if the function returns a status.

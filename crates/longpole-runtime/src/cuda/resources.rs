@@ -1,4 +1,4 @@
-//! CUPTI's other callbacks: contexts and modules, which PC sampling needs, and its own failure.
+//! CUPTI's other callbacks: contexts and modules, which counters and PC sampling need, and its own failure.
 
 use std::ffi::c_char;
 
@@ -6,7 +6,7 @@ use longpole_spool::message::Message;
 
 use super::cupti::{self, Cupti, Status};
 use super::records::{DOMAIN_RESOURCE, DOMAIN_STATE};
-use super::{as_our_own, pc_sampling};
+use super::{as_our_own, counters, pc_sampling};
 use crate::stream::Stream;
 use crate::sys;
 
@@ -39,6 +39,9 @@ pub struct Failure {
 pub fn enable(cupti: &Cupti, subscriber: usize) {
     // Releases before 12.2 refuse this one.
     (cupti.enable_callback)(1, subscriber, DOMAIN_STATE, FATAL_ERROR);
+    if counters::are_wanted() {
+        (cupti.enable_callback)(1, subscriber, DOMAIN_RESOURCE, CONTEXT_ENDING);
+    }
     if pc_sampling::wanted().is_some() {
         pc_sampling::prepare();
         for id in [CONTEXT_CREATED, CONTEXT_ENDING, MODULE_LOADED] {
@@ -51,7 +54,10 @@ pub fn on_resource(id: u32, resource: &Resource) {
     let Some(cupti) = cupti::get() else { return };
     as_our_own(|| match id {
         CONTEXT_CREATED => pc_sampling::on_new_context(cupti, resource.context),
-        CONTEXT_ENDING => pc_sampling::on_end_of_context(cupti, resource.context),
+        CONTEXT_ENDING => {
+            counters::on_end_of_context(resource.context);
+            pc_sampling::on_end_of_context(cupti, resource.context)
+        }
         // SAFETY: this callback comes with a module, whose cubin lasts as long as the callback.
         MODULE_LOADED => unsafe {
             if let Some(module) = resource.module.as_ref().filter(|it| !it.cubin.is_null()) {

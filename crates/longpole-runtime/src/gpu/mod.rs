@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod captures;
+pub mod choice;
 pub mod flush;
 pub mod gate;
 pub mod headers;
@@ -33,6 +34,8 @@ pub struct Caller {
     pub is_ours: Cell<bool>,
     /// In a call of a library that we have hooked, such as NCCL.
     pub is_in_library: Cell<bool>,
+    /// In a launch that has its turn among those that may be counted.
+    pub has_turn: Cell<bool>,
     polls: polls::Polls,
     announced: api::Announced,
 }

@@ -58,6 +58,17 @@ const FABRIC: [&str; 2] = [
 ];
 const INTO_HBM: [&[&str]; 3] = [&[], &[], &["read {hbm_reads}", "write {hbm_writes}"]];
 
+const MULTIPROCESSORS: [&str; 3] = [
+    "Multiprocessors: {cus}, with {occupancy} warps each while they are active",
+    "Launched: {waves} warps in {workgroups} blocks, which execute {instructions} instructions",
+    "Registers: {vgprs}   Shared: {lds_allocation} B   Local: {scratch_allocation} B",
+];
+const INTO_SHARED_AND_L1: [&[&str]; 3] = [
+    &["load {lds_reads}", "store {lds_writes}"],
+    &["load {global_reads}", "store {global_writes}", "atomic {global_atomics}"],
+    &["local load {local_reads}", "local store {local_writes}"],
+];
+
 struct Chart<'a> {
     table: &'a Table,
     canvas: Canvas,
@@ -67,21 +78,10 @@ struct Chart<'a> {
 /// `None` if the screen is too narrow, or the table is not whole.
 pub fn draw(table: &Table, look: &Look) -> Option<String> {
     let mut chart = Chart { table, canvas: Canvas::default(), lacks_a_row: false.into() };
-    chart.add_box(0, 0, WIDTH, &COMPUTE_UNITS, COMPUTE_UNITS.len());
-    chart.add_arrows(&INTO_CACHES);
-    let (top, height) = (chart.canvas.height(), CACHES[1].len());
-    CACHES
-        .iter()
-        .enumerate()
-        .for_each(|(column, lines)| chart.add_box(column * STEP, top, BOX_WIDTH, lines, height));
-    chart.add_arrows(&INTO_L2);
-    chart.add_box(STEP, chart.canvas.height(), WIDTH - STEP, &L2, L2.len());
-    chart.add_arrows(&INTO_FABRIC);
-    chart.add_box(STEP, chart.canvas.height(), WIDTH - STEP, &FABRIC, FABRIC.len());
-    chart.add_arrows(&INTO_HBM);
-    chart.add_box(2 * STEP, chart.canvas.height(), BOX_WIDTH, &["HBM"], 1);
+    let is_nvidias = table.rows.iter().any(|row| row.name == "chart_dram_reads");
+    let units = if is_nvidias { chart.add_nvidias() } else { chart.add_amds() };
     let key = format!(
-        "Instructions and requests are per {}, and latencies in cycles. A dash was not measured.",
+        "Instructions and requests are per {}, {units}. A dash was not measured.",
         look.per.as_str()
     );
     (look.screen.width() >= WIDTH && !chart.lacks_a_row.get())
@@ -89,6 +89,37 @@ pub fn draw(table: &Table, look: &Look) -> Option<String> {
 }
 
 impl Chart<'_> {
+    /// Returns what the key says of its other figures.
+    fn add_amds(&mut self) -> &'static str {
+        self.add_box(0, 0, WIDTH, &COMPUTE_UNITS, COMPUTE_UNITS.len());
+        self.add_arrows(&INTO_CACHES);
+        let (top, height) = (self.canvas.height(), CACHES[1].len());
+        CACHES
+            .iter()
+            .enumerate()
+            .for_each(|(column, lines)| self.add_box(column * STEP, top, BOX_WIDTH, lines, height));
+        self.add_arrows(&INTO_L2);
+        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &L2, L2.len());
+        self.add_arrows(&INTO_FABRIC);
+        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &FABRIC, FABRIC.len());
+        self.add_arrows(&INTO_HBM);
+        self.add_box(2 * STEP, self.canvas.height(), BOX_WIDTH, &["HBM"], 1);
+        "and latencies in cycles"
+    }
+
+    fn add_nvidias(&mut self) -> &'static str {
+        self.add_box(0, 0, WIDTH, &MULTIPROCESSORS, MULTIPROCESSORS.len());
+        self.add_arrows(&INTO_SHARED_AND_L1);
+        let top = self.canvas.height();
+        self.add_box(0, top, BOX_WIDTH, &["Shared memory", "conflicts {lds_conflicts}"], 2);
+        self.add_box(STEP, top, WIDTH - STEP, &["L1", "hit {l1_hit_rate}%"], 2);
+        self.add_arrows(&[&[], &["read {l1_l2_reads} B", "write {l1_l2_writes} B"]]);
+        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &["L2: hit {l2_hit_rate}%"], 1);
+        self.add_arrows(&[&[], &["read {dram_reads} B", "write {dram_writes} B"]]);
+        self.add_box(STEP, self.canvas.height(), BOX_WIDTH, &["DRAM"], 1);
+        "as bytes are"
+    }
+
     fn filled(&self, template: &str) -> String {
         let mut parts = template.split('{');
         let mut text = parts.next().unwrap_or_default().to_string();

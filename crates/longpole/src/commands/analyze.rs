@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args};
-use longpole_metrics::catalog::{ARCHITECTURES, Per, Selection};
+use longpole_metrics::catalog::{Per, Selection, architectures};
 use longpole_metrics::formula::Aggregate;
 use longpole_metrics::report::{Report, Request, TimeUnit, VERDICTS};
 use longpole_metrics::workload::Nodes;
@@ -84,7 +84,7 @@ pub struct Arguments {
     #[arg(long, help_heading = "Instead of the report", group = "instead")]
     list_stats: bool,
     /// List the ids and names of an architecture's metrics
-    #[arg(long, value_name = "ARCH", value_parser = ARCHITECTURES, help_heading = "Instead of the report", group = "instead")]
+    #[arg(long, value_name = "ARCH", value_parser = architectures::all(), help_heading = "Instead of the report", group = "instead")]
     list_metrics: Option<String>,
     /// List the subfolders that --nodes takes
     #[arg(long, help_heading = "Instead of the report", group = "instead")]
@@ -99,7 +99,7 @@ pub struct Arguments {
     #[arg(short, long, help_heading = "Instead of the report", group = "instead")]
     specs: bool,
     /// For --explain and --dependency with no workload
-    #[arg(long, value_parser = ARCHITECTURES, conflicts_with = "path", help_heading = "Instead of the report")]
+    #[arg(long, value_parser = architectures::all(), conflicts_with = "path", help_heading = "Instead of the report")]
     arch: Option<String>,
 
     /// JSON and CSV hold every row, unrounded and with full names

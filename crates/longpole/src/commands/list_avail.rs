@@ -23,7 +23,7 @@ pub fn run() -> Result<()> {
     print::to_stdout(sections.join("\n"))
 }
 
-fn open() -> Result<Sdk> {
+pub fn open() -> Result<Sdk> {
     for path in rocprofiler::installed_files() {
         match Sdk::open(&path) {
             Err(OpenError::Load { .. })
@@ -32,7 +32,7 @@ fn open() -> Result<Sdk> {
         }
     }
     bail!(
-        "--list-avail asks AMD's rocprofiler-sdk, which is not under ROCM_PATH or /opt/rocm, nor on the loader's path. {REMEDY}"
+        "AMD's rocprofiler-sdk is not under ROCM_PATH or /opt/rocm, nor on the loader's path. {REMEDY}"
     )
 }
 

@@ -7,5 +7,6 @@ pub mod hip_test;
 pub mod join;
 pub mod list_avail;
 pub mod path;
+pub mod profile;
 pub mod report;
 pub mod trace;

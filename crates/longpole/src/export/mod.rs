@@ -230,10 +230,7 @@ impl Job<'_> {
             (writes_traces || self.flags.wants_files_of_statistics(), "stats"),
         ];
         for (_, ending) in endings.into_iter().filter(|(is_written, _)| *is_written) {
-            for kind in rocprofv3::span_domains()
-                .into_iter()
-                .map(rocprofv3::file_kind)
-                .chain(["domain".into()])
+            for kind in rocprofv3::span_domains().map(rocprofv3::file_kind).chain(["domain".into()])
             {
                 let mut path = prefix.as_os_str().to_owned();
                 path.push(format!("_{kind}_{ending}.csv"));

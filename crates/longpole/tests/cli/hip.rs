@@ -19,6 +19,7 @@ crate::tests![
     an_empty_capture_is_explained,
     declarations_are_those_of_amds_headers,
     doctor_tests_the_collector,
+    the_ceilings_kernels_compile,
 ];
 
 const BYTES: u64 = 4 << 20;
@@ -396,5 +397,21 @@ fn doctor_tests_the_collector(work: &Work) {
         "2 of 2 copies",
     ] {
         assert!(found.contains(words), "{found}");
+    }
+}
+
+/// The null driver runs nothing, so each kernel that HIP has compiled and launched takes no time.
+fn the_ceilings_kernels_compile(work: &Work) {
+    build(work);
+    for (version, architecture, kernels) in [("9.0.10", "gfx90a", 12), ("9.4.2", "gfx942", 13)] {
+        let specs = [["gpu_arch", architecture], ["cu_per_gpu", "104"]];
+        let question = serde_json::json!({"Ceilings": {"device": 0, "specs": specs}});
+        let answer = work.check(&format!(
+            "{ON_NULL_DRIVER} HSA_OVERRIDE_GFX_VERSION={version} ROCM_PATH={} $LONGPOLE probe '{question}'",
+            tool("hip")
+        ));
+        // On a busy machine, some may seem to take long enough.
+        let measured = answer.matches("Bw\",").count() + answer.matches("ps\",").count();
+        assert_eq!(answer.matches("too fast to be true").count() + measured, kernels, "{answer}");
     }
 }

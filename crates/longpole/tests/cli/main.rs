@@ -8,6 +8,7 @@ mod clocks;
 mod constructed;
 mod cuda;
 mod cuda_arguments;
+mod cuda_counters;
 mod cuda_libraries;
 mod cuda_memory;
 mod cuda_paths;
@@ -33,6 +34,7 @@ mod markers;
 mod mpi;
 mod openmp;
 mod path;
+mod plans;
 mod probe_costs;
 mod processes;
 mod ranks;
@@ -98,6 +100,7 @@ fn main() {
         clocks::TESTS,
         cuda::TESTS,
         cuda_arguments::TESTS,
+        cuda_counters::TESTS,
         cuda_libraries::TESTS,
         cuda_memory::TESTS,
         cuda_paths::TESTS,
@@ -129,6 +132,7 @@ fn main() {
         probe_costs::TESTS,
         mpi::TESTS,
         path::TESTS,
+        plans::TESTS,
         processes::TESTS,
         ranks::TESTS,
         reruns::TESTS,
@@ -145,6 +149,7 @@ fn main() {
         sdk::layouts::TESTS,
         sdk::measurements::TESTS,
         sdk::pitfalls::TESTS,
+        sdk::profiles::TESTS,
         sdk::replays::TESTS,
         statistics::TESTS,
         usage::TESTS,

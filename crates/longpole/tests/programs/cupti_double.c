@@ -29,6 +29,7 @@ static char enabled[8][IDS], enabled_kinds[256];
 struct CUctx_st { uint32_t id, default_stream, per_thread_stream; };
 struct CUstream_st { uint32_t id; CUcontext context; };
 static CUcontext current;
+static const char *symbol;
 
 CUptiResult cuptiGetVersion(uint32_t *version) { *version = CUPTI_API_VERSION; return CUPTI_SUCCESS; }
 CUptiResult cuptiGetResultString(CUptiResult result, const char **text) { *text = "CUPTI_ERROR_OF_THE_DOUBLE"; return CUPTI_SUCCESS; }
@@ -79,7 +80,8 @@ static void call(CUpti_CallbackDomain domain, uint32_t id, CUpti_ApiCallbackSite
     if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) *strrchr(name, '_') = 0;
     if (enabled[domain][id])
         on_call(NULL, domain, id, &(CUpti_CallbackData){.callbackSite = site, .functionName = name, .functionParams = parameters,
-                                                        .functionReturnValue = &result, .context = current, .correlationId = correlation});
+                                                        .functionReturnValue = &result, .context = current, .correlationId = correlation,
+                                                        .symbolName = symbol});
 }
 
 static uint32_t correlation = 100;

@@ -127,17 +127,19 @@ pub fn describe(launch: &abi::Launch, out: &mut WorkStream) -> Option<(u32, Laun
         None => (out.name_id(&nameless(launch.kernel))?, [None; 3]),
     };
     let [registers, accum_registers, scalar_registers] = registers;
-    let launch = Launch {
+    Some((name, Launch { registers, accum_registers, scalar_registers, ..shape(launch) }))
+}
+
+/// All but its registers.
+pub fn shape(launch: &abi::Launch) -> Launch {
+    Launch {
         geometry: Some(Geometry { grid: launch.grid.map(u64::from), workgroup: launch.workgroup }),
         shared_bytes: Some(launch.shared_bytes),
         scratch_bytes: Some(launch.scratch_bytes),
-        registers,
-        accum_registers,
-        scalar_registers,
         dispatch: Some(launch.dispatch),
         kernel_id: Some(launch.kernel),
-    };
-    Some((name, launch))
+        ..Launch::default()
+    }
 }
 
 /// Hands over a code object's agent and its ELF file, or else the URI that could not be read.

@@ -4,39 +4,25 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use longpole_spool::gpu::{CountedLaunch, CounterValues};
+use longpole_spool::gpu_options::EACH_INSTANCE;
 use longpole_spool::message::Message;
 use longpole_spool::rocprofiler::abi::{self, CountedDispatch, CounterValue};
 use longpole_spool::rocprofiler::{Agent, Dimension, Refusal, Sdk};
 
 use super::{COLLECTOR, Collector, code_objects, work};
+use crate::gpu::choice::Choice;
 use crate::rocm::hip::Origin;
 use crate::rocm::with_work_stream;
-use crate::{gpu, session, sys, thread};
+use crate::{gpu, sys, thread};
 
 /// The SDK's handle for "no counters".
 const NO_CONFIG: u64 = 0;
 
-struct Gpu {
-    /// One for each group.
-    configs: Vec<u64>,
-    counted: u64,
-}
-
-struct Kernel {
-    is_chosen: bool,
-    launches: u64,
-}
-
-struct Choice {
-    gpus: BTreeMap<u64, Gpu>,
-    kernels: BTreeMap<u64, Kernel>,
-}
-
-static CHOICE: Mutex<Choice> =
-    Mutex::new(Choice { gpus: BTreeMap::new(), kernels: BTreeMap::new() });
+static CHOICE: Mutex<Choice> = Mutex::new(Choice::new());
+/// For each GPU, one for each group.
+static CONFIGS: Mutex<BTreeMap<u64, Vec<u64>>> = Mutex::new(BTreeMap::new());
 /// The names and dimensions of the chosen counters, by their ids.
 static COUNTERS: Mutex<BTreeMap<u64, (String, Vec<Dimension>)>> = Mutex::new(BTreeMap::new());
 static HAS_ZEROES: AtomicBool = AtomicBool::new(false);
@@ -96,49 +82,19 @@ extern "C" fn on_dispatch(
     let is_collected = Origin(dispatch.correlation.external).correlation().is_some();
     if let Some(collector) = COLLECTOR.get().filter(|_| is_collected) {
         *user_data = sys::tid().into();
-        *config = gpu::with_waits_hidden(|| lock(&CHOICE).config(collector, &dispatch.launch))
-            .unwrap_or(NO_CONFIG);
+        *config =
+            gpu::with_waits_hidden(|| config_for(collector, &dispatch.launch)).unwrap_or(NO_CONFIG);
     }
 }
 
-impl Choice {
-    fn config(&mut self, collector: &Collector, launch: &abi::Launch) -> Option<u64> {
-        let options = gpu::options();
-        let kernel = self.kernels.entry(launch.kernel).or_insert_with(|| Kernel {
-            is_chosen: !options.has_kernel_filter || ask_recorder(launch.kernel),
-            launches: 0,
-        });
-        kernel.launches += 1;
-        let mut ranges = options.iterations.iter().map(|range| range.first..=range.last);
-        if !kernel.is_chosen
-            || !options.iterations.is_empty()
-                && !ranges.any(|range| range.contains(&kernel.launches))
-        {
-            return None;
-        }
-        let agent = collector.agent(launch.agent)?;
-        // The SDK can make a configuration only once HSA has started.
-        let gpu = self
-            .gpus
-            .entry(agent.id)
-            .or_insert_with(|| Gpu { configs: configs(&collector.sdk, agent), counted: 0 });
-        let turn = gpu.counted / u64::from(options.group_interval.max(1));
-        gpu.counted += 1;
-        gpu.configs.get((turn as usize).checked_rem(gpu.configs.len())?).copied()
-    }
-}
-
-/// The recorder has the demangler and the regular expressions.
-fn ask_recorder(kernel: u64) -> bool {
-    const PATIENCE: Duration = Duration::from_secs(10);
-    let symbol = &code_objects::symbol_of(kernel);
-    let answer = session::ask(PATIENCE, |request| Message::KernelQuestion { request, symbol });
-    if answer.is_none() {
-        thread::warn(
-            "the recorder did not say in time whether a kernel passes the filters, so it got no counters",
-        );
-    }
-    answer.is_some_and(|file| file.length().is_ok_and(|length| length > 0))
+fn config_for(collector: &Collector, launch: &abi::Launch) -> Option<u64> {
+    let (agent, symbol) =
+        (collector.agent(launch.agent)?, || code_objects::symbol_of(launch.kernel));
+    let turn = lock(&CHOICE).turn(agent.id, launch.kernel, symbol, &code_objects::shape(launch))?;
+    // The SDK can make a configuration only once HSA has started.
+    let mut all = lock(&CONFIGS);
+    let configs = all.entry(agent.id).or_insert_with(|| configs(&collector.sdk, agent));
+    configs.get(turn.checked_rem(configs.len())?).copied()
 }
 
 fn configs(sdk: &Sdk, agent: &Agent) -> Vec<u64> {
@@ -153,15 +109,17 @@ fn configs(sdk: &Sdk, agent: &Agent) -> Vec<u64> {
         }
     };
     let config = |group: &Vec<String>| {
-        let find = |name: &String| offered.iter().find(|counter| counter.name == *name);
+        let find = |name: &String| {
+            offered.iter().find(|counter| counter.name == name.trim_end_matches(EACH_INSTANCE))
+        };
         for name in group.iter().filter(|name| find(name).is_none()) {
             thread::warn(&format!(
                 "{architecture} has no counter {name}. `longpole trace --list-avail` shows those that it has"
             ));
         }
-        let chosen: Vec<_> = group.iter().filter_map(find).collect();
+        let chosen: Vec<_> = group.iter().filter_map(|name| Some((name, find(name)?))).collect();
         let (ids, mut config) =
-            (chosen.iter().map(|counter| counter.id).collect::<Vec<_>>(), NO_CONFIG);
+            (chosen.iter().map(|(_, counter)| counter.id).collect::<Vec<_>>(), NO_CONFIG);
         ids.first()?;
         // SAFETY: the list has that many ids.
         let status = sdk
@@ -175,8 +133,12 @@ fn configs(sdk: &Sdk, agent: &Agent) -> Vec<u64> {
             ));
             return None;
         }
-        lock(&COUNTERS)
-            .extend(chosen.iter().map(|it| (it.id, (it.name.clone(), sdk.list_dimensions(it)))));
+        for (name, counter) in chosen {
+            let mut dimensions = sdk.list_dimensions(counter);
+            // From the outermost, so that an L2 channel's number runs within its die's.
+            dimensions.sort_by_key(|dimension| dimension.id);
+            lock(&COUNTERS).insert(counter.id, (name.clone(), dimensions));
+        }
         Some(config)
     };
     gpu::options().counter_groups.iter().filter_map(config).collect()
@@ -249,12 +211,7 @@ fn by_counter<'a>(
 }
 
 pub fn finish() {
-    let choice = lock(&CHOICE);
-    if !choice.kernels.is_empty() && choice.gpus.is_empty() {
-        thread::warn(
-            "a process got no counters, since none of its launches passed --kernel-include-regex, --kernel-exclude-regex and --kernel-iteration-range",
-        );
-    }
+    lock(&CHOICE).warn_if_none_was_chosen();
     if HAS_ZEROES.load(Relaxed) && !HAS_COUNTS.load(Relaxed) {
         thread::warn(&format!(
             "every counter read 0, which may mean that the driver denied them. {ACCESS}. A Radeon GPU must be at a stable clock: `amd-smi set --perf-level stable_std`"

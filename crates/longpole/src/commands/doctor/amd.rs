@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use longpole_spool::kfd;
 use longpole_trace::{Batch, Detail, Domain, Span, Trace};
-use rustix::fs::Access;
 
-use super::{Finding, Status, library_path, test_trace};
+use super::{Finding, Status, test_trace};
 use crate::commands::hip_test::{BYTES, KERNEL, LAUNCHES};
+use crate::vendor::rocm_libraries;
 
 pub fn findings() -> [(&'static str, Finding); 4] {
     let gpus = gpus();
-    let runtimes = libraries("libamdhip64.so");
+    let runtimes = rocm_libraries("libamdhip64.so");
     let test = match runtimes.first() {
         None => (Status::Absent, "not run, as there is no HIP runtime".into()),
         Some(hip) => self_test(hip, gpus.0 == Status::Ok)
@@ -36,7 +36,7 @@ pub fn findings() -> [(&'static str, Finding); 4] {
     };
     let hip = describe(&runtimes, "not found. If ROCm is installed, set ROCM_PATH to its folder");
     let sdk = describe(
-        &libraries("librocprofiler-sdk.so"),
+        &rocm_libraries("librocprofiler-sdk.so"),
         "not found, so HIP is recorded through its tracer hook: with no counters, PC samples, HSA or RCCL calls. AMD's packages of ROCm 6.4 and later have it",
     );
     [("AMD GPU", gpus), ("HIP runtime", hip), ("rocprofiler-sdk", sdk), ("AMD self-test", test)]
@@ -65,35 +65,6 @@ fn gpus() -> Finding {
             ),
         ),
     }
-}
-
-/// One from each folder that has it, the one that a program would get first.
-fn libraries(name: &str) -> Vec<PathBuf> {
-    let entries = |folder: &Path, start: &str| {
-        let all = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        let mut paths: Vec<_> = all
-            .filter(|it| it.file_name().to_string_lossy().starts_with(start))
-            .map(|it| it.path())
-            .collect();
-        paths.sort();
-        paths
-    };
-    let named = ["ROCM_PATH", "HIP_PATH", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from);
-    let roots = named.chain(entries(Path::new("/opt"), "rocm"));
-    let folders = library_path(roots.map(|root| root.join("lib")));
-    let is_readable = |path: &PathBuf| rustix::fs::access(path, Access::READ_OK).is_ok();
-    let mut found = Vec::<PathBuf>::new();
-    for path in
-        folders.iter().filter_map(|folder| entries(folder, name).into_iter().find(is_readable))
-    {
-        if found.iter().all(|known| known.canonicalize().ok() != path.canonicalize().ok()) {
-            found.push(path);
-        }
-    }
-    found
 }
 
 fn self_test(hip: &Path, has_gpu: bool) -> Result<Finding> {

@@ -13,6 +13,7 @@ use longpole_trace::Trace;
 use serde::Serialize;
 
 use crate::print::{self, Format, Screen};
+use crate::vendor::library_path;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -172,13 +173,6 @@ fn host_functions() -> Result<Finding> {
         }
         Ok((Status::Ok, format!("a test trace of /bin/sh recorded {calls} calls")))
     })
-}
-
-/// The folders of `LD_LIBRARY_PATH`, a vendor's own, and the system's.
-fn library_path(vendors: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let listed = std::env::var_os("LD_LIBRARY_PATH");
-    let system = ["/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from);
-    listed.iter().flat_map(std::env::split_paths).chain(vendors).chain(system).collect()
 }
 
 fn call_stacks() -> Finding {

@@ -21,6 +21,8 @@ with_switches! {
         /// List the counters and the ways of PC sampling of each AMD GPU
         #[arg(short = 'L')]
         switch list_avail,
+        /// The groups take turns within the launches of each kernel and geometry
+        switch pmc_groups_per_kernel,
         ;
         /// How the GPU's program counter is sampled. Give the unit and the interval too
         #[arg(long, value_name = "METHOD", ignore_case = true)]
@@ -73,7 +75,7 @@ enum Unit {
 
 fn counter_names(text: &str) -> Result<Vec<String>, String> {
     let is_name =
-        |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_[]:=".contains(c));
+        |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_[]:=.".contains(c));
     text.split(|c: char| c.is_whitespace() || ",;".contains(c))
         .filter(|name| !name.is_empty())
         .map(|name| match is_name(name) {
@@ -137,6 +139,7 @@ impl Counters {
         };
         Ok(GpuOptions {
             group_interval: self.pmc_group_interval.unwrap_or((!counter_groups.is_empty()).into()),
+            turns_per_kernel: self.pmc_groups_per_kernel == Some(true),
             counter_groups,
             extra_counters,
             iterations: self.kernel_iteration_range.concat(),

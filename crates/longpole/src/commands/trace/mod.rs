@@ -110,7 +110,7 @@ fn list_counters(arguments: &Arguments) -> Result<()> {
 }
 
 /// Our own binary, whatever it is called.
-fn longpole(subcommand: &str) -> Result<Command> {
+pub fn longpole(subcommand: &str) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe().context("cannot find longpole")?);
     command.arg0("longpole").arg(subcommand);
     Ok(command)

@@ -142,7 +142,11 @@ pub fn remarks(settings: &Settings, arguments: &Arguments) -> Vec<String> {
             "it chooses the kernels that get counters, and there is no --pmc. The trace has them all",
         ),
         (!counters.collects(), "extra-counters extra-counters-contents pmc", "no counter is named"),
-        (settings.get("pmc-groups").is_none(), "pmc-group-interval", "there are no pmc_groups"),
+        (
+            settings.get("pmc-groups").is_none(),
+            "pmc-group-interval pmc-groups-per-kernel",
+            "there are no pmc_groups",
+        ),
         (!counters.samples(), "pc-sampling-beta-enabled", "there is no --pc-sampling-method"),
         (
             settings.get("collection-period").is_none(),

@@ -28,7 +28,7 @@ fn run(work: &Work, case: &Record) -> Cells {
 }
 
 /// With the deviations applied.
-pub(super) fn expected(workload: &str, file: &str) -> Cells {
+pub fn expected(workload: &str, file: &str) -> Cells {
     let mut cells = Cells::parse(&read(&format!("{workload}/{file}")));
     let deviations = std::path::Path::new(&test_data("expected"))
         .join(workload)
@@ -55,7 +55,7 @@ fn tied_kernels(cells: &Cells, row: &str) -> BTreeSet<String> {
 }
 
 #[track_caller]
-pub(super) fn check_matches(found: &Cells, expected: &Cells, case: &str) {
+pub fn check_matches(found: &Cells, expected: &Cells, case: &str) {
     for (key, cell) in &expected.0 {
         let ours = found.0.get(key).unwrap_or_else(|| panic!("{case}: {key:?} is missing"));
         let is_equal = match (cell["value"].parse(), ours["value"].parse()) {

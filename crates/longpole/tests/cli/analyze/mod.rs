@@ -14,13 +14,13 @@ use serde_json::Value;
 
 use crate::support::{Work, messages, test_data};
 
-type Record = BTreeMap<String, String>;
+pub type Record = BTreeMap<String, String>;
 
 /// By table, row and column.
 #[derive(Debug, PartialEq)]
-struct Cells(BTreeMap<[String; 3], Record>);
+pub struct Cells(pub BTreeMap<[String; 3], Record>);
 
-fn records(text: &str) -> Vec<Record> {
+pub fn records(text: &str) -> Vec<Record> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
 }
 
@@ -33,20 +33,20 @@ impl Cells {
     }
 
     #[track_caller]
-    fn of(work: &Work, arguments: &str) -> Self {
+    pub fn of(work: &Work, arguments: &str) -> Self {
         Self::parse(&work.check(&format!("LC_ALL=C $LONGPOLE analyze {arguments} --format csv")))
     }
 
     /// A row of a list is given as its table's id and its number.
     #[track_caller]
-    fn text(&self, id: &str, column: &str) -> &str {
+    pub fn text(&self, id: &str, column: &str) -> &str {
         let (table, number) = id.rsplit_once('.').unwrap();
         let find = |row: &str| self.0.get(&[table, row, column].map(String::from));
         &find(id).or(find(number)).unwrap_or_else(|| panic!("there is no {id} {column}"))["value"]
     }
 
     #[track_caller]
-    fn check(&self, id: &str, column: &str, expected: f64) {
+    pub fn check(&self, id: &str, column: &str, expected: f64) {
         let found = self.text(id, column);
         assert!(
             is_close(found.parse().unwrap_or(f64::NAN), expected),
@@ -54,7 +54,7 @@ impl Cells {
         );
     }
 
-    fn tables(&self) -> Vec<&str> {
+    pub fn tables(&self) -> Vec<&str> {
         let mut tables: Vec<_> = self.0.keys().map(|[table, ..]| &**table).collect();
         tables.dedup();
         tables
@@ -88,7 +88,7 @@ fn check_warned(work: &Work, arguments: &str, words: &[&str]) {
     );
 }
 
-fn real(name: &str) -> String {
+pub fn real(name: &str) -> String {
     test_data(&format!("workloads/{name}"))
 }
 

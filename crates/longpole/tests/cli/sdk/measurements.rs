@@ -128,7 +128,7 @@ fn counters_that_cannot_be_had_come_with_a_remedy(work: &Work) {
             limit,
             "--pmc A --kernel-include-regex third",
             "",
-            "none of its launches passed --kernel-include-regex",
+            "none of its launches passed the filters",
         ),
         (limit, "--pmc F", "F1 F2", "every counter read 0"),
         (denial, "--pmc A", "", "CAP_PERFMON"),

@@ -5,6 +5,7 @@ pub mod job_scripts;
 pub mod layouts;
 pub mod measurements;
 pub mod pitfalls;
+pub mod profiles;
 pub mod replays;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -7,19 +7,27 @@
 
 static void (*on_dispatch)(Counted, uint64_t *, rocprofiler_user_data_t *, void *);
 static void (*on_counts)(Counted, rocprofiler_counter_record_t *, size_t, rocprofiler_user_data_t, void *);
-static uint64_t counting_context, configs[16][8], config_count;
+static uint64_t counting_context, configs[32][64], config_count;
 static int is_stochastic;
-enum { INSTANCES = 4, MOST_IN_A_PASS = 5 };
+enum { MOST_INSTANCES = 128 };
 
-/* `counter NAME BLOCK EXPRESSION`. Its id is the number of its line. One whose block is `extra` must be in the extra definitions. */
+/* `counter NAME BLOCK EXPRESSION [INSTANCES]`. Its id is the number of its line. One whose block is `extra` must be in the extra definitions. */
 static char *extra_definitions = "";
+
+static size_t instances_of(uint64_t id) { return script[id].words[4] ? number(script[id].words[4]) : 4; }
+
+/* `slots BLOCK COUNT`. */
+static size_t slots_of(const char *block) {
+    EACH(line, "slots") if (IS(line->words[1], block)) return number(line->words[2]);
+    return 5;
+}
 
 Status rocprofiler_load_counter_definition(const char *yaml, size_t size, rocprofiler_counter_flag_t flags) {
     return flags == R(COUNTER_FLAG_APPEND_DEFINITION) ? (extra_definitions = strndup(yaml, size), 0) : R(STATUS_ERROR);
 }
 
 Status rocprofiler_iterate_agent_supported_counters(uint64_t agent, Status (*visit)(uint64_t, uint64_t *, size_t, void *), void *data) {
-    uint64_t ids[64], count = 0;
+    uint64_t ids[1024], count = 0;
     EACH(line, "counter") if (!IS(line->words[2], "extra") || strstr(extra_definitions, line->words[1])) ids[count++] = line - script;
     return visit(agent, ids, count, data);
 }
@@ -32,14 +40,18 @@ Status rocprofiler_query_counter_info(uint64_t id, rocprofiler_counter_info_vers
 }
 
 Status rocprofiler_iterate_counter_dimensions(uint64_t id, Status (*visit)(uint64_t, rocprofiler_counter_record_dimension_info_t *, size_t, void *), void *data) {
-    return visit(id, &(rocprofiler_counter_record_dimension_info_t){.name = "DIMENSION_INSTANCE", .instance_size = INSTANCES, .id = 7}, 1, data);
+    return visit(id, &(rocprofiler_counter_record_dimension_info_t){.name = "DIMENSION_INSTANCE", .instance_size = instances_of(id), .id = 7}, 1, data);
 }
 
-Status rocprofiler_query_record_counter_id(uint64_t instance, uint64_t *id) { return *id = instance / INSTANCES, 0; }
-Status rocprofiler_query_record_dimension_position(uint64_t instance, uint64_t dimension, size_t *place) { return *place = instance % INSTANCES, 0; }
+Status rocprofiler_query_record_counter_id(uint64_t instance, uint64_t *id) { return *id = instance / MOST_INSTANCES, 0; }
+Status rocprofiler_query_record_dimension_position(uint64_t instance, uint64_t dimension, size_t *place) { return *place = instance % MOST_INSTANCES, 0; }
 
 Status rocprofiler_create_counter_config(uint64_t agent, uint64_t *ids, size_t count, uint64_t *config) {
-    if (count > MOST_IN_A_PASS) return admit("too many counters");
+    for (size_t i = 0, taken = 0; i < count; i++, taken = 0) {
+        const char *block = script[ids[i]].words[2];
+        for (size_t j = 0; j < count; j++) taken += IS(script[ids[j]].words[2], block);
+        if (taken > slots_of(block)) return admit("too many counters") ?: R(STATUS_ERROR);
+    }
     memcpy(configs[*config = ++config_count], ids, count * sizeof *ids);
     return 0;
 }
@@ -50,21 +62,28 @@ Status rocprofiler_configure_callback_dispatch_counting_service(uint64_t context
     return 0;
 }
 
-/* `values` are names and totals. Halves and quarters of a total add up to it exactly. */
+/* The text lists a value for each instance, or is the total of four. Halves and quarters of a total add up to it exactly. */
+static double value_of(const char *text, size_t instance) {
+    static const double SHARES[] = {0.25, 0, 0.5, 0.25};
+    if (!strchr(text, ',')) return atof(text) * SHARES[instance];
+    while (instance--) text = strchr(text, ',') + 1;
+    return atof(text);
+}
+
+/* `values` are names, each with its text. */
 void count_dispatch(rocprofiler_buffer_tracing_kernel_dispatch_record_t *kernel, char **values) {
-    static const double SHARES[INSTANCES] = {0.25, 0, 0.5, 0.25};
     if (!contexts[counting_context].is_started) return;
     AsyncId id = correlate(counting_context, R(EXTERNAL_CORRELATION_REQUEST_KERNEL_DISPATCH), kernel->correlation_id.internal);
     Counted counted = {sizeof counted, id, .info = kernel->dispatch_info};
-    rocprofiler_counter_record_t records[8 * INSTANCES];
+    rocprofiler_counter_record_t records[COUNT(*configs) * MOST_INSTANCES];
     rocprofiler_user_data_t user_data = {0};
     uint64_t config = 0, count = 0;
     on_dispatch(counted, &config, &user_data, NULL);
-    for (int instance = INSTANCES; instance--;)
+    for (size_t instance = MOST_INSTANCES; instance--;)
         for (uint64_t *counter = configs[config]; *counter; counter++)
-            for (char **value = values; *value; value += 2)
+            for (char **value = values; *value && instance < instances_of(*counter); value += 2)
                 if (IS(value[0], script[*counter].words[1]))
-                    records[count++] = (rocprofiler_counter_record_t){.id = *counter * INSTANCES + instance, .counter_value = atof(value[1]) * SHARES[instance]};
+                    records[count++] = (rocprofiler_counter_record_t){.id = *counter * MOST_INSTANCES + instance, .counter_value = value_of(value[1], instance)};
     counted.start = kernel->start_timestamp, counted.end = kernel->end_timestamp;
     if (count) on_counts(counted, records, count, user_data, NULL);
 }

@@ -91,10 +91,24 @@ static void object(char **word) {
     memset(image, 0, sizeof image);
 }
 
-/* Work is `KIND OPERATION CORRELATION START END`, and then its kind's own words. */
+/* When each queue's work ends. `drain` waits for all of them. */
+static uint64_t busy_until[16];
+
+static uint64_t now(void) {
+    struct timespec time;
+    return clock_gettime(CLOCK_BOOTTIME, &time), time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+static void drain(void) {
+    for (size_t queue = 0; queue < COUNT(busy_until); queue++)
+        while (now() < busy_until[queue]) usleep(100);
+}
+
+/* Work is `KIND OPERATION CORRELATION START END`, and then its kind's own words. A kernel may have `queued DURATION` for its times. */
 static void work(char **word) {
     uint64_t n[24] = {0}, thread = gettid();
     for (size_t i = 2; word[i] && i < COUNT(n); i++) n[i] = number(word[i]);
+    if (IS(word[3], "queued")) n[3] = now() > busy_until[n[6]] ? now() : busy_until[n[6]], busy_until[n[6]] = n[4] += n[3];
     int kind = kind_number(1, word[0]), operation = operation_number(word[0], word[1]);
     Buffer *buffer = buffer_of_kind[kind];
 #define ID(request) correlate(buffer ? buffer->context : 0, R(EXTERNAL_CORRELATION_REQUEST_##request), n[2])
@@ -138,6 +152,7 @@ void double_play(void (*act)(char **)) {
         else if (IS(word[0], "exit")) leave(word);
         else if (IS(word[0], "symbol")) symbol(word);
         else if (IS(word[0], "object")) object(word);
+        else if (IS(word[0], "drain")) drain();
         else if (IS(word[0], "sample")) play_sample(word);
         else if (IS(word[0], "dropped")) buffer_of_kind[R(BUFFER_TRACING_KERNEL_DISPATCH)]->dropped += number(word[1]);
         else if (kind_number(1, word[0])) work(word);
