@@ -6,6 +6,8 @@ use crate::wire::{wire_enum, wire_struct};
 pub const GPU_OPTIONS_FILE: &str = "gpu-options";
 /// After a counter's name, asks for each of its instances in the hardware, beside their sum.
 pub const EACH_INSTANCE: &str = "[all]";
+/// Begins the warning of a process whose counters may have been denied.
+pub const ALL_ZERO: &str = "every counter read 0";
 
 wire_struct! {
     pub struct GpuOptions {

@@ -8,6 +8,7 @@ use longpole_analysis::WorkClass;
 use longpole_metrics::collection::Joined;
 use longpole_metrics::some_of;
 use longpole_metrics::workload::JoinBy;
+use longpole_spool::gpu_options::ALL_ZERO;
 use longpole_trace::Trace;
 
 use super::{Folder, Plan};
@@ -100,7 +101,9 @@ pub fn collect(
         let trace =
             Trace::open(&[record(folder, &format!("pass-{}", run + 1), &title, &flags, program)?])?;
         for problem in crate::report::problems(&trace) {
-            if !warnings.contains(&problem) {
+            // The first pass counts cycles. A later one may hold only what the kernels never do.
+            let is_false_alarm = run > 0 && problem.contains(ALL_ZERO);
+            if !is_false_alarm && !warnings.contains(&problem) {
                 print::warn(&problem);
                 warnings.push(problem);
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use longpole_spool::gpu::{CountedLaunch, CounterValues};
-use longpole_spool::gpu_options::EACH_INSTANCE;
+use longpole_spool::gpu_options::{ALL_ZERO, EACH_INSTANCE};
 use longpole_spool::message::Message;
 use longpole_spool::rocprofiler::abi::{self, CountedDispatch, CounterValue};
 use longpole_spool::rocprofiler::{Agent, Dimension, Refusal, Sdk};
@@ -214,7 +214,7 @@ pub fn finish() {
     lock(&CHOICE).warn_if_none_was_chosen();
     if HAS_ZEROES.load(Relaxed) && !HAS_COUNTS.load(Relaxed) {
         thread::warn(&format!(
-            "every counter read 0, which may mean that the driver denied them. {ACCESS}. A Radeon GPU must be at a stable clock: `amd-smi set --perf-level stable_std`"
+            "{ALL_ZERO}, which may mean that the driver denied them. {ACCESS}. A Radeon GPU must be at a stable clock: `amd-smi set --perf-level stable_std`"
         ));
     }
 }

@@ -366,6 +366,7 @@ fn critical_kernels_get_their_roofs(work: &Work) {
         try_profile(work, "-p out --critical 1 --format json -- sh -c './player > /dev/null'");
     let found: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert!(!messages(&output).contains("every counter read 0"));
     let [kernel] = &found["kernels"].as_array().unwrap()[..] else { panic!("{found}") };
     assert_eq!((&kernel["name"], &kernel["roof"]), (&"first()".into(), &"HBM".into()));
     assert!((kernel["share_of_roof"].as_f64().unwrap() - 0.25).abs() < 1e-6);
