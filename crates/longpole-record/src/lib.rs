@@ -23,7 +23,7 @@ mod spool_file;
 pub use cache::Cache;
 pub use clock::tsc_problem;
 pub use error::Error;
-pub use launch::{Program, exit_like, other_kokkos_tool, supervise};
+pub use launch::{Program, exit_like, leave_signals_to_others, other_kokkos_tool, supervise};
 pub use options::{ClockChoice, Features, KernelFilter, Options, Selection};
 pub use ranks::{Company, Launch, Place, Turn, invited_to, own_rank};
 pub use recovery::{recover_recording, watch_over};

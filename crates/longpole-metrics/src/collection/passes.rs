@@ -17,6 +17,7 @@ type Process = (Option<u32>, usize);
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Likeness {
     process: Process,
+    gpu: u32,
     kernel: Arc<str>,
     /// The grid, the workgroup and its LDS.
     geometry: Option<[Option<u64>; 3]>,
@@ -76,6 +77,7 @@ impl Joined {
                 [launch.grid_size, launch.workgroup_size, launch.shared_bytes.map(u64::from)];
             let likeness = Likeness {
                 process: processes[&launch.process],
+                gpu: sighting.gpu,
                 kernel: kernel.clone(),
                 geometry: (self.by == JoinBy::Grid).then_some(geometry),
             };
@@ -146,6 +148,16 @@ impl Joined {
 
     pub fn dispatches(&self) -> usize {
         self.rows().count()
+    }
+
+    /// The most that one kernel has on one GPU of a process.
+    pub fn most_dispatches(&self) -> usize {
+        let mut counts = HashMap::<_, usize>::default();
+        for (likeness, (rows, _)) in &self.alike {
+            *counts.entry((likeness.process, likeness.gpu, &likeness.kernel)).or_default() +=
+                rows.len();
+        }
+        counts.into_values().max().unwrap_or(0)
     }
 
     /// For each kernel, its dispatches that some pass lacks.

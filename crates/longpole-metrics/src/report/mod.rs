@@ -148,6 +148,11 @@ impl Report {
         let roofline =
             has_roofline.then(|| Roofline::new(catalog, sound, &top, &ceilings)).flatten();
         warnings.extend(roofline.iter().flat_map(Roofline::doubts));
+        let is_missed = has_roofline && roofline.is_none() && !selection.0.is_empty();
+        warnings.extend(is_missed.then(|| {
+            "there is no roofline, since no kernel has both a duration and counted operations"
+                .into()
+        }));
 
         let mut tables = Vec::new();
         for (panel, table, is_whole) in shown {

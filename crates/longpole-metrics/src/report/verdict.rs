@@ -83,7 +83,7 @@ fn verdict(catalog: &Catalog, context: Context, kernel: &Kernel, rows: &[usize])
         .map(|counter| &counter.name)
         .collect();
     let too_few = format!(
-        "Too few counters were collected to tell: it lacks {}. Profile it again with all blocks.",
+        "Too few counters were collected to tell: it lacks {}. `longpole profile -b verdict` collects them, if the GPU has them.",
         some_of(lacking)
     );
     let advice = match () {

@@ -36,6 +36,10 @@ use layout::Layout;
 pub const SPECS_FILE: &str = "sysinfo.csv";
 pub const CONFIG_FILE: &str = "profiling_config.yaml";
 pub const ROOFLINE_FILE: &str = "roofline.csv";
+/// What `profile` was asked for. It is there until the workload is whole.
+pub const UNFINISHED_FILE: &str = "passes/profile.json";
+/// In the configuration, true if `profile` itself chose which launches get rows.
+pub const PARTIAL_KEY: &str = "launches_left_out";
 
 /// Which of a workload's subfolders to read, one for each node. With no names, all are.
 #[derive(Clone, Debug, Default)]
@@ -132,6 +136,12 @@ impl Workload {
         if config.text_of("join_type") == Some("kernel") {
             self.join_by = JoinBy::Kernel;
         }
+        if config.text_of(PARTIAL_KEY) == Some("true") {
+            self.warnings.push(
+                "not every launch has a row, so the kernels' counts and shares of the time are not the program's. \
+                 `longpole trace` gives those".into(),
+            );
+        }
         self.device = config.text_of("device").map(String::from);
     }
 
@@ -214,6 +224,9 @@ fn refuse_other_folders(path: &Path) -> Result<(), Error> {
             }
             false => Ok(()),
         };
+    } else if path.join(UNFINISHED_FILE).exists() {
+        let remedy = "Give the same `longpole profile` command again, which resumes it";
+        return Err(place.error("it holds a profile that has not finished", remedy));
     } else if path.join(SPECS_FILE).exists() {
         let cause = "it has no counters: no pmc_perf.csv, pmc_perf_N.csv or results_*.csv";
         return Err(

@@ -14,7 +14,7 @@ use longpole_spool::launcher::INVITATION_VARIABLE;
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
 
 pub use program::Program;
-pub use signals::{Signals, exit_like};
+pub use signals::{Signals, exit_like, leave_signals_to_others};
 
 use crate::ranks::Invitation;
 use crate::{Cache, Company, Error, Options, Place};

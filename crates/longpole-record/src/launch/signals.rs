@@ -93,6 +93,11 @@ pub fn restore_in(command: &mut Command) {
     }
 }
 
+/// For a thread that may be there while another has taken over [`Signals`].
+pub fn leave_signals_to_others() {
+    change_mask(libc::SIG_BLOCK, &set_of(FORWARDED.into_iter().chain([SIGCHLD])));
+}
+
 pub struct Signals {
     received: File,
     witness: Pid,
@@ -112,7 +117,7 @@ impl Signals {
         unsafe { libc::signal(SIGCHLD, SIG_DFL) };
         // SAFETY: the set is valid, and a descriptor that comes back is new and ours.
         let received = unsafe {
-            match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC) {
+            match libc::signalfd(-1, &watched, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => return Err(io::Error::last_os_error()),
                 descriptor => File::from_raw_fd(descriptor),
             }

@@ -14,17 +14,25 @@ struct Kernel {
 }
 
 /// A GPU, and perhaps a kernel with its grid, its workgroup and that one's shared memory.
-type Queue = (u64, Option<(u64, Option<([u64; 3], [u32; 3])>, Option<u32>)>);
+type Queue = (u64, Option<(usize, Option<([u64; 3], [u32; 3])>, Option<u32>)>);
 
 pub struct Choice {
-    kernels: BTreeMap<u64, Kernel>,
+    kernels: Vec<Kernel>,
+    /// Places among the kernels, for each GPU. Code that is loaded again has a new id and the same symbol.
+    by_id: BTreeMap<(u64, u64), usize>,
+    by_symbol: BTreeMap<(u64, Vec<u8>), usize>,
     /// The launches that have been counted.
     counted: BTreeMap<Queue, u64>,
 }
 
 impl Choice {
     pub const fn new() -> Self {
-        Self { kernels: BTreeMap::new(), counted: BTreeMap::new() }
+        Self {
+            kernels: Vec::new(),
+            by_id: BTreeMap::new(),
+            by_symbol: BTreeMap::new(),
+            counted: BTreeMap::new(),
+        }
     }
 
     /// Returns the launch's turn, which modulo the number of groups is its group.
@@ -36,10 +44,14 @@ impl Choice {
         launch: &Launch,
     ) -> Option<usize> {
         let options = super::options();
-        let Kernel { is_chosen, launches } = self.kernels.entry(kernel).or_insert_with(|| Kernel {
-            is_chosen: !options.has_kernel_filter || ask_recorder(&symbol()),
-            launches: 0,
+        let kernel = *self.by_id.entry((gpu, kernel)).or_insert_with(|| {
+            *self.by_symbol.entry((gpu, symbol())).or_insert_with_key(|(_, symbol)| {
+                let is_chosen = !options.has_kernel_filter || ask_recorder(symbol);
+                self.kernels.push(Kernel { is_chosen, launches: 0 });
+                self.kernels.len() - 1
+            })
         });
+        let Kernel { is_chosen, launches } = &mut self.kernels[kernel];
         *launches += 1;
         let is_due = options.iterations.is_empty()
             || options.iterations.iter().any(|range| (range.first..=range.last).contains(launches));

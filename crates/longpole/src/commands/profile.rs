@@ -6,9 +6,10 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
 use longpole_metrics::catalog::{Per, Selection, architectures};
 use longpole_metrics::report::VERDICTS;
-use longpole_metrics::workload::JoinBy;
+use longpole_metrics::workload::{JoinBy, PARTIAL_KEY};
 use longpole_metrics::{Catalog, some_of};
-use longpole_record::{Launch, Program};
+use longpole_record::{Launch, Program, leave_signals_to_others};
+use longpole_trace::text::command_line;
 use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -35,7 +36,7 @@ const CRITICAL_LAUNCHES: u64 = 100;
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The workload's name [default: the program's]
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = folder_name)]
     name: Option<String>,
     /// The workload's folder, which must be new or empty [default: workloads/NAME/GPU_MODEL]
     #[arg(short, long, value_name = "DIR")]
@@ -82,12 +83,19 @@ pub struct Arguments {
     /// List the ids and names that -b takes
     #[arg(long, value_name = "ARCH", num_args = 0..=1, value_parser = PossibleValuesParser::new(architectures::all()), help_heading = "Instead of profiling")]
     list_metrics: Option<Option<String>>,
-    /// For those two, in place of this machine's GPU
+    /// For those two, in place of this machine's GPU. With a program, it chooses between the GPUs of two vendors
     #[arg(long, value_parser = architectures::all(), help_heading = "Instead of profiling")]
     arch: Option<String>,
     /// Of the plan, the list, and the findings of --critical
     #[arg(long, default_value = "text")]
     format: Format,
+
+    /// Leave out the warnings
+    #[arg(short, long)]
+    quiet: bool,
+    // rocprof-compute's, which has no more to say here.
+    #[arg(short = 'V', long, action = clap::ArgAction::Count, hide = true)]
+    verbose: u8,
 
     #[command(flatten)]
     drawing: Drawing,
@@ -118,6 +126,13 @@ enum JoinType {
     Kernel,
 }
 
+fn folder_name(text: &str) -> Result<String, &'static str> {
+    let is_plain = !["", ".", ".."].contains(&text) && !text.contains('/');
+    is_plain
+        .then(|| text.into())
+        .ok_or("it must be fit for a folder's name. --path takes a whole path")
+}
+
 /// Returns the first and the last, from 1.
 fn launch_range(text: &str) -> Result<(u64, u64), &'static str> {
     let number = |word: &str| word.trim().parse::<u32>().ok().map(u64::from);
@@ -134,6 +149,11 @@ fn launch_range(text: &str) -> Result<(u64, u64), &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    if arguments.quiet {
+        print::silence_warnings();
+    }
+    // The threads that read a pass are still there while the next one runs.
+    rayon::ThreadPoolBuilder::new().start_handler(|_| leave_signals_to_others()).build_global()?;
     let is_only_asking = arguments.plan || arguments.list_metrics.is_some();
     if !is_only_asking && arguments.command.is_empty() {
         return Err(misuse("no program was given. Write it after --, as in: -- ./app"));
@@ -193,7 +213,14 @@ impl Arguments {
         }
         let implied = [(self.roof_only, &["4"][..]), (self.critical.is_some(), &critical::BLOCKS)];
         let implied = implied.into_iter().filter(|(is_on, _)| *is_on).flat_map(|(_, words)| words);
-        Ok(Selection(given.0.into_iter().chain(implied.map(|word| word.to_string())).collect()))
+        let all =
+            Selection(given.0.into_iter().chain(implied.map(|word| word.to_string())).collect());
+        if (self.roof_only || self.critical.is_some()) && !all.has_roofline(catalog) {
+            return Err(misuse(
+                "--roof-only and --critical need the roofline, which your own panels replace. Leave out --config-dir",
+            ));
+        }
+        Ok(all)
     }
 
     fn settings(&self, name: &str, selection: &Selection) -> Settings {
@@ -275,10 +302,15 @@ impl Arguments {
             .path
             .clone()
             .unwrap_or_else(|| ["workloads", &name, &gpu.model()].iter().collect());
-        let settings = self.settings(&name, selection);
+        let mut settings = self.settings(&name, selection);
         let folder = Folder::take(path, &settings, plan, gpu)?;
+        folder.warn_of_changes(&self.command);
+        if plan.runs() > 1 || self.critical.is_some() {
+            profile::warn_of_piped_input();
+        }
         print::note(&format!(
-            "{}{}",
+            "on {}, {}{}",
+            gpu.spec("gpu_model"),
             plan.summary(),
             if self.critical.is_some() { ", after a run that is traced" } else { "" }
         ));
@@ -289,13 +321,12 @@ impl Arguments {
             JoinType::Grid => JoinBy::Grid,
             JoinType::Kernel => JoinBy::Kernel,
         };
-        let joined = profile::collect(
-            &folder,
-            plan,
-            &self.launches(gpu, plan, critical.as_ref()),
-            by,
-            &self.command,
-        )?;
+        let launches = self.launches(gpu, plan, critical.as_ref());
+        let joined = profile::collect(&folder, plan, &launches, by, &self.command)?;
+        let is_at_limit = |&(_, most): &(u64, u64)| joined.most_dispatches() as u64 >= most;
+        let is_partial = plan.runs() < plan.passes.len()
+            || self.dispatch.is_empty() && launches.ranges.iter().any(is_at_limit);
+        settings.0.insert(PARTIAL_KEY.into(), is_partial.into());
         if selection.has_roofline(catalog) && !self.no_roof {
             ceilings::write(&folder, gpu)?;
         }
@@ -309,12 +340,15 @@ impl Arguments {
         } else {
             format!("{} dispatches", print::count(joined.dispatches() as u64))
         };
+        let quoted = |path: &PathBuf| command_line([path.as_os_str().as_encoded_bytes()]);
+        let panels = self.config_dir.iter().map(|path| format!(" --config-dir {}", quoted(path)));
         print::note(&format!(
-            "wrote {dispatches}. For the report: longpole analyze -p {}",
-            folder.path.display()
+            "wrote {dispatches}. For the report: longpole analyze -p {}{}",
+            quoted(&folder.path),
+            String::from_iter(panels)
         ));
         trace.inspect(|trace| {
-            print::note(&format!("for the critical path: longpole path {}", trace.display()))
+            print::note(&format!("for the critical path: longpole path {}", quoted(trace)))
         });
         findings.map_or(Ok(()), |findings| print::to_stdout(findings?))
     }
@@ -323,12 +357,7 @@ impl Arguments {
         let system = rustix::system::uname();
         [
             ("workload_name", name),
-            (
-                "command",
-                longpole_trace::text::command_line(
-                    self.command.iter().map(|word| word.as_encoded_bytes()),
-                ),
-            ),
+            ("command", command_line(self.command.iter().map(|word| word.as_encoded_bytes()))),
             ("timestamp", jiff::Zoned::now().strftime("%F %T %Z").to_string()),
             // Of rocprof-compute's layout.
             ("version", "3".into()),

@@ -9,7 +9,7 @@ use longpole_analysis::path::{Class, CriticalPath, Question, Speedup};
 use longpole_metrics::catalog::Selection;
 use longpole_metrics::formula::Aggregate;
 use longpole_metrics::report::{Filter, Report, Request, TimeUnit, VERDICTS};
-use longpole_metrics::{Catalog, Workload};
+use longpole_metrics::{Catalog, Workload, some_of};
 use longpole_trace::{Domain, Trace};
 use regex::Regex;
 use serde::Serialize;
@@ -61,6 +61,19 @@ impl Critical {
         let is_kernel = |name: &str| {
             names.iter().any(|known| known.domain == Domain::Kernel && known.name == name)
         };
+        let collectives = path.entries.iter().filter(|entry| {
+            entry.class == Class::Communication && entry.on_path_ns > 0 && is_kernel(&entry.name)
+        });
+        let collectives = Vec::from_iter(collectives.map(|entry| {
+            let share = percent(entry.on_path_ns, path.elapsed_ns);
+            format!("{} ({share} of the path)", print::without_middle(&entry.name, 60))
+        }));
+        if !collectives.is_empty() {
+            print::note(&format!(
+                "left out, as their names say that they communicate: {}",
+                some_of(collectives)
+            ));
+        }
         let mut kernels: Vec<_> = path
             .entries
             .iter()
@@ -99,13 +112,16 @@ impl Critical {
     fn finding(&self, name: &str, report: &Report) -> Result<Finding> {
         let entry =
             self.path.entries.iter().find(|entry| entry.class == Class::Gpu && entry.name == name);
-        let verdict =
-            report.runs.iter().flat_map(|run| &run.verdicts).find(|it| *it.kernel.name == *name);
+        let verdict = report
+            .runs
+            .iter()
+            .flat_map(|run| &run.verdicts)
+            .find(|it| it.kernel.name.trim() == name.trim());
         let roof = report
             .runs
             .iter()
             .flat_map(|run| &run.nearest_roofs)
-            .find(|it| *it.kernel.name == *name);
+            .find(|it| it.kernel.name.trim() == name.trim());
         Ok(Finding {
             name: name.into(),
             on_path_ns: entry.map_or(0, |entry| entry.on_path_ns),
@@ -136,7 +152,17 @@ impl Critical {
             wants_inputs: false,
         };
         let report = Report::new(&mut Workload::open(workload, None)?, catalog, &request)?;
-        report.warnings.iter().for_each(|warning| print::warn(warning));
+        // These findings are about the trace, and need neither all launches nor any operations.
+        let is_moot = |warning: &&String| {
+            ["not every launch", "there is no roofline"]
+                .iter()
+                .any(|start| warning.starts_with(start))
+        };
+        report
+            .warnings
+            .iter()
+            .filter(|warning| !is_moot(warning))
+            .for_each(|warning| print::warn(warning));
         let mut findings = self
             .kernels
             .iter()

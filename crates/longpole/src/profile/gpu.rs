@@ -48,7 +48,7 @@ impl Gpu {
             Some(gpu) if has_metrics(&gpu) && is_wanted(&gpu) => gpu,
             amd => probe::ask(&Question::NvidiaGpu { device }).or_else(|error| {
                 amd.ok_or_else(|| anyhow!(
-                    "there is no GPU {device}: AMD's driver lists {}, and for NVIDIA's, {error}. `longpole doctor` shows what is \
+                    "there is no GPU {device}: AMD's driver lists {} that *_VISIBLE_DEVICES allows, and for NVIDIA's, {error}. `longpole doctor` shows what is \
                      missing; `profile --plan --arch ARCH` needs no GPU",
                     kfd::visible(&nodes).len()
                 ))

@@ -11,5 +11,5 @@ pub mod probe;
 
 pub use folder::{Folder, Settings};
 pub use gpu::Gpu;
-pub use passes::{Launches, collect};
+pub use passes::{Launches, collect, warn_of_piped_input};
 pub use plan::Plan;

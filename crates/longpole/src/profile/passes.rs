@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use longpole_analysis::WorkClass;
@@ -10,6 +11,7 @@ use longpole_metrics::some_of;
 use longpole_metrics::workload::JoinBy;
 use longpole_spool::gpu_options::ALL_ZERO;
 use longpole_trace::Trace;
+use rustix::fs::SeekFrom;
 
 use super::{Folder, Plan};
 use crate::commands::trace;
@@ -42,6 +44,24 @@ impl Launches {
     }
 }
 
+/// Every run reads a file on standard input from where the first began. A pipe cannot be read again.
+fn rewind_input() {
+    static START: OnceLock<Option<u64>> = OnceLock::new();
+    let input = std::io::stdin();
+    let start = START.get_or_init(|| rustix::fs::tell(&input).ok());
+    start.inspect(|&start| _ = rustix::fs::seek(&input, SeekFrom::Start(start)));
+}
+
+pub fn warn_of_piped_input() {
+    let input = std::io::stdin();
+    let has_data = rustix::io::ioctl_fionread(&input).is_ok_and(|bytes| bytes > 0);
+    if has_data && rustix::fs::tell(&input).is_err() {
+        print::warn(
+            "only the first run will get what is piped in. Redirect it from a file, which every run reads",
+        );
+    }
+}
+
 /// Unless it has been recorded already. If the program fails or is interrupted, we end as it did.
 pub fn record(
     folder: &Folder,
@@ -62,6 +82,7 @@ pub fn record(
         .args(flags)
         .arg("--")
         .args(program);
+    rewind_input();
     let (status, was_interrupted) = longpole_record::supervise(command)?;
     if was_interrupted || !status.success() {
         let cause = if was_interrupted {
@@ -115,7 +136,8 @@ pub fn collect(
                 "no kernel got counters, so there is no workload. {}",
                 match warnings.is_empty() {
                     true => "Check with `longpole trace` that the program launches any",
-                    false => "See the warnings above",
+                    false =>
+                        "See the warnings above. Collectives are counted only with --collectives",
                 }
             );
         }

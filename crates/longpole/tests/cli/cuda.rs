@@ -126,7 +126,6 @@ fn problems_come_with_a_remedy(work: &Work) {
     assert!(with("ANOTHER_PROFILER=1").warnings().contains("Another profiler is using CUPTI"));
     assert!(with("LONGPOLE_CUPTI=/no/libcupti.so").warnings().contains("/no/libcupti.so"));
     assert!(with("LONGPOLE_CUPTI=libm.so.6").warnings().contains("Install CUPTI"));
-    assert!(work.trace("--pmc SQ_WAVES", "./app").1.warnings().contains("Use Nsight Compute"));
     if !crate::support::has_command("nvidia-smi") {
         // The real libraries have every function that we need, and then find no driver.
         for library in [

@@ -86,6 +86,9 @@ fn whatever_goes_wrong(work: &Work) {
     let (is_done, said) = profile(work, "LACKS=bytes_write GRAPH=1", "-b dram");
     assert!(is_done && said.contains("will be empty: dram__bytes_write.sum"), "{said}");
     assert!(said.contains("CUDA graphs got no counters"), "{said}");
+    let (_, report) = work.trace("--pmc SQ_WAVES dram__bytes.sum", "env LACKS=SQ_ ./app");
+    assert!(report.warnings().contains("were left out: SQ_WAVES. A whole name is such as"));
+    assert!(report.list("counters").iter().any(|row| row["counter"] == "dram__bytes.sum"));
     assert!(profile(work, "CAPABILITY=75", "").1.contains("there are no metrics for sm_75"));
 }
 

@@ -16,6 +16,7 @@ crate::tests![
     chosen_blocks_have_the_real_values,
     everything_is_collected_but_what_the_gpu_lacks,
     a_stopped_profile_resumes_and_nothing_is_deleted,
+    every_run_gets_the_input_and_the_folder_alone,
     dispatches_that_differ_are_missing,
     ranks_are_matched_in_any_order,
     filters_choose_kernels_and_launches,
@@ -226,6 +227,7 @@ fn a_stopped_profile_resumes_and_nothing_is_deleted(work: &Work) {
         assert!(
             !stopped.status.success() && status.is_none_or(|_| stopped.status.code() == status)
         );
+        assert!(messages(&work.run("$LONGPOLE analyze -p out")).contains("has not finished"));
         let other = try_profile(work, "-p out -b 5.2.0 -- ./player");
         assert!(messages(&other).contains("an unfinished profile with other settings"));
         let said = profile(work, &line);
@@ -241,6 +243,24 @@ fn a_stopped_profile_resumes_and_nothing_is_deleted(work: &Work) {
         assert!(!refused.status.success() && messages(&refused).contains(words), "{refused:?}");
     }
     assert_eq!(listing(), before);
+}
+
+fn every_run_gets_the_input_and_the_folder_alone(work: &Work) {
+    install(work, ONE);
+    simple_script(&[(1, 128, 4)]).save(work);
+    work.check(&format!(
+        r#"echo hello > input; echo '#!/bin/bash
+        read word; echo $word >> words; [[ -e first && ! -e mended ]] && exit 1; touch first
+        $LONGPOLE profile -p out {TWO_PASSES} -- ./app 2>> refusals; ./player' > app; chmod +x app"#
+    ));
+    let line = format!("-p out {TWO_PASSES} -- ./app < input");
+    assert!(!messages(&try_profile(work, &line)).contains("has changed"));
+    work.check("touch mended app");
+    assert!(profile(work, &line).contains("./app has changed since the earlier passes"));
+    assert_eq!(work.check("cat words"), "hello\n".repeat(3));
+    assert_eq!(work.check("grep -c 'another profile is writing to out' refusals"), "2\n");
+    let said = profile(work, &format!("-p piped {TWO_PASSES} -- ./player <<< hello"));
+    assert!(said.contains("only the first run will get what is piped in"), "{said}");
 }
 
 /// Saves a script for each run, and returns the program that plays them in turn.
@@ -308,6 +328,10 @@ fn filters_choose_kernels_and_launches(work: &Work) {
             values
         );
     }
+    // Each launch of this one has another id for the same symbol.
+    real_script(work).save(work);
+    profile(work, &format!("-p reloaded {TWO_PASSES} -d 1 -- ./player"));
+    assert_eq!(joined(work, "reloaded").len(), 1);
     let none = try_profile(work, &format!("-p none {TWO_PASSES} -k nothing -- ./player"));
     assert!(
         messages(&none).contains("no kernel got counters") && !messages(&none).contains("pass 2")
@@ -330,6 +354,7 @@ fn passes_take_turns_in_a_single_run(work: &Work) {
     );
     // The deviation of 90 and 110 is 14.1.
     assert!(said.contains("4 0.0% 14.1% first()") && said.contains("1 of second()"), "{said}");
+    assert!(messages(&work.run("$LONGPOLE analyze -p out")).contains("not every launch has a row"));
 
     simple_script(&first).save(work);
     let said = profile(work, &format!("-p odd --single-run {TWO_PASSES} -- ./player"));
