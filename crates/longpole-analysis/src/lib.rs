@@ -1,6 +1,7 @@
 //! Analyses of a [`longpole_trace::Trace`]. Each streams the spans, and does no I/O of its own.
 
 mod busy;
+pub mod call_tree;
 pub mod clocks;
 mod counters;
 pub mod dependencies;

@@ -5,6 +5,7 @@
 //! it, and what it says of each address is worked out once.
 
 mod binary;
+mod function_lines;
 mod lines;
 mod rules;
 mod snapshot;
@@ -12,6 +13,7 @@ mod space;
 mod symbols;
 mod walk;
 
+pub use function_lines::FunctionLines;
 pub use lines::Lines;
 pub use snapshot::{Registers, Snapshot};
 pub use space::{FileId, Files, Space};

@@ -65,8 +65,17 @@ impl Lines {
 
     /// `FILE:LINE`. Code that the compiler made up has no line.
     pub fn find(&self, address: u64) -> Option<String> {
-        let row =
-            &self.rows[self.rows.partition_point(|row| row.address <= address).checked_sub(1)?];
+        let after = self.rows.partition_point(|row| row.address <= address);
+        self.text(&self.rows[after.checked_sub(1)?])
+    }
+
+    /// Of the lines that begin at a function's address, the first is that of the function itself.
+    pub(crate) fn find_first(&self, address: u64) -> Option<String> {
+        let from = &self.rows[self.rows.partition_point(|row| row.address < address)..];
+        from.iter().take_while(|row| row.address == address).find_map(|row| self.text(row))
+    }
+
+    fn text(&self, row: &Row) -> Option<String> {
         (row.line != 0).then_some(format!("{}:{}", self.files[row.file? as usize], row.line))
     }
 }

@@ -1,6 +1,7 @@
 //! The `longpole` command: arguments and printing.
 
 mod analyze;
+mod call_tree;
 mod commands;
 mod export;
 mod flags;

@@ -16,16 +16,8 @@ const LINE: f64 = 18.0;
 const COLOURS: [&str; 4] = ["#d55e00", "#0072b2", "#009e73", "#cc79a7"];
 const NAME_WIDTH: usize = 110;
 
-fn escaped(text: &str) -> String {
-    print::printable(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace(['\u{fffe}', '\u{ffff}'], "?")
-}
-
 fn label(x: f64, y: f64, attributes: &str, text: &str) -> String {
-    format!("<text x=\"{x:.1}\" y=\"{y:.1}\" {attributes}>{}</text>\n", escaped(text))
+    format!("<text x=\"{x:.1}\" y=\"{y:.1}\" {attributes}>{}</text>\n", print::xml_text(text))
 }
 
 fn line((x1, y1): (f64, f64), (x2, y2): (f64, f64), colour: &str, width: u32) -> String {
@@ -115,7 +107,7 @@ fn plot(roofline: &Roofline, data_type: &DataType) -> String {
             );
             svg += &format!(
                 "<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"5\" fill=\"{colour}\"><title>{}</title></circle>\n",
-                escaped(&tip)
+                print::xml_text(&tip)
             );
             svg += &label(x + 6.0, y + 13.0, "", &point.kernel.index.to_string());
         }

@@ -8,13 +8,14 @@ use longpole_formats::rocprofv3::span_domains;
 use longpole_trace::{Domain, Module, SkippedFunction, Statistics, Trace};
 use serde::Serialize;
 
+use crate::call_tree::TreeFlags;
 use crate::inputs::{self, Inputs};
 use crate::print::{self, Format, Screen, Table};
 use crate::report::{self, CsvTable, Holdings, Report};
 
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  longpole report run.longpole --sort self\n  longpole report rank*/results.db --format json"
+    after_help = "Examples:\n  longpole report run.longpole --sort self\n  longpole report run.longpole --tree top-down --flame-graph run.svg\n  longpole report rank*/results.db --format json"
 )]
 pub struct Arguments {
     #[arg(required = true, value_name = "INPUT", help = inputs::HELP)]
@@ -37,6 +38,8 @@ pub struct Arguments {
     /// List the functions that could not be traced, each with its reason
     #[arg(long)]
     skipped_functions: bool,
+    #[command(flatten)]
+    trees: TreeFlags,
 }
 
 fn domain_parser() -> impl TypedValueParser<Value = Domain> {
@@ -74,6 +77,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Inputs { trace, sources } = inputs::open(&arguments.inputs)?;
     if arguments.skipped_functions {
         return list_skipped(&trace, arguments.format);
+    } else if arguments.trees.is_asked() {
+        return arguments.trees.run(&arguments.inputs, &trace, arguments.format);
     }
     let mut summary = print::summarise(&trace)?;
     summary.domains.retain(|summary| {

@@ -21,3 +21,21 @@ pub fn csv_text(header: &[&str], rows: impl IntoIterator<Item = impl Serialize>)
     rows.into_iter().try_for_each(|row| writer.serialize(row))?;
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
+
+/// The header is the records' keys.
+pub fn records_as_csv<T: Serialize + Default>(records: Vec<T>) -> Result<String> {
+    let keys = serde_json::to_value(T::default())?;
+    csv_text(
+        &Vec::from_iter(keys.as_object().into_iter().flatten().map(|(key, _)| &**key)),
+        records,
+    )
+}
+
+/// For the contents of an element.
+pub fn xml_text(text: &str) -> String {
+    super::printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace(['\u{fffe}', '\u{ffff}'], "?")
+}

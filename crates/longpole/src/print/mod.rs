@@ -18,7 +18,7 @@ use longpole_analysis::Summary;
 use longpole_trace::Trace;
 
 pub use longpole_formats::spreadsheet::inert;
-pub use machine::{csv, csv_text, json, json_text};
+pub use machine::{csv, csv_text, json, json_text, records_as_csv, xml_text};
 pub use screen::{Screen, Table, printable};
 pub use short_names::{short_names, without_middle};
 pub use units::{bytes, count, counted, duration, percent};

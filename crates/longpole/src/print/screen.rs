@@ -109,6 +109,7 @@ pub struct Table {
     /// The first is the header.
     rows: Vec<(Vec<String>, String)>,
     has_symbols: bool,
+    shortest_name: usize,
 }
 
 impl Table {
@@ -116,12 +117,18 @@ impl Table {
         Self {
             rows: vec![(figures.iter().map(|title| title.to_string()).collect(), name.into())],
             has_symbols: false,
+            shortest_name: SHORTEST_NAME,
         }
     }
 
     /// Its names stay distinct, however short they must get.
     pub fn of_symbols(figures: &[&str], name: &str) -> Self {
         Self { has_symbols: true, ..Self::new(figures, name) }
+    }
+
+    /// Its names are indented, and so get more room.
+    pub fn of_tree(figures: &[&str], name: &str) -> Self {
+        Self { shortest_name: 3 * SHORTEST_NAME, ..Self::new(figures, name) }
     }
 
     /// Figures beyond the header's are left out.
@@ -148,7 +155,9 @@ impl Table {
             widths.iter().map(|width| GAP.len() + width).sum::<usize>() + GAP.len()
         };
         let longest_name = self.rows.iter().map(|(_, name)| name.width()).max().unwrap_or(0);
-        while widths.len() > 1 && used(&widths) + longest_name.min(SHORTEST_NAME) > screen.width {
+        while widths.len() > 1
+            && used(&widths) + longest_name.min(self.shortest_name) > screen.width
+        {
             widths.pop();
         }
         let name_width = screen.width.saturating_sub(used(&widths));

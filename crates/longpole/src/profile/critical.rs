@@ -177,14 +177,10 @@ impl Critical {
                 "elapsed_ns": self.path.elapsed_ns, "elapsed_at_roofs_ns": together_ns, "kernels": findings,
             })),
             Format::Csv => {
-                let keys = serde_json::to_value(Finding::default())?;
                 findings
                     .iter_mut()
                     .for_each(|finding| finding.name = print::inert(&finding.name).into());
-                print::csv_text(
-                    &Vec::from_iter(keys.as_object().into_iter().flatten().map(|(key, _)| &**key)),
-                    findings,
-                )
+                print::records_as_csv(findings)
             }
         }
     }

@@ -4,6 +4,7 @@
 //! finds at run time that a tool or a GPU is missing. `scripts/test` installs the tools.
 
 mod analyze;
+mod call_trees;
 mod clocks;
 mod constructed;
 mod cuda;
@@ -97,6 +98,7 @@ fn main() {
         analyze::options::TESTS,
         analyze::panels::TESTS,
         analyze::verdicts::TESTS,
+        call_trees::TESTS,
         clocks::TESTS,
         cuda::TESTS,
         cuda_arguments::TESTS,

@@ -1,0 +1,180 @@
+//! `report --tree`, folded stacks and flame graphs.
+
+mod flame_graph;
+mod listing;
+mod sources;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use longpole_analysis::call_tree::{CallTree, Frame, Row, Shape, View};
+use longpole_trace::{Domain, LaneKind, Trace};
+
+use crate::print::{self, Format};
+
+/// In percent. JSON and CSV have every row.
+const LEAST_SHARE_IN_TEXT: f64 = 0.5;
+
+#[derive(Args)]
+#[command(next_help_heading = "Call trees")]
+#[command(group(clap::ArgGroup::new("any_tree").multiple(true).conflicts_with_all(["table", "domain", "sort", "top", "skipped_functions"])))]
+#[command(group(clap::ArgGroup::new("any_stacks").multiple(true)))]
+pub struct TreeFlags {
+    /// Show who called whom, instead of the statistics
+    #[arg(long, value_name = "SHAPE", group = "any_tree")]
+    tree: Option<TreeShape>,
+    /// Write the stacks in the folded form that flame graph tools read
+    #[arg(long, value_name = "FILE", groups = ["any_tree", "any_stacks"])]
+    folded: Option<PathBuf>,
+    /// Draw the stacks as a flame graph in SVG
+    #[arg(long, value_name = "FILE", groups = ["any_tree", "any_stacks"])]
+    flame_graph: Option<PathBuf>,
+    /// [default: samples, unless there are none or functions were traced]
+    #[arg(long, value_name = "SOURCE", requires = "any_tree")]
+    from: Option<Source>,
+    /// A tree for each thread, instead of one for all
+    #[arg(long, requires = "any_tree")]
+    per_thread: bool,
+    /// Leave out rows with less of the time [default: 0.5 in text, and else 0]
+    #[arg(long, value_name = "PERCENT", requires = "tree", value_parser = percentage)]
+    min_share: Option<f64>,
+    /// Find each function's source file and line, in the binaries as they are now
+    #[arg(long, requires = "tree")]
+    lines: bool,
+    /// Weigh the folded stacks and the flame graph by the GPU time that they launched
+    #[arg(long, requires = "any_stacks")]
+    gpu_time: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TreeShape {
+    TopDown,
+    BottomUp,
+    Flat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    /// Traced functions, markers, operators and API calls, with the GPU work that they launched
+    Spans,
+    /// Sampled call stacks, on and off the CPU
+    Samples,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
+}
+
+impl TreeFlags {
+    pub fn is_asked(&self) -> bool {
+        self.tree.is_some() || self.folded.is_some() || self.flame_graph.is_some()
+    }
+
+    pub fn run(&self, inputs: &[PathBuf], trace: &Trace, format: Format) -> Result<()> {
+        for file in self.folded.iter().chain(&self.flame_graph) {
+            ensure!(!is_among(inputs, file), "{} is an input. Choose another name", file.display());
+        }
+        print::warn_of(trace);
+        let source = self.source(trace)?;
+        let tree = print::with_spinner("building the call tree", || match source {
+            Source::Spans => CallTree::of_spans(trace),
+            Source::Samples => CallTree::of_samples(trace),
+        })?;
+        ensure!(
+            !tree.is_empty(),
+            match source {
+                Source::Spans => "there are no calls. Record with --function-trace or --sample HZ",
+                Source::Samples =>
+                    "there are no samples. Record with --sample HZ, or use --from spans",
+            }
+        );
+        ensure!(
+            !self.gpu_time || tree.total().gpu_ns > 0,
+            "--gpu-time finds no GPU work. It takes the spans of a trace that has some"
+        );
+        let rows = |shape, least_share| {
+            tree.rows(&trace.catalog, View { shape, per_lane: self.per_thread, least_share })
+        };
+        if self.folded.is_some() || self.flame_graph.is_some() {
+            let rows = rows(Shape::TopDown, 0.0);
+            if let Some(path) = &self.folded {
+                write(path, &self.folded_stacks(trace, &rows))?;
+            }
+            if let Some(path) = &self.flame_graph {
+                write(path, &flame_graph::draw(trace, &rows, self.gpu_time))?;
+            }
+        }
+        let shape = match self.tree {
+            None => return Ok(()),
+            Some(TreeShape::TopDown) => Shape::TopDown,
+            Some(TreeShape::BottomUp) => Shape::BottomUp,
+            Some(TreeShape::Flat) => Shape::Flat,
+        };
+        let default = if matches!(format, Format::Text) { LEAST_SHARE_IN_TEXT } else { 0.0 };
+        let least_percent = self.min_share.unwrap_or(default);
+        let rows = rows(shape, least_percent / 100.0);
+        let sources = if self.lines { sources::find(trace, &rows)? } else { Default::default() };
+        let total = tree.total();
+        listing::Listing { trace, rows, sources, total, source, shape, least_percent }.print(format)
+    }
+
+    fn source(&self, trace: &Trace) -> Result<Source> {
+        let has_calls = || -> Result<bool> {
+            let is_call = |domain| matches!(domain, Domain::Python | Domain::Operator);
+            Ok(trace.catalog.names.rows().iter().any(|name| is_call(name.domain))
+                || trace.rows::<longpole_trace::Module>()?.iter().any(|it| it.patched > 0))
+        };
+        Ok(match self.from {
+            Some(source) => source,
+            None if self.gpu_time || trace.catalog.stacks.rows().is_empty() || has_calls()? => {
+                Source::Spans
+            }
+            None => Source::Samples,
+        })
+    }
+
+    /// A line for each stack that has time of its own, with that in nanoseconds.
+    fn folded_stacks(&self, trace: &Trace, rows: &[Row]) -> String {
+        let (mut stack, mut text) = (Vec::new(), String::new());
+        for row in rows {
+            stack.truncate(row.depth);
+            stack.push(print::printable(&title(trace, row.frame)).replace(';', ":"));
+            let ns = if self.gpu_time { row.costs.gpu_self_ns } else { row.costs.self_ns };
+            text.extend((ns > 0).then(|| format!("{} {ns}\n", stack.join(";"))));
+        }
+        text
+    }
+}
+
+/// No trace has the endings of our own files.
+fn is_among(inputs: &[PathBuf], file: &Path) -> bool {
+    let Ok(file) = file.canonicalize() else { return false };
+    let is_ours = file.extension().is_some_and(|it| it == "svg" || it == "folded");
+    !is_ours && inputs.iter().filter_map(|it| it.canonicalize().ok()).any(|it| file.starts_with(it))
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    print::note(&format!("wrote {}", path.display()));
+    Ok(())
+}
+
+fn title(trace: &Trace, frame: Frame) -> String {
+    let catalog = &trace.catalog;
+    match frame {
+        Frame::Name(name) => catalog.names[name].name.clone(),
+        Frame::Unknown => "(unknown)".into(),
+        Frame::Lane(lane) => {
+            let lane = &catalog.lanes[lane];
+            let process = &catalog.processes[lane.process];
+            let owner =
+                process.rank.map_or(format!("pid {}", process.pid), |rank| format!("rank {rank}"));
+            let kind = if lane.kind == LaneKind::Thread { "thread" } else { "GPU stream" };
+            let name = lane.name.as_ref().map_or(String::new(), |name| format!(" ({name})"));
+            format!("{owner}, {kind} {}{name}", lane.number)
+        }
+    }
+}
