@@ -16,6 +16,7 @@ mod planner;
 mod ranks;
 mod recorder;
 mod recovery;
+mod resources;
 mod sampling;
 mod session;
 mod spool_file;

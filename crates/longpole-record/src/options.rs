@@ -1,5 +1,6 @@
 use std::ffi::OsString;
 use std::process::Command;
+use std::time::Duration;
 
 use longpole_spool::feature;
 use longpole_spool::gpu_options::GpuOptions;
@@ -18,6 +19,8 @@ pub struct Options {
     pub gpu: GpuOptions,
     pub kernel_filter: KernelFilter,
     pub sampling: Sampling,
+    /// How often to read what each process uses.
+    pub resource_interval: Option<Duration>,
     pub clock: ClockChoice,
     /// The user's libraries, which go before ours.
     pub preload: Vec<OsString>,

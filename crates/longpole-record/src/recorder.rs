@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::clock::TickClock;
 use crate::decode::{Decoder, Fate, Notes, Output};
 use crate::drain::Chunks;
+use crate::resources::Resources;
 use crate::spool_file::{self, SpoolFile};
 use crate::{Error, cache, sampling};
 
@@ -61,6 +62,7 @@ pub struct Recorder<'map> {
     chunks: Chunks,
     pub decoder: Decoder,
     pub out: Output,
+    pub resources: Option<Resources>,
     /// When the oldest change that is not on disk was read.
     changed_at: Option<Instant>,
     processes_checked_at: Instant,
@@ -84,6 +86,7 @@ impl<'map> Recorder<'map> {
             chunks,
             decoder,
             out,
+            resources: None,
             changed_at: None,
             processes_checked_at: now,
             threads_checked_at: now,
@@ -105,6 +108,11 @@ impl<'map> Recorder<'map> {
             self.threads_checked_at = Instant::now();
         }
         self.read();
+        if let Some(resources) = &mut self.resources
+            && resources.read_if_due(self.decoder.living(), &mut self.out)
+        {
+            self.changed_at.get_or_insert_with(Instant::now);
+        }
         self.chunks.balance(self.file, &self.spool);
         let is_overdue =
             self.changed_at.is_some_and(|since| since.elapsed() + TICK * 2 >= COMMIT_INTERVAL);
@@ -114,7 +122,8 @@ impl<'map> Recorder<'map> {
         if is_overdue || self.chunks.want_commit(&self.spool) {
             self.commit();
         } else if !stop() {
-            spool_file::wait(wakeups, seen, patience);
+            let until_reading = self.resources.as_ref().map_or(patience, Resources::time_left);
+            spool_file::wait(wakeups, seen, patience.min(until_reading));
         }
     }
 

@@ -21,6 +21,7 @@ use crate::modules::Modules;
 use crate::planner::Planner;
 use crate::ranks::{self, Company, Invitation, Launch, Place};
 use crate::recorder::{self, Destination, Recorder, TICK};
+use crate::resources::Resources;
 use crate::sampling::Preparation;
 use crate::spool_file::{self, SpoolFile};
 use crate::{Cache, ClockChoice, Error, Options, recovery};
@@ -88,6 +89,7 @@ pub fn record(
         };
         let mut recorder =
             Recorder::new(&file, spool, destination, chunks, Decoder::default(), out);
+        recorder.resources = options.resource_interval.map(Resources::every);
         recorder.commit();
         recorder.out.sampler =
             sampling.and_then(|sampling| sampling.start(&spool, &cache, &mut recorder.out));

@@ -131,6 +131,12 @@ impl Decoder {
         }
     }
 
+    /// With their pids. Those of other namespaces are left out.
+    pub fn living(&self) -> impl Iterator<Item = (ProcessId, u32)> {
+        let images = self.images.values().filter(|image| image.fate.is_none() && !image.foreign);
+        images.map(|image| (image.process, image.pid))
+    }
+
     /// Finds threads that ended without handing their chunk back.
     pub fn check_threads(&mut self) {
         for stream in self.streams.values_mut() {

@@ -43,6 +43,7 @@ mod real_programs;
 mod recordings;
 mod report;
 mod reruns;
+mod resources;
 mod rocprofv3;
 mod rocprofv3_flags;
 mod rocprofv3_jobs;
@@ -138,6 +139,7 @@ fn main() {
         processes::TESTS,
         ranks::TESTS,
         reruns::TESTS,
+        resources::TESTS,
         real_programs::TESTS,
         recordings::TESTS,
         report::TESTS,

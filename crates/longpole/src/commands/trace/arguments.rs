@@ -299,6 +299,7 @@ impl Arguments {
             gpu,
             kernel_filter: self.counters.kernel_filter(),
             sampling: self.domains.sampling(self.as_rocprofv3),
+            resource_interval: self.domains.resource_interval(),
             clock: match self.clock {
                 Clock::Auto => ClockChoice::Auto,
                 Clock::Tsc => ClockChoice::Tsc,

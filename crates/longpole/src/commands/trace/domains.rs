@@ -61,6 +61,9 @@ with_switches! {
         /// Sample call stacks this often, by a timer if need be; 0 for never [default: 99, with the default domains and where perf events are allowed]
         #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
         sample: Option<u32>,
+        /// Read each process's CPU use, memory, page faults, context switches and I/O this often
+        #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(10..=3_600_000))]
+        resource_interval: Option<u64>,
     }
 }
 
@@ -123,6 +126,10 @@ impl Domains {
             None if self.has_defaults() && !as_rocprofv3 => Sampling::IfAllowed,
             None => Sampling::Off,
         }
+    }
+
+    pub fn resource_interval(&self) -> Option<std::time::Duration> {
+        self.resource_interval.map(std::time::Duration::from_millis)
     }
 
     pub fn has_kokkos(&self) -> bool {

@@ -1,0 +1,57 @@
+//! `trace --resource-interval`. `resources.c` states what it uses.
+
+use std::collections::BTreeMap;
+
+use longpole_trace::{Counter, Trace};
+
+use crate::support::{RECORDING, Work};
+
+crate::tests![tracks_add_up_to_what_the_program_used];
+
+/// Each track's times and values, for the process that has the most memory.
+fn tracks(trace: &Trace) -> BTreeMap<&str, Vec<(i64, f64)>> {
+    let (mut readings, mut tracks) =
+        (trace.rows::<Counter>().unwrap(), BTreeMap::<_, Vec<_>>::new());
+    readings.sort_by_key(|it| it.time_ns);
+    let name = |it: &Counter| &*trace.catalog.names[it.name].name;
+    let of_memory = readings.iter().filter(|it| name(it).starts_with("Resident"));
+    let largest = of_memory.max_by(|a, b| a.value.total_cmp(&b.value)).map(|it| it.process);
+    for reading in readings.iter().filter(|it| Some(it.process) == largest) {
+        tracks.entry(name(reading)).or_default().push((reading.time_ns, reading.value));
+    }
+    tracks
+}
+
+fn tracks_add_up_to_what_the_program_used(work: &Work) {
+    work.build("gcc", "-O2 -pthread $SOURCES/resources.c");
+    work.trace("", "true");
+    assert!(tracks(&work.spans(RECORDING).0).is_empty());
+
+    work.trace("--resource-interval 20 --sample 0", "bash -c './app; true'");
+    let (trace, _) = work.spans(RECORDING);
+    let tracks = tracks(&trace);
+    let memory = &tracks["Resident memory (bytes)"];
+    let growth =
+        (memory.iter().map(|it| it.1).fold(0.0, f64::max) - memory[0].1) / f64::from(1 << 20);
+    assert!((58.0..76.0).contains(&growth), "{growth} MiB");
+    for (name, expected) in [
+        ("CPU use (%)", 45.0..55.0),
+        ("Minor page faults (1/s)", 16384.0..20000.0),
+        ("Voluntary context switches (1/s)", 195.0..300.0),
+        ("Read (bytes/s)", 0.99e7..1.1e7),
+        ("Written (bytes/s)", 1.99e7..2.01e7),
+    ] {
+        let ends = memory.iter().skip(1).map(|it| it.0);
+        let areas = tracks[name]
+            .iter()
+            .zip(ends)
+            .map(|(&(start, rate), end)| rate * (end - start) as f64 / 1e9);
+        let total: f64 = areas.sum();
+        assert!(expected.contains(&total), "{name} adds up to {total}");
+    }
+
+    work.check(&format!("$LONGPOLE export {RECORDING} -f pftrace -d out"));
+    let found = longpole_formats::find(&[work.path("out")]).unwrap();
+    let exported = found[0].read().unwrap().trace;
+    assert_eq!(self::tracks(&exported)["CPU use (%)"], tracks["CPU use (%)"]);
+}
