@@ -12,7 +12,7 @@ use crate::decode::Output;
 
 const RESIDENT: &str = "Resident memory (bytes)";
 const OF_PROCESS: [&str; 3] = ["CPU use (%)", "Minor page faults (1/s)", "Major page faults (1/s)"];
-/// Each with its file and its key there. A process's own files leave out threads, or add children.
+/// Each with its file and its key there. A process's own `status` is only that of its first thread.
 const OF_THREADS: [(&str, &str, &str); 4] = [
     ("Voluntary context switches (1/s)", "status", "voluntary_ctxt_switches:"),
     ("Involuntary context switches (1/s)", "status", "nonvoluntary_ctxt_switches:"),
@@ -25,8 +25,14 @@ struct Reading {
     time_ns: i64,
     resident_bytes: f64,
     counts: [f64; OF_PROCESS.len()],
-    threads: HashMap<u32, [Option<u64>; OF_THREADS.len()]>,
+    threads: HashMap<u32, ThreadCounts>,
+    /// With the threads that have ended, but also with the children that it has waited for.
+    whole: ThreadCounts,
+    /// It grows as the process waits for a child.
+    childrens_faults: f64,
 }
+
+type ThreadCounts = [Option<u64>; OF_THREADS.len()];
 
 pub struct Resources {
     interval: Duration,
@@ -52,21 +58,26 @@ impl Resources {
         if !self.time_left().is_zero() {
             return false;
         }
-        let earlier = std::mem::take(&mut self.latest);
+        let mut earlier = std::mem::take(&mut self.latest);
+        let mut write = |process, name: &str, time_ns, value| {
+            let name = out.index.name(Domain::Counter, b"", name.as_bytes());
+            out.writer.add_row(&Counter { name, process, agent: None, time_ns, value });
+        };
+        // Viewers draw a value from its time on.
         for (process, now) in processes.filter_map(|(id, pid)| Some((id, Reading::of(pid)?))) {
-            let mut write = |name: &str, time_ns, value| {
-                let name = out.index.name(Domain::Counter, b"", name.as_bytes());
-                out.writer.add_row(&Counter { name, process, agent: None, time_ns, value });
-            };
-            if let Some(before) = earlier.get(&process).filter(|it| it.time_ns < now.time_ns) {
-                // Viewers draw a value from its time on.
-                now.rates_since(before).for_each(|(name, rate)| write(name, before.time_ns, rate));
+            if let Some(before) = earlier.remove(&process).filter(|it| it.time_ns < now.time_ns) {
+                now.rates_since(&before)
+                    .for_each(|(name, rate)| write(process, name, before.time_ns, rate));
             }
-            write(RESIDENT, now.time_ns, now.resident_bytes);
+            write(process, RESIDENT, now.time_ns, now.resident_bytes);
             self.latest.insert(process, now);
         }
+        for (&process, last) in &earlier {
+            let names = last.rates_since(last).map(|(name, _)| name).chain([RESIDENT]);
+            names.for_each(|name| write(process, name, last.time_ns + 1, 0.0));
+        }
         self.due = Instant::now() + self.interval;
-        !self.latest.is_empty()
+        !self.latest.is_empty() || !earlier.is_empty()
     }
 }
 
@@ -74,25 +85,23 @@ impl Reading {
     /// `None` once the process has ended.
     fn of(pid: u32) -> Option<Self> {
         let folder = Path::new("/proc").join(pid.to_string());
-        let stat = text_of(&folder.join("stat"));
-        // The second field is a name, which may hold anything. proc(5) numbers them from 1.
-        let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
-        let field = |number: usize| fields.get(number - 3)?.parse::<f64>().ok();
+        let stat = || text_of(&folder.join("stat"));
+        let (first, whole, again) = (stat(), counts_in(&folder), stat());
+        let field = |number| stat_field(&first, number);
+        let childrens_faults = field(11)?;
+        let is_steady = stat_field(&again, 11) == Some(childrens_faults);
         let pages = field(24).filter(|&pages| pages > 0.0)?;
         let (time_ns, cpu_seconds) = (clock::now_ns(), cpu_seconds(pid)?);
         let threads = fs::read_dir(folder.join("task")).ok()?.flatten().filter_map(|thread| {
-            let [status, io] = ["status", "io"].map(|file| text_of(&thread.path().join(file)));
-            let counts = OF_THREADS.map(|(_, file, key)| {
-                let text = if file == "io" { &io } else { &status };
-                text.lines().find_map(|line| line.strip_prefix(key))?.trim().parse().ok()
-            });
-            Some((thread.file_name().to_str()?.parse().ok()?, counts))
+            Some((thread.file_name().to_str()?.parse().ok()?, counts_in(&thread.path())))
         });
         Some(Self {
             time_ns,
             resident_bytes: pages * rustix::param::page_size() as f64,
             counts: [100.0 * cpu_seconds, field(10)?, field(12)?],
             threads: threads.collect(),
+            whole: whole.map(|count| count.filter(|_| is_steady)),
+            childrens_faults,
         })
     }
 
@@ -106,10 +115,29 @@ impl Reading {
                 let earlier = before.threads.get(tid).map_or(Some(0), |counts| counts[i])?;
                 Some(counts[i]?.saturating_sub(earlier))
             });
-            Some((OF_THREADS[i].0, added.reduce(u64::saturating_add)? as f64))
+            let is_whole_sound =
+                OF_THREADS[i].1 == "io" && self.childrens_faults == before.childrens_faults;
+            let added = match self.whole[i].zip(before.whole[i]).filter(|_| is_whole_sound) {
+                Some((now, earlier)) => now.saturating_sub(earlier),
+                None => added.reduce(u64::saturating_add)?,
+            };
+            Some((OF_THREADS[i].0, added as f64))
         });
         of_process.chain(of_threads).map(move |(name, count)| (name, count.max(0.0) / seconds))
     }
+}
+
+/// As proc(5) numbers them. The second is a name, which may hold anything.
+fn stat_field(stat: &str, number: usize) -> Option<f64> {
+    stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
+}
+
+fn counts_in(folder: &Path) -> ThreadCounts {
+    let [status, io] = ["status", "io"].map(|file| text_of(&folder.join(file)));
+    OF_THREADS.map(|(_, file, key)| {
+        let text = if file == "io" { &io } else { &status };
+        text.lines().find_map(|line| line.strip_prefix(key))?.trim().parse().ok()
+    })
 }
 
 fn text_of(path: &Path) -> String {

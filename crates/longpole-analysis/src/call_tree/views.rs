@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use longpole_trace::{Catalog, Id};
@@ -47,8 +48,8 @@ struct Viewer<'a> {
     view: View,
     total: Costs,
     callees: Vec<Vec<usize>>,
-    /// For each node, whether it lies inside another of its frame.
-    is_recursive: Vec<bool>,
+    /// For each node, the steps of a walk through the tree that are within it.
+    extents: Vec<Range<usize>>,
 }
 
 impl CallTree {
@@ -59,9 +60,8 @@ impl CallTree {
         for (place, node) in self.nodes.iter().enumerate() {
             node.parent.map_or(&mut roots, |parent| &mut callees[parent]).push(place);
         }
-        let is_recursive = self.recursive_nodes(&roots, &callees);
-        let viewer =
-            Viewer { tree: self, catalog, view, total: self.total(), callees, is_recursive };
+        let extents = extents(&roots, &callees);
+        let viewer = Viewer { tree: self, catalog, view, total: self.total(), callees, extents };
         let roots = Vec::from_iter(roots.into_iter().map(|root| (root, root)));
         let outermost = if view.per_lane { roots } else { viewer.under(&roots, 0) };
         let (mut to_do, mut rows) = (viewer.grouped(outermost, 0), Vec::new());
@@ -71,23 +71,22 @@ impl CallTree {
         }
         rows
     }
+}
 
-    fn recursive_nodes(&self, roots: &[usize], callees: &[Vec<usize>]) -> Vec<bool> {
-        let mut is_recursive = vec![false; self.nodes.len()];
-        let mut open = HashMap::<Frame, u32>::default();
-        let mut to_do = Vec::from_iter(roots.iter().map(|&root| (root, false)));
-        while let Some((place, is_leaving)) = to_do.pop() {
-            let count = open.entry(self.nodes[place].frame).or_default();
-            if is_leaving {
-                *count -= 1;
-            } else {
-                (is_recursive[place], *count) = (*count > 0, *count + 1);
-                to_do.push((place, true));
-                to_do.extend(callees[place].iter().map(|&callee| (callee, false)));
-            }
+fn extents(roots: &[usize], callees: &[Vec<usize>]) -> Vec<Range<usize>> {
+    let (mut extents, mut step) = (vec![0..0; callees.len()], 0);
+    let mut to_do = Vec::from_iter(roots.iter().map(|&root| (root, false)));
+    while let Some((place, is_leaving)) = to_do.pop() {
+        step += 1;
+        if is_leaving {
+            extents[place].end = step;
+        } else {
+            extents[place].start = step;
+            to_do.push((place, true));
+            to_do.extend(callees[place].iter().map(|&callee| (callee, false)));
         }
-        is_recursive
     }
+    extents
 }
 
 impl Viewer<'_> {
@@ -119,7 +118,8 @@ impl Viewer<'_> {
     }
 
     /// The first row comes last.
-    fn grouped(&self, members: Vec<Member>, depth: usize) -> Vec<(Row, Vec<Member>)> {
+    fn grouped(&self, mut members: Vec<Member>, depth: usize) -> Vec<(Row, Vec<Member>)> {
+        members.sort_unstable_by_key(|&(counted, _)| self.extents[counted].start);
         let mut groups = HashMap::<Frame, Vec<Member>>::default();
         for member in members {
             groups.entry(self.tree.nodes[member.1].frame).or_default().push(member);
@@ -159,12 +159,15 @@ impl Viewer<'_> {
         }
     }
 
+    /// Of members that lie within each other, the outer one comes first.
     fn row(&self, frame: Frame, members: &[Member], depth: usize) -> Row {
         let mut row = Row { depth, frame, costs: Costs::default(), by_rank: BTreeMap::new() };
+        let mut covered = 0;
         for &(counted, _) in members {
             let node = &self.tree.nodes[counted];
             row.costs.absorb_own(&node.costs);
-            if self.view.shape == Shape::TopDown || !self.is_recursive[counted] {
+            if self.extents[counted].start > covered {
+                covered = self.extents[counted].end;
                 row.costs.absorb_inclusive(&node.costs);
                 let process = &self.catalog.processes[self.catalog.lanes[node.lane].process];
                 let ns = node.costs.inclusive_ns.max(node.costs.gpu_self_ns);

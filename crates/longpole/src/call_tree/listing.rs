@@ -177,7 +177,11 @@ impl Listing<'_> {
             duration(self.total.inclusive_ns as f64)
         );
         let left_out = (self.least_percent > 0.0).then(|| {
-            format!("  Rows under {}% are left out; --min-share 0 shows all.\n", self.least_percent)
+            let of = if self.shape == Shape::Flat { " of inclusive time" } else { "" };
+            format!(
+                "  Rows under {}%{of} are left out; --min-share 0 shows all.\n",
+                self.least_percent
+            )
         });
         screen.heading(&heading) + &table.render(screen) + &left_out.unwrap_or_default()
     }

@@ -77,6 +77,10 @@ impl TreeFlags {
         for file in self.folded.iter().chain(&self.flame_graph) {
             ensure!(!is_among(inputs, file), "{} is an input. Choose another name", file.display());
         }
+        ensure!(
+            self.folded.is_none() || self.folded != self.flame_graph,
+            "--folded and --flame-graph take two files"
+        );
         print::warn_of(trace);
         let source = self.source(trace)?;
         let tree = print::with_spinner("building the call tree", || match source {
@@ -95,10 +99,15 @@ impl TreeFlags {
             !self.gpu_time || tree.total().gpu_ns > 0,
             "--gpu-time finds no GPU work. It takes the spans of a trace that has some"
         );
+        let has_files = self.folded.is_some() || self.flame_graph.is_some();
+        ensure!(
+            !has_files || self.gpu_time || tree.total().inclusive_ns > 0,
+            "no thread has any time. For the GPU's work, add --gpu-time"
+        );
         let rows = |shape, least_share| {
             tree.rows(&trace.catalog, View { shape, per_lane: self.per_thread, least_share })
         };
-        if self.folded.is_some() || self.flame_graph.is_some() {
+        if has_files {
             let rows = rows(Shape::TopDown, 0.0);
             if let Some(path) = &self.folded {
                 write(path, &self.folded_stacks(trace, &rows))?;
@@ -166,7 +175,7 @@ fn title(trace: &Trace, frame: Frame) -> String {
     let catalog = &trace.catalog;
     match frame {
         Frame::Name(name) => catalog.names[name].name.clone(),
-        Frame::Unknown => "(unknown)".into(),
+        Frame::Unknown => "[no stack]".into(),
         Frame::Lane(lane) => {
             let lane = &catalog.lanes[lane];
             let process = &catalog.processes[lane.process];

@@ -123,10 +123,7 @@ fn every_shape_of_random_calls(work: &Work) {
                     "top-down" => [time(&|it| it == names), time(&|it| it.starts_with(&names))],
                     _ => [
                         time(&|it| it.ends_with(&outward)),
-                        time(&|it| {
-                            let outermost = it.iter().position(|name| *name == names[0]);
-                            outermost.is_some_and(|place| it[..=place].ends_with(&outward))
-                        }),
+                        time(&|it| it.windows(outward.len()).any(|part| part == outward)),
                     ],
                 };
                 assert_eq!(figures(&row, ["self_ns", "inclusive_ns"]), expected, "{shape} {path}");
@@ -219,6 +216,7 @@ fn mistakes_are_named(work: &Work) {
         ("--folded out --gpu-time", 1, "finds no GPU work"),
         ("--flame-graph absent/out.svg", 1, "cannot write absent/out.svg"),
         ("--folded calls.json", 1, "calls.json is an input"),
+        ("--folded same --flame-graph same", 1, "two files"),
         ("--per-thread", 2, "--tree"),
         ("--tree flat --sort self", 2, "cannot be used with"),
         ("--tree flat --min-share 101", 2, "from 0 to 100"),

@@ -1,6 +1,6 @@
 //! `trace --resource-interval`. `resources.c` states what it uses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use longpole_trace::{Counter, Trace};
 
@@ -27,7 +27,7 @@ fn tracks_add_up_to_what_the_program_used(work: &Work) {
     work.trace("", "true");
     assert!(tracks(&work.spans(RECORDING).0).is_empty());
 
-    work.trace("--resource-interval 20 --sample 0", "bash -c './app; true'");
+    work.trace("--resource-interval 20 --sample 0", "bash -c './app; sleep 0.2; true'");
     let (trace, _) = work.spans(RECORDING);
     let tracks = tracks(&trace);
     let memory = &tracks["Resident memory (bytes)"];
@@ -36,8 +36,8 @@ fn tracks_add_up_to_what_the_program_used(work: &Work) {
     assert!((58.0..76.0).contains(&growth), "{growth} MiB");
     for (name, expected) in [
         ("CPU use (%)", 45.0..55.0),
-        ("Minor page faults (1/s)", 16384.0..20000.0),
-        ("Voluntary context switches (1/s)", 195.0..300.0),
+        ("Minor page faults (1/s)", 16384.0..24000.0),
+        ("Voluntary context switches (1/s)", 195.0..700.0),
         ("Read (bytes/s)", 0.99e7..1.1e7),
         ("Written (bytes/s)", 1.99e7..2.01e7),
     ] {
@@ -49,6 +49,13 @@ fn tracks_add_up_to_what_the_program_used(work: &Work) {
         let total: f64 = areas.sum();
         assert!(expected.contains(&total), "{name} adds up to {total}");
     }
+
+    // The kernel adds a child's bytes to those of the shell that waits for it.
+    let readings = trace.rows::<Counter>().unwrap();
+    let writes =
+        readings.iter().filter(|it| trace.catalog.names[it.name].name.starts_with("Written"));
+    let writers = BTreeSet::from_iter(writes.filter(|it| it.value > 1e6).map(|it| it.process));
+    assert_eq!(writers.len(), 1);
 
     work.check(&format!("$LONGPOLE export {RECORDING} -f pftrace -d out"));
     let found = longpole_formats::find(&[work.path("out")]).unwrap();

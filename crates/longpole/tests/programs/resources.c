@@ -1,5 +1,5 @@
-// Touches 16,384 new pages. Then a second thread writes 20 MB to /dev/null, reads 10 MB of /dev/zero and sleeps 200 times.
-// Then it spins until it has had 500 ms of CPU time. It rests before, between and after those.
+// Touches 16,384 new pages. Then it sleeps 200 times, while as many brief threads write 20 MB and read 10 MB.
+// Then it spins until it has had 500 ms of CPU time. It rests before and after all that.
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
@@ -13,9 +13,8 @@ static void rest(void) { usleep(300000); }
 static void *input_and_output(void *unused) {
     static char bytes[100000];
     int out = open("/dev/null", O_WRONLY), in = open("/dev/zero", O_RDONLY);
-    for (int i = 0; i < 200; i++)
-        if (write(out, bytes, sizeof bytes) < 0 || read(in, bytes, sizeof bytes / 2) < 0 || usleep(500)) _exit(1);
-    return rest(), NULL;
+    if (write(out, bytes, sizeof bytes) < 0 || read(in, bytes, sizeof bytes / 2) < 0) _exit(1);
+    return close(out), close(in), NULL;
 }
 
 int main(void) {
@@ -25,8 +24,7 @@ int main(void) {
     madvise(pages, 16384 * 4096, MADV_NOHUGEPAGE);
     memset(pages, 1, 16384 * 4096);
     pthread_t thread;
-    pthread_create(&thread, NULL, input_and_output, NULL);
-    pthread_join(thread, NULL);
+    for (int i = 0; i < 200; i++) pthread_create(&thread, NULL, input_and_output, NULL), usleep(500), pthread_join(thread, NULL);
     while (clock() < CLOCKS_PER_SEC / 2) continue;
     rest();
 }
