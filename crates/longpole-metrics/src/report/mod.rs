@@ -28,6 +28,8 @@ use crate::{Catalog, Error, Workload};
 
 /// What `--block` takes to show the verdicts beside a part of the report.
 pub const VERDICTS: &str = "verdict";
+pub const NO_ROOFLINE_WARNING: &str =
+    "there is no roofline, since no kernel has both a duration and counted operations";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TimeUnit {
@@ -149,10 +151,7 @@ impl Report {
             has_roofline.then(|| Roofline::new(catalog, sound, &top, &ceilings)).flatten();
         warnings.extend(roofline.iter().flat_map(Roofline::doubts));
         let is_missed = has_roofline && roofline.is_none() && !selection.0.is_empty();
-        warnings.extend(is_missed.then(|| {
-            "there is no roofline, since no kernel has both a duration and counted operations"
-                .into()
-        }));
+        warnings.extend(is_missed.then(|| NO_ROOFLINE_WARNING.into()));
 
         let mut tables = Vec::new();
         for (panel, table, is_whole) in shown {

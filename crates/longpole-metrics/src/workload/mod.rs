@@ -40,6 +40,8 @@ pub const ROOFLINE_FILE: &str = "roofline.csv";
 pub const UNFINISHED_FILE: &str = "passes/profile.json";
 /// In the configuration, true if `profile` itself chose which launches get rows.
 pub const PARTIAL_KEY: &str = "launches_left_out";
+pub const PARTIAL_WARNING: &str = "not every launch has a row, so the kernels' counts and shares of the time are not the program's. \
+     `longpole trace` gives those";
 
 /// Which of a workload's subfolders to read, one for each node. With no names, all are.
 #[derive(Clone, Debug, Default)]
@@ -137,10 +139,7 @@ impl Workload {
             self.join_by = JoinBy::Kernel;
         }
         if config.text_of(PARTIAL_KEY) == Some("true") {
-            self.warnings.push(
-                "not every launch has a row, so the kernels' counts and shares of the time are not the program's. \
-                 `longpole trace` gives those".into(),
-            );
+            self.warnings.push(PARTIAL_WARNING.into());
         }
         self.device = config.text_of("device").map(String::from);
     }

@@ -50,14 +50,10 @@ impl<'a> Output<'a> {
 
     pub fn write(&self, text: String) -> Result<()> {
         match self.0 {
-            Some(path) => write(path, &text),
+            Some(path) => print::to_file(path, &text),
             None => print::to_stdout(text),
         }
     }
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// `--save-dfs`.
@@ -67,7 +63,10 @@ pub fn save_tables(report: &Report, folder: &Path, look: &Look) -> Result<()> {
     for table in report.tables.iter().filter(|table| !table.is_empty()) {
         let Grid { columns, rows } = Grid::for_saving(table, look);
         let titles: Vec<_> = columns.iter().map(|column| &*column.title).collect();
-        write(&folder.join(format!("{}.csv", table.file)), &print::csv_text(&titles, rows)?)?;
+        print::to_file(
+            &folder.join(format!("{}.csv", table.file)),
+            &print::csv_text(&titles, rows)?,
+        )?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod sources;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use longpole_analysis::call_tree::{CallTree, Frame, Row, Shape, View};
 use longpole_trace::{Domain, LaneKind, Trace};
@@ -166,7 +166,7 @@ fn is_among(inputs: &[PathBuf], file: &Path) -> bool {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    print::to_file(path, text)?;
     print::note(&format!("wrote {}", path.display()));
     Ok(())
 }

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use longpole_analysis::path::{Class, CriticalPath, Question, Speedup};
 use longpole_metrics::catalog::Selection;
 use longpole_metrics::formula::Aggregate;
-use longpole_metrics::report::{Filter, Report, Request, TimeUnit, VERDICTS};
+use longpole_metrics::report::{Filter, NO_ROOFLINE_WARNING, Report, Request, TimeUnit, VERDICTS};
+use longpole_metrics::workload::PARTIAL_WARNING;
 use longpole_metrics::{Catalog, Workload, some_of};
 use longpole_trace::{Domain, Trace};
 use regex::Regex;
@@ -153,16 +154,8 @@ impl Critical {
         };
         let report = Report::new(&mut Workload::open(workload, None)?, catalog, &request)?;
         // These findings are about the trace, and need neither all launches nor any operations.
-        let is_moot = |warning: &&String| {
-            ["not every launch", "there is no roofline"]
-                .iter()
-                .any(|start| warning.starts_with(start))
-        };
-        report
-            .warnings
-            .iter()
-            .filter(|warning| !is_moot(warning))
-            .for_each(|warning| print::warn(warning));
+        let is_moot = |warning: &str| [PARTIAL_WARNING, NO_ROOFLINE_WARNING].contains(&warning);
+        report.warnings.iter().filter(|it| !is_moot(it)).for_each(|warning| print::warn(warning));
         let mut findings = self
             .kernels
             .iter()

@@ -97,8 +97,7 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        let path = self.path.join(name);
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))
+        print::to_file(&self.path.join(name), text)
     }
 
     /// `description` opens `sysinfo.csv`. The counters come last, since they make the folder a workload.
