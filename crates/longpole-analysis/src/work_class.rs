@@ -9,6 +9,21 @@ pub enum WorkClass {
     Communication = 4,
 }
 
+/// Whether its spans are something that a thread is in. The others tell of a GPU's work or memory.
+pub(crate) fn is_of_threads(domain: Domain) -> bool {
+    !matches!(
+        domain,
+        Domain::Kernel
+            | Domain::MemoryCopy
+            | Domain::MemorySet
+            | Domain::MemoryAllocation
+            | Domain::ScratchMemory
+            | Domain::Synchronization
+            | Domain::GpuMarker
+            | Domain::Counter
+    )
+}
+
 impl WorkClass {
     /// A kernel with one of these in its name, in any case, talks to other GPUs.
     pub const COMMUNICATING: [&str; 5] = ["nccl", "rccl", "msccl", "nvshmem", "rocshmem"];

@@ -4,6 +4,7 @@ use longpole_trace::{Batch, Domain, Error, Id, LaneId, LaneKind, Span, Trace};
 use super::{CallTree, Costs, Frame};
 use crate::WorkClass;
 use crate::scan::scan;
+use crate::work_class::is_of_threads;
 
 /// A call that encloses the present moment.
 struct Open {
@@ -28,14 +29,7 @@ impl Open {
 fn is_call(span: &Span, domain: Domain) -> bool {
     match domain {
         Domain::Marker => span.flags & Span::UNNESTED == 0 && span.duration_ns() > 0,
-        Domain::Kernel
-        | Domain::MemoryCopy
-        | Domain::MemorySet
-        | Domain::MemoryAllocation
-        | Domain::ScratchMemory
-        | Domain::Synchronization
-        | Domain::GpuMarker => false,
-        _ => true,
+        _ => is_of_threads(domain),
     }
 }
 

@@ -228,14 +228,7 @@ fn nature(name: &Name) -> Nature {
         {
             Nature::GpuSync
         }
-        Domain::Kernel
-        | Domain::MemoryCopy
-        | Domain::MemorySet
-        | Domain::MemoryAllocation
-        | Domain::ScratchMemory
-        | Domain::Synchronization
-        | Domain::GpuMarker
-        | Domain::Counter => Nature::Absent,
+        domain if !crate::work_class::is_of_threads(domain) => Nature::Absent,
         _ => Nature::Call(Class::Cpu),
     }
 }

@@ -50,6 +50,7 @@ pub struct Request<'a> {
     /// Of the roofline. With none, those that the kernels mostly use.
     pub data_types: &'a [String],
     pub wants_inputs: bool,
+    pub wants_nearest_roofs: bool,
 }
 
 pub struct Report {
@@ -67,7 +68,7 @@ pub struct Run {
     pub specs: Specs,
     pub dispatches: usize,
     pub verdicts: Vec<Verdict>,
-    /// Of the top kernels, if the roofline was asked for.
+    /// Of the top kernels, if they and the roofline were asked for.
     pub nearest_roofs: Vec<NearestRoof>,
     /// What the verdicts and the roofline assume of a GPU whose specs are impossible, as `--specs-correction` takes it.
     pub assumed: Option<String>,
@@ -195,7 +196,7 @@ impl Report {
             nearest_roofs: roofline::nearest(
                 catalog,
                 sound,
-                if has_roofline { &top } else { &[] },
+                if has_roofline && request.wants_nearest_roofs { &top } else { &[] },
                 &ceilings,
             ),
             assumed: mended.as_ref().map(|(_, correction)| correction.clone()),

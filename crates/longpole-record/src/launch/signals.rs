@@ -55,6 +55,10 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     set
 }
 
+fn watched() -> sigset_t {
+    set_of(FORWARDED.into_iter().chain([SIGCHLD]))
+}
+
 fn change_mask(how: c_int, set: &sigset_t) -> sigset_t {
     let mut old = set_of([]);
     // SAFETY: both sets are valid.
@@ -95,7 +99,7 @@ pub fn restore_in(command: &mut Command) {
 
 /// For a thread that may be there while another has taken over [`Signals`].
 pub fn leave_signals_to_others() {
-    change_mask(libc::SIG_BLOCK, &set_of(FORWARDED.into_iter().chain([SIGCHLD])));
+    change_mask(libc::SIG_BLOCK, &watched());
 }
 
 pub struct Signals {
@@ -108,7 +112,7 @@ pub struct Signals {
 impl Signals {
     /// Must be called before there are other threads, or files that the witness should not keep open.
     pub fn take_over() -> io::Result<Self> {
-        let watched = set_of(FORWARDED.into_iter().chain([SIGCHLD]));
+        let watched = watched();
         LazyLock::force(&INHERITED);
         change_mask(libc::SIG_BLOCK, &watched);
         // With this blocked, writing past `ulimit -f` fails like writing to a full disk.

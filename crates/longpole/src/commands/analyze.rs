@@ -266,6 +266,7 @@ impl Arguments {
                 kernel_verbose: self.kernel_verbose,
                 most_kernels: if is_whole { usize::MAX } else { self.max_stat_num },
                 data_types: &self.roofline_data_type,
+                wants_nearest_roofs: false,
                 wants_inputs: self.shows_formulas
                     || self.dependency
                     || self.verbose > 0

@@ -151,6 +151,7 @@ impl Critical {
             most_kernels: usize::MAX,
             data_types: &[],
             wants_inputs: false,
+            wants_nearest_roofs: true,
         };
         let report = Report::new(&mut Workload::open(workload, None)?, catalog, &request)?;
         // These findings are about the trace, and need neither all launches nor any operations.
