@@ -13,6 +13,8 @@ use crate::Error;
 pub struct Output {
     folder: PathBuf,
     prefix: OsString,
+    /// The prefix is the whole name of the one file.
+    pub omits_suffix: bool,
     staging: TempDir,
 }
 
@@ -23,13 +25,18 @@ impl Output {
         let here = Path::new(".").join(&folder);
         fs::create_dir_all(&here)?;
         let staging = tempfile::Builder::new().prefix(".longpole-partial-").tempdir_in(here)?;
-        Ok(Self { folder, prefix: prefix.file_name().unwrap_or("trace".as_ref()).into(), staging })
+        Ok(Self {
+            folder,
+            prefix: prefix.file_name().unwrap_or("trace".as_ref()).into(),
+            omits_suffix: false,
+            staging,
+        })
     }
 
     /// Where to write the file or folder whose name ends in `suffix`, such as `_results.db`.
     pub fn path(&self, suffix: &str) -> PathBuf {
         let mut name = self.prefix.clone();
-        name.push(suffix);
+        name.push(if self.omits_suffix { "" } else { suffix });
         self.staging.path().join(name)
     }
 

@@ -47,6 +47,7 @@ pub struct Elf<'data> {
     pub code: Vec<Section<'data>>,
     pub linkage: Vec<Section<'data>>,
     pub data: Vec<Section<'data>>,
+    offset_tables: Vec<Range<u32>>,
     pub eh_frame: Option<Section<'data>>,
     /// Function symbols by address, the best name of each only.
     pub symbols: Vec<Symbol<'data>>,
@@ -102,6 +103,7 @@ impl<'data> Elf<'data> {
             }
             let section = Section { address: found.address() as u32, bytes };
             self.has_go_code |= name.ends_with(b".gopclntab") || name == b".note.go.buildid";
+            self.offset_tables.extend(name.starts_with(b".got").then(|| section.range()));
             match found.kind() {
                 _ if name == b".eh_frame" => self.eh_frame = Some(section),
                 _ if is_code && (name.starts_with(b".plt") || name == b".iplt") => {
@@ -161,6 +163,10 @@ impl<'data> Elf<'data> {
             .collect();
     }
 
+    pub fn is_in_offset_table(&self, address: u32) -> bool {
+        self.offset_tables.iter().any(|table| table.contains(&address))
+    }
+
     /// The code from `address` to the end of its section.
     pub fn code_from(&self, address: u32) -> Option<&'data [u8]> {
         bytes_from(&self.code, address)
@@ -191,8 +197,12 @@ fn has_text_relocations(file: &File) -> bool {
     })
 }
 
-/// Reads only the headers and notes.
 pub fn build_id(file: std::fs::File) -> Option<Vec<u8>> {
+    note(file, |owner, kind| owner == elf::ELF_NOTE_GNU && kind == elf::NT_GNU_BUILD_ID)
+}
+
+/// Reads only the headers and notes.
+pub fn note(file: std::fs::File, is_it: impl Fn(&[u8], elf::NoteType) -> bool) -> Option<Vec<u8>> {
     let file = &ReadCache::new(file);
     let segments = elf::FileHeader64::<LittleEndian>::parse(file)
         .ok()?
@@ -200,14 +210,13 @@ pub fn build_id(file: std::fs::File) -> Option<Vec<u8>> {
         .ok()?;
     let notes = segments.iter().filter_map(|segment| segment.notes(LittleEndian, file).ok()?);
     let mut notes = notes.flat_map(|mut notes| std::iter::from_fn(move || notes.next().ok()?));
-    let note = notes.find(|note| {
-        note.name() == elf::ELF_NOTE_GNU && note.n_type(LittleEndian) == elf::NT_GNU_BUILD_ID
-    })?;
+    let note = notes.find(|note| is_it(note.name(), note.n_type(LittleEndian)))?;
     Some(note.desc().to_vec())
 }
 
 /// The value of a dynamic symbol.
 pub fn symbol_address(file: &[u8], name: &str) -> Option<u64> {
     let file = File::parse(file).ok()?;
-    file.dynamic_symbols().find(|symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address())
+    let mut symbols = file.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+    symbols.find(|symbol| symbol.name() == Ok(name)).map(|symbol| symbol.address())
 }

@@ -44,6 +44,14 @@ pub struct Entry {
     pub moved: Vec<Instruction>,
 }
 
+impl Entry {
+    /// Of the moved code, or of the patch if that reaches into padding.
+    pub fn end(&self) -> u32 {
+        let width = if self.landing.is_some() { HOP_BYTES } else { JUMP_BYTES };
+        self.moved.last().map_or(0, Instruction::next_ip32).max(self.at + width)
+    }
+}
+
 pub struct Finder<'a> {
     elf: &'a Elf<'a>,
     regions: &'a [Region<'a>],
@@ -204,7 +212,7 @@ pub fn is_call(instruction: &Instruction) -> bool {
     instruction.is_call_near() || instruction.is_call_near_indirect()
 }
 
-fn check_movable(instruction: &Instruction, moved: &[Instruction]) -> Result<(), Skip> {
+pub fn check_movable(instruction: &Instruction, moved: &[Instruction]) -> Result<(), Skip> {
     let target = instruction.near_branch_target();
     let splits_an_instruction =
         moved.iter().any(|other| other.ip() < target && target < other.next_ip());

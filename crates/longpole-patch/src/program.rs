@@ -65,3 +65,18 @@ pub fn program_kind(file: File) -> ProgramKind {
         ProgramKind::Static
     }
 }
+
+/// Tells a library with no name of its own from a static program that can be loaded anywhere.
+pub fn is_library(file: &[u8]) -> bool {
+    let flags = || {
+        let segments = FileHeader64::<LittleEndian>::parse(file)
+            .ok()?
+            .program_headers(LittleEndian, file)
+            .ok()?;
+        let entries = segments.iter().find_map(|it| it.dynamic(LittleEndian, file).ok()?)?;
+        let flags = entries.iter().find(|it| it.d_tag(LittleEndian) == object::elf::DT_FLAGS_1);
+        Some(flags.map_or(0, |it| it.d_val(LittleEndian)))
+    };
+    const IS_PIE: u64 = 1 << 27;
+    flags().is_some_and(|flags| flags & IS_PIE == 0)
+}

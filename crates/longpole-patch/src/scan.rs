@@ -46,6 +46,8 @@ pub struct Behaviour {
     /// It relies on flags or a red zone that its jumper set up.
     pub inherits_state: bool,
     pub has_indirect_jump: bool,
+    /// Not through the GOT.
+    pub has_indirect_call: bool,
     /// Control can run off its end.
     pub falls_through: bool,
 }
@@ -258,6 +260,11 @@ impl<'a> Scanner<'a> {
             FlowControl::IndirectBranch => {
                 self.behaviour.has_indirect_jump |= memory.is_none();
                 self.behaviour.jumps_to_caller_sensitive |= self.is_caller_sensitive_entry(memory);
+                return;
+            }
+            FlowControl::IndirectCall => {
+                self.behaviour.has_indirect_call |=
+                    memory.is_none_or(|address| !self.elf.is_in_offset_table(address));
                 return;
             }
             _ if instruction.mnemonic() == Mnemonic::Lea => {

@@ -16,6 +16,10 @@ pub enum Skip {
     JumpIntoEntry,
     EarlyCall,
     Unmovable,
+    /// The rest are of loops.
+    JumpTable,
+    NoRoomBeforeLoop,
+    NoRoomAfterLoop,
 }
 
 impl Skip {
@@ -45,6 +49,9 @@ impl fmt::Display for Skip {
             Self::JumpIntoEntry => "a jump lands in its first bytes",
             Self::EarlyCall => "a call returns into its first bytes",
             Self::Unmovable => "begins with an instruction that cannot be moved",
+            Self::JumpTable => "a loop in a function whose jumps are not all known",
+            Self::NoRoomBeforeLoop => "a loop with no room for a probe on each way in",
+            Self::NoRoomAfterLoop => "a loop with no room for a probe on each way out",
         })
     }
 }

@@ -4,17 +4,19 @@
 //! moved code computes, its own function's included, stays what it was.
 
 use iced_x86::Instruction;
-use longpole_spool::event::{FUNCTION_BITS, KIND_BITS};
-use longpole_spool::plan::{Edit, Plan, STUB_POINTER_BYTES, THUNK_JUMP};
+use longpole_spool::event::{KIND_BITS, NATIVE_FUNCTION_BITS};
+use longpole_spool::plan::{Edit, Plan, Probe, STUB_POINTER_BYTES, THUNK_JUMP};
 use longpole_spool::wire::Wire;
 
 use crate::Error;
 use crate::elf::{Elf, narrow};
 use crate::entry::{self, Entry, HOP_BYTES, JUMP_BYTES};
+use crate::loops::{Place, Window};
 use crate::scan;
 
 const JUMP: u8 = 0xe9;
 const HOP: u8 = 0xeb;
+const NOP: u8 = 0x90;
 const TRAP: u8 = 0xcc;
 
 pub struct Thunks<'a> {
@@ -22,9 +24,20 @@ pub struct Thunks<'a> {
     code: Vec<u8>,
     displacements: Vec<u32>,
     tags: Vec<u32>,
-    /// Each address, and the jump or hop that goes there.
-    edits: Vec<(u32, Vec<u8>)>,
+    edits: Vec<Change>,
     highest_number: u32,
+}
+
+/// An [`Edit`] that owns its jump or hop.
+struct Change {
+    address: u32,
+    new: Vec<u8>,
+    moved_bytes: u32,
+    probe: Option<Probe>,
+}
+
+fn jump(from: u32, thunk: u32) -> Vec<u8> {
+    [&[JUMP], &thunk.wrapping_sub(from + JUMP_BYTES).to_le_bytes()[..]].concat()
 }
 
 impl<'a> Thunks<'a> {
@@ -41,35 +54,84 @@ impl<'a> Thunks<'a> {
     }
 
     pub fn add(&mut self, number: u32, entry: &Entry) {
-        self.highest_number = self.highest_number.max(number);
+        let thunk = self.begin();
+        self.call_stub(number, 0);
+        self.code.extend(THUNK_JUMP);
+        let probe = Some(Probe { function: number, offset: thunk, bytes: self.offset() - thunk });
+        self.move_body(entry);
+
+        let new = match entry.landing {
+            None => jump(entry.at, thunk),
+            Some(address) => {
+                let new = jump(address, thunk);
+                self.edits.push(Change { address, new, moved_bytes: 0, probe: None });
+                vec![HOP, address.wrapping_sub(entry.at + HOP_BYTES) as u8]
+            }
+        };
+        let moved_bytes = entry.end() - entry.at;
+        self.edits.push(Change { address: entry.at, new, moved_bytes, probe });
+    }
+
+    /// `function` is the number of the function that the loop is in.
+    pub fn add_loop_probe(&mut self, number: u32, function: u32, window: &Window) {
+        let Some((last, others)) = window.moved.split_last() else { return };
+        let (thunk, range) = (self.begin(), window.range());
+        let mut probe = (window.place == Place::Before).then(|| self.loop_probe(number, function));
+        others.iter().for_each(|instruction| self.move_one(instruction));
+        match long_jump_opcode(last).filter(|_| window.place == Place::Taken) {
+            Some(opcode) => {
+                self.code.extend(opcode);
+                self.code.extend(JUMP_BYTES.to_le_bytes());
+                self.refer(&[JUMP], range.end);
+                probe = Some(self.loop_probe(number, function));
+                self.refer(&[JUMP], last.near_branch_target() as u32);
+            }
+            None => {
+                self.move_one(last);
+                probe.get_or_insert_with(|| self.loop_probe(number, function));
+                self.refer(&[JUMP], range.end);
+            }
+        }
+        let (address, moved_bytes) = (range.start, range.end - range.start);
+        self.edits.push(Change { address, new: jump(address, thunk), moved_bytes, probe });
+    }
+
+    fn begin(&mut self) -> u32 {
         self.code.resize(self.code.len().next_multiple_of(16), TRAP);
-        let thunk = self.offset();
+        self.offset()
+    }
+
+    fn call_stub(&mut self, number: u32, pointer: u32) {
+        self.highest_number = self.highest_number.max(number);
         self.code.push(0x68); // push imm32
         self.tags.push(self.offset());
         self.code.extend((number << KIND_BITS).to_le_bytes());
         self.code.extend([0xff, 0x15]); // call [rip + the stub pointer]
-        self.code.extend((self.offset() + 4).wrapping_neg().to_le_bytes());
-        self.code.extend(THUNK_JUMP);
-        self.move_body(entry);
+        self.code.extend(pointer.wrapping_sub(self.offset() + 4).to_le_bytes());
+    }
 
-        let jump_at = entry.landing.unwrap_or(entry.at);
-        let distance = thunk.wrapping_sub(jump_at + JUMP_BYTES);
-        self.edits.push((jump_at, [&[JUMP], &distance.to_le_bytes()[..]].concat()));
-        if entry.landing.is_some() {
-            self.edits
-                .push((entry.at, vec![HOP, jump_at.wrapping_sub(entry.at + HOP_BYTES) as u8]));
-        }
+    fn loop_probe(&mut self, number: u32, function: u32) -> Probe {
+        self.code.resize(self.code.len().next_multiple_of(2), NOP);
+        let offset = self.offset();
+        self.code.extend([0x48, 0x8d, 0x64, 0x24, 0x80]); // lea rsp, [rsp - 128]
+        self.call_stub(number, 8);
+        self.code.extend([0x48, 0x8d, 0xa4, 0x24, 136, 0, 0, 0]); // lea rsp, [rsp + 136]
+        Probe { function, offset, bytes: self.offset() - offset }
     }
 
     pub fn finish(self) -> Result<Vec<u8>, Error> {
-        if narrow(self.code.len() as u64).is_none() || self.highest_number >> FUNCTION_BITS != 0 {
+        if narrow(self.code.len() as u64).is_none()
+            || self.highest_number >> NATIVE_FUNCTION_BITS != 0
+        {
             return Err(Error::TooLarge);
         }
-        let edits = self.edits.iter().map(|(address, new)| Edit {
+        let edits = self.edits.iter().map(|Change { address, new, moved_bytes, probe }| Edit {
             address: *address,
             old: self.elf.code_in(*address..address + new.len() as u32),
             new,
             targets_thunk: new[0] == JUMP,
+            moved_bytes: *moved_bytes,
+            probe: *probe,
         });
         Ok(Plan {
             thunks: &self.code,
@@ -102,21 +164,15 @@ impl<'a> Thunks<'a> {
         for instruction in &entry.moved {
             new_offsets.push(self.offset());
             let target = instruction.near_branch_target() as u32;
-            if entry::is_call(instruction) {
-                self.imitate_call(instruction);
-            } else if let Some(opcode) = long_jump_opcode(instruction) {
-                let inner_target = if target == entry.function { entry.at } else { target };
-                if let Some(index) =
-                    entry.moved.iter().position(|other| other.ip32() == inner_target)
-                {
+            let target = if target == entry.function { entry.at } else { target };
+            let inner = entry.moved.iter().position(|other| other.ip32() == target);
+            match long_jump_opcode(instruction).zip(inner) {
+                Some((opcode, index)) => {
                     self.code.extend(opcode);
                     inner_jumps.push((self.offset(), index));
                     self.code.extend([0; 4]);
-                } else {
-                    self.refer(&opcode, target);
                 }
-            } else {
-                self.copy(instruction);
+                None => self.move_one(instruction),
             }
         }
         for (field, index) in inner_jumps {
@@ -124,6 +180,14 @@ impl<'a> Thunks<'a> {
         }
         if let Some(last) = entry.moved.last().filter(|last| !entry::is_call(last)) {
             self.refer(&[JUMP], last.next_ip32());
+        }
+    }
+
+    fn move_one(&mut self, instruction: &Instruction) {
+        match long_jump_opcode(instruction) {
+            Some(opcode) => self.refer(&opcode, instruction.near_branch_target() as u32),
+            None if entry::is_call(instruction) => self.imitate_call(instruction),
+            None => self.copy(instruction),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Plans for real files. That patched programs still work is tested in the `longpole` crate.
 
-use longpole_patch::{Wish, plan};
+use longpole_patch::{Embedded, Wish, plan, rewrite};
 use longpole_spool::plan::Plan;
 use longpole_spool::wire::Wire;
 use proptest::prelude::*;
@@ -12,7 +12,9 @@ fn check_plan(bytes: &[u8]) -> usize {
     plan.edits.sort_by_key(|edit| edit.address);
     assert!(plan.edits.iter().all(|edit| edit.old.len() == edit.new.len()));
     assert!(
-        plan.edits.array_windows().all(|[a, b]| a.address + a.new.len() as u32 <= b.address),
+        plan.edits
+            .array_windows()
+            .all(|[a, b]| a.address + a.moved_bytes.max(a.new.len() as u32) <= b.address),
         "edits overlap"
     );
     assert!(
@@ -27,11 +29,16 @@ fn check_plan(bytes: &[u8]) -> usize {
 #[test]
 fn only_the_chosen_functions_are_patched() {
     let file = std::fs::read("/proc/self/exe").unwrap();
-    let everything = plan(&file, None, |_, _| Wish::Trace).unwrap();
+    let everything = plan(&file, None, true, |_| Wish::Trace).unwrap();
     assert!(check_plan(&everything.plan) > 1000);
     let only_main =
-        plan(&file, None, |_, symbol| if symbol == b"main" { Wish::Trace } else { Wish::Ignore })
-            .unwrap();
+        plan(
+            &file,
+            None,
+            false,
+            |it| if it.symbol == b"main" { Wish::Trace } else { Wish::Ignore },
+        )
+        .unwrap();
     assert!(only_main.functions.len() == 1 && (1..=2).contains(&check_plan(&only_main.plan)));
 }
 
@@ -43,8 +50,9 @@ proptest! {
         let mut file = std::fs::read("/bin/true").unwrap();
         let length = file.len();
         changes.into_iter().for_each(|(place, byte)| file[place.index(length)] = byte);
-        if let Ok(planned) = plan(&file, None, |_, _| Wish::Trace) {
+        if let Ok(planned) = plan(&file, None, true, |_| Wish::Trace) {
             check_plan(&planned.plan);
         }
+        let _ = rewrite(&file, "/bin".as_ref(), &Embedded { recorder: b"/r", launch: b"l", selection: b"s" });
     }
 }

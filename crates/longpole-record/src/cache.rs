@@ -62,6 +62,12 @@ impl Cache {
         Ok(cache)
     }
 
+    /// Of any release.
+    pub(crate) fn is_runtime(path: &Path) -> bool {
+        let name = path.file_name().and_then(|name| name.to_str()?.strip_prefix("runtime-"));
+        name.and_then(|rest| rest.split_once(".so")).is_some_and(|(hash, _)| hash.len() == 16)
+    }
+
     /// Also marks the file as used.
     pub(crate) fn read(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.folder.join(name);

@@ -7,6 +7,10 @@ pub enum Error {
     Program { program: PathBuf, problem: String },
     #[error("cannot trace {program}: {problem}")]
     Untraceable { program: PathBuf, problem: &'static str },
+    #[error("cannot instrument {path}: {cause}")]
+    File { path: PathBuf, cause: String },
+    #[error("cannot attach to process {pid}: {problem}")]
+    Attach { pid: u32, problem: String },
     #[error(
         "no folder can hold the spool ({tried}). Free some space in /dev/shm, or point TMPDIR at a local folder"
     )]

@@ -7,15 +7,22 @@ use longpole_spool::gpu_options::GpuOptions;
 use longpole_spool::wire::Wire;
 use longpole_trace::{Domain, Name};
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
-use crate::{Program, Sampling};
+use crate::{Program, Sampling, Selection};
 
 pub struct Options {
     pub program: Program,
+    pub start: Start,
+    /// By `longpole instrument`.
+    pub is_instrumented: bool,
     /// From which a recorder on another host makes these options again.
     pub arguments: Vec<OsString>,
     pub features: Features,
     pub selection: Selection,
+    pub limits: Limits,
+    /// The share of its time that tracing calls may add to a thread.
+    pub overhead: Option<f64>,
     pub gpu: GpuOptions,
     pub kernel_filter: KernelFilter,
     pub sampling: Sampling,
@@ -26,6 +33,8 @@ pub struct Options {
     pub preload: Vec<OsString>,
     /// More of the program's environment.
     pub variables: Vec<(&'static str, OsString)>,
+    /// Called once the code of an attached process is patched.
+    pub on_attached: fn(),
     /// The library to preload.
     pub runtime: &'static [u8],
     /// A command that calls [`crate::watch_over`] with its last argument.
@@ -53,6 +62,7 @@ pub struct Features {
     pub decode_calls: bool,
     pub jpeg_calls: bool,
     pub kokkos: bool,
+    pub python: bool,
 }
 
 /// Which kernels get counters, by their demangled names.
@@ -62,14 +72,29 @@ pub struct KernelFilter {
     pub exclude: Option<Regex>,
 }
 
-/// Which functions to trace.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub executables: bool,
-    pub libraries: Vec<Regex>,
-    /// If there are any, a function must match one.
-    pub include: Vec<Regex>,
-    pub exclude: Vec<Regex>,
+/// How the program comes to be recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Launch,
+    /// Until the time is up, or a signal tells us to stop.
+    Attach {
+        pid: u32,
+        duration: Option<Duration>,
+    },
+    /// It is loading an instrumented library, and waits for an answer on our standard output.
+    Answer {
+        pid: u32,
+    },
+}
+
+/// Which of the traced calls are kept. The time of the others counts as their callers'.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub shortest_ns: i64,
+    /// How many levels.
+    pub depth: Option<u16>,
+    /// Of each thread's calls.
+    pub one_in: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,9 +113,19 @@ impl KernelFilter {
     }
 }
 
-impl Selection {
-    pub fn is_empty(&self) -> bool {
-        !self.executables && self.libraries.is_empty()
+impl Limits {
+    /// For whoever reads the recording.
+    pub(crate) fn remarks(self) -> impl Iterator<Item = String> {
+        let missing = [
+            (self.shortest_ns > 0).then(|| {
+                format!("calls shorter than {:?}", Duration::from_nanos(self.shortest_ns as u64))
+            }),
+            self.depth.map(|depth| format!("calls deeper than {depth} levels")),
+            self.one_in.map(|count| format!("all but one call in {count}")),
+        ];
+        missing.into_iter().flatten().map(|calls| {
+            format!("{calls} were left out, as was asked. Their time counts as their callers'")
+        })
     }
 }
 
@@ -107,7 +142,9 @@ impl Options {
         let features = self.features;
         let bits = [
             (!self.selection.is_empty(), feature::FUNCTIONS),
-            (!self.selection.libraries.is_empty(), feature::LATE_MODULES),
+            (self.selection.has_libraries(), feature::LATE_MODULES),
+            (self.overhead.is_some(), feature::MUTING),
+            (features.python, feature::PYTHON),
             (features.markers, feature::MARKERS),
             (features.kernels, feature::KERNELS),
             (features.copies, feature::COPIES),

@@ -132,6 +132,7 @@ impl<'map> Recorder<'map> {
         if sampling::read_with(out, |out| decoder.read(spool, chunks, out)) {
             self.changed_at.get_or_insert_with(Instant::now);
         }
+        self.out.budget.iter().for_each(|budget| budget.publish(&self.spool));
     }
 
     /// The order matters: files, then the checkpoint that knows of them, then the state that shows
@@ -169,25 +170,28 @@ impl<'map> Recorder<'map> {
         }
     }
 
-    /// Tells the programs that are left to stop recording, and seals the part.
-    pub fn finish(mut self) -> Result<(), Error> {
+    /// Tells the programs that are left to stop recording.
+    pub fn stop_programs(&self) {
         let header = self.spool.header();
         header.stopped.store(1, Release);
         spool_file::signal(&header.refills);
         spool_file::signal(&header.replies);
+    }
+
+    /// Reads the rest, and seals the part.
+    pub fn finish(mut self) -> Result<(), Error> {
+        self.stop_programs();
         self.read();
         self.decoder.check_processes(is_running);
         self.read();
-        let any_left = self.decoder.give_up();
+        self.decoder.give_up();
         self.read();
         sampling::finish(&mut self.out);
         self.warn_of_stalls();
         crate::ranks::unlabel_launchers(&mut self.out.index.catalog);
         self.write_commit();
         let sealed = self.out.writer.seal(&mut self.out.index.catalog);
-        if any_left {
-            self.file.release_chunks(self.spool.settings());
-        }
+        self.file.release_chunks(self.spool.settings());
         self.file.remove();
         Ok(sealed?)
     }
@@ -198,7 +202,7 @@ impl<'map> Recorder<'map> {
             self.out.clock.duration_ns(self.spool.header().stalled_ticks.load(Relaxed));
         if stalled_ns >= WORTH_SAYING_NS {
             self.out.writer.state.health.warn(format!(
-                "threads waited {} ms in all for the recorder, which counts as time in the calls that were open. Leave out the most-called functions with --function-exclude",
+                "threads waited {} ms in all for the recorder, which counts as time in the calls that were open. Leave out the most-called functions with --function-exclude or --overhead",
                 stalled_ns / 1_000_000
             ));
         }

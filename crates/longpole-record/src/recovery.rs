@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use longpole_trace::store::{self, PartWriter};
 
 use crate::decode::{Index, Output};
-use crate::modules::Modules;
+use crate::functions::modules::Modules;
 use crate::recorder::{Checkpoint, Recorder};
 use crate::spool_file::{self, FOLDER_PREFIX, SpoolFile};
 use crate::{Error, cache};
@@ -102,6 +102,6 @@ fn recover(folder: &Path, opened: Option<(&Path, &str)>, patience: Duration) -> 
     let host = state.host.clone();
     let (writer, catalog) = PartWriter::resume(&destination.recording, &destination.part, state)?;
     let index = Index::new(catalog, host, Arc::new(Modules::open(folder)));
-    let out = Output { writer, index, clock, notes, planner: None, sampler: None, image: 0 };
+    let out = Output::new(writer, index, clock, notes);
     Recorder::new(&file, spool, destination, chunks, decoder, out).finish()
 }

@@ -116,6 +116,10 @@ export! {
     fn kokkosp_stop_profile_section(id: u32) { kokkos::stop_section(id) }
     fn kokkosp_destroy_profile_section(id: u32) { kokkos::destroy_section(id) }
 
+    fn longpole_join(folder: *const c_char, is_attached: bool) {
+        crate::joining::join(sys::c_bytes(folder), is_attached);
+    }
+
     fn InitializeInjectionNvtx2(export_table: nvtx::GetExportTable) -> c_int {
         nvtx::inject(export_table).into()
     }

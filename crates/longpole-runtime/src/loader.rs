@@ -8,16 +8,20 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use longpole_spool::feature;
 use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::Message;
+use longpole_spool::plan::NOTE_OWNER;
 
 use crate::sys::{self, Mapping};
 use crate::{clock, functions, markers, seccomp, session, thread};
 
 pub const PT_LOAD: u32 = 1;
 pub const PT_DYNAMIC: u32 = 2;
+const PT_NOTE: u32 = 4;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
 
 #[repr(C)]
@@ -84,6 +88,29 @@ impl Module {
         })
     }
 
+    /// Whether `longpole instrument` made this file. Its note is the last segment.
+    fn is_instrumented(&self) -> bool {
+        let note = self.segments().last().filter(|segment| segment.kind == PT_NOTE);
+        note.map(|note| self.base.wrapping_add(note.address) + 12).is_some_and(|owner| {
+            // SAFETY: the bytes are in the module.
+            self.contains(owner)
+                && self.contains(owner + 7)
+                && unsafe { &*(owner as *const [u8; 8]) } == NOTE_OWNER
+        })
+    }
+
+    /// False for the loader, the vDSO and ourselves.
+    pub fn is_the_programs(&self) -> bool {
+        let foreign_code = [hook_address(), clock::vdso_address(), on_change as *const () as usize];
+        !foreign_code.iter().any(|&address| self.contains(address))
+    }
+
+    pub fn announce(&self, time: u64) {
+        let executable = self.name().is_empty().then(|| self.resolved_path()).flatten();
+        let path = executable.as_deref().unwrap_or(self.name());
+        thread::write(&Message::ModuleLoaded { time, base: self.base as u64, path });
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.loaded().any(|(range, _)| range.contains(&address))
     }
@@ -129,6 +156,7 @@ struct DebugInterface {
     _version: c_int,
     _modules: usize,
     breakpoint: usize,
+    state: AtomicI32,
 }
 
 #[expect(improper_ctypes, reason = "libc only passes the list on")]
@@ -153,8 +181,13 @@ pub fn modules() -> Vec<Module> {
 /// The loaded modules by base address, each with its thunks if it is patched.
 static KNOWN: Mutex<BTreeMap<usize, Option<Mapping>>> = Mutex::new(BTreeMap::new());
 
-pub fn follow() {
-    update(Moment::StartUp);
+/// False while modules are being loaded or unloaded.
+pub fn is_settled() -> bool {
+    _r_debug.state.load(Relaxed) == 0
+}
+
+pub fn follow(moment: Moment) {
+    update(moment);
     if install_hook().is_none() && session::records(feature::LATE_MODULES) {
         thread::warn(
             "libraries loaded by dlopen were not traced: the loader's debugger hook is taken or \
@@ -187,28 +220,25 @@ fn update(moment: Moment) {
         let stays = modules.binary_search_by_key(&base, |module| module.base).is_ok();
         if !stays {
             thread::write(&Message::ModuleUnloaded { time, base: base as u64 });
+            functions::forget_module(base);
         }
         stays
     });
     modules.retain(|module| !known.contains_key(&module.base));
     for module in &modules {
         known.insert(module.base, None);
-        let executable = module.name().is_empty().then(|| module.resolved_path()).flatten();
-        let path = executable.as_deref().unwrap_or(module.name());
-        thread::write(&Message::ModuleLoaded { time, base: module.base as u64, path });
+        module.announce(time);
         markers::roctx::redirect(module);
         crate::mpi::adopt_library(module);
         crate::cuda::adopt_library(module);
         crate::rocm::adopt_library(module, moment);
+        crate::python::adopt_library(module, moment);
     }
     crate::openmp::redirect(&modules);
     let wanted = if moment == Moment::StartUp { feature::FUNCTIONS } else { feature::LATE_MODULES };
-    if session::records(wanted) {
-        let foreign_code = [hook_address(), clock::vdso_address(), on_change as *const () as usize];
-        modules.retain(|module| !foreign_code.iter().any(|&address| module.contains(address)));
-        for (base, thunks) in functions::patch(&modules, moment) {
-            known.insert(base, Some(thunks));
-        }
+    modules.retain(|it| it.is_instrumented() || (session::records(wanted) && it.is_the_programs()));
+    for (base, thunks) in functions::patch(&modules, moment) {
+        known.insert(base, Some(thunks));
     }
 }
 

@@ -104,24 +104,33 @@ pub fn start(arguments: Strings, variables: Strings) {
     let time = clock::now();
     environment::remember(variables);
     crate::forwarding::yield_to_users_list(arguments, variables);
-    thread::prepare();
     sampling::note_first_stack();
-    begin_image(session);
-    pthread_atfork(None, None, Some(on_fork_child));
-    thread::write(&Message::ProgramStart {
-        time,
-        parent_pid: sys::parent_pid(),
-        rank: longpole_spool::launcher::rank(|name| variables.value(name)).unwrap_or_default().1,
-        arguments: &arguments.iter().collect::<Vec<_>>().join(&0),
+    begin(session, time, &arguments.iter().collect::<Vec<_>>().join(&0), |name| {
+        variables.value(name)
     });
     waits::start();
     gpu::prepare(session);
     if session::records(feature::FUNCTIONS) {
         functions::prepare(session);
-        functions::calibrate();
     }
-    loader::follow();
+    loader::follow(loader::Moment::StartUp);
     sampling::start_timer();
+}
+
+/// Tells a new recorder of this process. `arguments` are separated by NUL.
+pub fn begin<'a>(
+    session: &Session,
+    time: u64,
+    arguments: &[u8],
+    variable: impl Fn(&str) -> Option<&'a [u8]>,
+) {
+    if LATEST_PID.load(Relaxed) == 0 {
+        thread::prepare();
+        pthread_atfork(None, None, Some(on_fork_child));
+    }
+    begin_image(session);
+    let rank = longpole_spool::launcher::rank(variable).unwrap_or_default().1;
+    thread::write(&Message::ProgramStart { time, parent_pid: sys::parent_pid(), rank, arguments });
 }
 
 /// Linked statically, it starts just after us, and until then its wrappers of libc crash.
@@ -191,6 +200,7 @@ pub fn before_leaving(last: impl FnOnce(u64) -> Message<'static>) {
 }
 
 pub extern "C" fn before_exit() {
+    let _recorder = crate::joining::Farewell::prepare();
     before_leaving(|time| {
         sampling::stop_timer();
         waits::processes::exit(time);

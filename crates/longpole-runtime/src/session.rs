@@ -1,29 +1,32 @@
 //! The connection to the recorder: the mapped spool, and waiting for its other side.
 
 use std::ffi::CString;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::Duration;
 
-use longpole_spool::layout::Spool;
+use longpole_spool::layout::{Header, Spool};
 use longpole_spool::message::Message;
-use longpole_spool::{SPOOL_FILE, reply_file};
+use longpole_spool::{MUTED_FILE, SPOOL_FILE, reply_file};
 
 use crate::process::FORK_LOCAL;
-use crate::sys::{self, File, Outcome};
+use crate::sys::{self, File, Mapping, Outcome};
 
-static SESSION: OnceLock<Session> = OnceLock::new();
+/// None is ever freed. A process has a further one for each recorder that attaches.
+static SESSION: AtomicPtr<Session> = AtomicPtr::new(std::ptr::null_mut());
 
 pub struct Session {
     pub spool: Spool<'static>,
     folder: Vec<u8>,
     spool_path: CString,
+    muted_path: CString,
 }
 
 /// `None` in a process that runs untraced.
 pub fn current() -> Option<&'static Session> {
-    SESSION.get()
+    // SAFETY: it is null, or was leaked in `connect`.
+    unsafe { SESSION.load(Acquire).as_ref() }
 }
 
 /// Whether any of these [`longpole_spool::feature`] bits is being recorded.
@@ -50,7 +53,11 @@ pub fn connect(folder: &[u8]) -> Outcome<&'static Session> {
         Spool::new(mapping.address as *mut u8, mapping.length).ok_or(EINVAL)?
     };
     mapping.leak();
-    Ok(SESSION.get_or_init(|| Session { spool, folder: folder.to_vec(), spool_path }))
+    let muted_path = path_in(folder, MUTED_FILE);
+    let session =
+        Box::leak(Box::new(Session { spool, folder: folder.to_vec(), spool_path, muted_path }));
+    SESSION.store(session, Release);
+    Ok(session)
 }
 
 fn path_in(folder: &[u8], name: &str) -> CString {
@@ -60,6 +67,19 @@ fn path_in(folder: &[u8], name: &str) -> CString {
 impl Session {
     pub fn open(&self, name: &str) -> Outcome<File> {
         File::open(&path_in(&self.folder, name), false)
+    }
+
+    /// Unlike [`Self::open`], this allocates nothing.
+    pub fn open_muted(&self) -> Outcome<File> {
+        File::open(&self.muted_path, false)
+    }
+
+    /// Gives back an ended spool's memory. Its addresses stay valid, for threads that still use them.
+    pub fn retire(&self) -> Option<()> {
+        let mut blank = Mapping::unreserved(self.spool.settings().file_bytes()).ok()?;
+        blank.bytes_mut()[offset_of!(Header, stopped)] = 1;
+        // SAFETY: zeroes are a spool with no free chunk.
+        unsafe { blank.move_to(std::ptr::from_ref(self.spool.header()).addr()) }.ok().map(drop)
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -72,7 +92,7 @@ impl Session {
         sys::wake_all(wakeups);
     }
 
-    fn recorder_has_died(&self) -> bool {
+    pub fn recorder_has_died(&self) -> bool {
         File::open(&self.spool_path, false).is_ok_and(|file| !file.is_locked())
     }
 

@@ -36,6 +36,8 @@ pub struct Stream {
     /// If positive, this many calls are dropped unseen. If negative, recording is over.
     pub skip: Cell<isize>,
     chunk: Cell<Option<&'static ChunkHeader>>,
+    /// The address of the session that the chunk belongs to.
+    session: Cell<usize>,
     id: Cell<u32>,
     sequence: Cell<u32>,
     /// Set when a wait was in vain, so that the next attempts do not wait.
@@ -149,6 +151,11 @@ impl Stream {
             return Room::Unwanted;
         }
         let Some(_inside) = thread::enter_runtime() else { return Room::Unwanted };
+        let address = std::ptr::from_ref(session).addr();
+        if self.session.replace(address) != address {
+            self.forget();
+            self.starved.set(false);
+        }
         let forked = process::notice_fork(session);
         // A signal handler may have done the work already.
         if self.cursor.load(Relaxed) + bytes <= self.end.load(Relaxed) {
@@ -188,7 +195,8 @@ impl Stream {
             let held = || header.large_chunks_held.load(Relaxed) != 0 || session::is_crowded();
             // Traced functions would use up the small chunks at once. Anything else gets by on
             // them while the recorder makes more large ones.
-            let small_will_do = || held() || !session::records(feature::FUNCTIONS);
+            let small_will_do =
+                || held() || !(crate::functions::are_traced() || session::records(feature::PYTHON));
             take(Size::Large).or_else(|| small_will_do().then(|| take(Size::Small))?)
         };
         if session.has_stopped() {

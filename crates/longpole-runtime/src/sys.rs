@@ -272,6 +272,12 @@ impl Mapping {
         Self::new(0, length, READ | WRITE, MAP_PRIVATE | MAP_ANONYMOUS, usize::MAX)
     }
 
+    /// For memory of which little will be touched.
+    pub fn unreserved(length: usize) -> Outcome<Self> {
+        const MAP_NORESERVE: usize = 0x4000;
+        Self::new(0, length, READ | WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, usize::MAX)
+    }
+
     /// Old kernels take the address as a hint only.
     pub fn anonymous_at(address: usize, length: usize) -> Outcome<Self> {
         let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;

@@ -40,6 +40,7 @@ pub struct Thread {
     pub waits: waits::State,
     pub sampling: sampling::ThreadState,
     pub mpi: crate::mpi::ThreadState,
+    pub python: crate::python::ThreadState,
 }
 
 impl Thread {
@@ -71,6 +72,16 @@ pub fn current() -> &'static Thread {
             options(nostack, readonly));
         &*(address as *const Thread)
     }
+}
+
+/// Of any thread's state.
+pub fn distance_below_thread_pointer() -> usize {
+    let offset: usize;
+    // SAFETY: the loader has put the offset there.
+    unsafe {
+        asm!("mov {}, [rip + longpole_thread@gottpoff]", out(reg) offset, options(nostack, readonly))
+    };
+    offset.wrapping_neg()
 }
 
 /// Writes to the calling thread's stream.
@@ -166,6 +177,7 @@ extern "C" fn on_thread_end(_: usize) {
     write_name();
     mpi::end_polls();
     waits::threads::end();
+    thread.python.release();
     thread.has_ended.set(true);
     write(&Message::ThreadEnd { time: clock::now() });
     if let Some(_inside) = enter_runtime() {

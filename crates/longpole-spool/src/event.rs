@@ -7,6 +7,8 @@ pub const EVENT_BYTES: usize = 16;
 
 pub const KIND_BITS: u32 = 3;
 pub const FUNCTION_BITS: u32 = 25;
+/// Higher numbers are no functions of a patch plan; see [`crate::python`].
+pub const NATIVE_FUNCTION_BITS: u32 = 24;
 /// Where the stack position starts in a tag.
 pub const STACK_SHIFT: u32 = KIND_BITS + FUNCTION_BITS;
 
@@ -15,7 +17,7 @@ pub const ENTER: u64 = 1;
 /// A traced function jumped to another. One `EXIT` ends both.
 pub const TAIL_ENTER: u64 = 2;
 pub const EXIT: u64 = 3;
-/// A `longjmp` left every frame below this stack position.
+/// No frame lies below this stack position: after a `longjmp`, or with a number at a loop's probe.
 pub const JUMP: u64 = 4;
 /// A [`Piece`] of a message follows.
 pub const PIECE: u64 = 5;

@@ -47,6 +47,8 @@ pub struct Header {
     pub refills: AtomicU32,
     /// Futex that advances whenever a reply file appears.
     pub replies: AtomicU32,
+    /// How many numbers [`crate::MUTED_FILE`] has.
+    pub muted: AtomicU32,
     /// Calls and messages for which there was no room.
     pub dropped: AtomicU64,
     /// How long threads have waited for chunks, added up.

@@ -18,6 +18,7 @@ pub mod message;
 pub mod mpi;
 pub mod openmp;
 pub mod plan;
+pub mod python;
 pub mod rocprofiler;
 pub mod sampling;
 pub mod waits;
@@ -32,6 +33,9 @@ pub const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJEC
 pub const ASAN_SETTING: (&str, &str) = ("ASAN_OPTIONS", "verify_asan_link_order=0");
 /// The mapped file in the spool's folder. A living recorder holds an exclusive `flock` on it.
 pub const SPOOL_FILE: &str = "spool";
+
+/// Beside it: the numbers of the muted functions, four bytes each.
+pub const MUTED_FILE: &str = "muted";
 
 /// The file in the spool's folder that answers a thread's request.
 pub fn reply_file(image: u32, request: u32) -> String {
@@ -69,7 +73,11 @@ pub mod feature {
     pub const COUNTERS: u32 = 1 << 19;
     pub const PC_SAMPLES: u32 = 1 << 20;
     pub const KOKKOS: u32 = 1 << 21;
+    pub const PYTHON: u32 = 1 << 22;
+    /// Functions may be muted.
+    pub const MUTING: u32 = 1 << 23;
 
     pub const ANY_CALLS: u32 = KEY_CALLS | ALL_RUNTIME_CALLS | ALL_DRIVER_CALLS;
-    pub const ANY_GPU: u32 = !(FUNCTIONS | LATE_MODULES | MARKERS | WAITS | MPI | KOKKOS);
+    pub const ANY_GPU: u32 =
+        !(FUNCTIONS | LATE_MODULES | MARKERS | WAITS | MPI | KOKKOS | PYTHON | MUTING);
 }

@@ -157,6 +157,13 @@ wire_enum! {
         121 => TimerSample { time: u64, tid: u32, cpu_ns: u64, stack: StackCopy<'a> },
         /// A wrapped call has returned. Those of one `site` probably have the same callers.
         122 => LongWait { time: u64, start: u64, site: u64, stack: StackCopy<'a> },
+
+        // Python, from 140. Each gives the next of its thread's names.
+        140 => PythonFunction { name: &'a [u8], file: &'a [u8], line: u32 },
+        /// In the function with that name.
+        141 => PythonLine { function: u32, line: u32 },
+        142 => Operator { name: &'a [u8] },
+        143 => PythonStarted,
     }
 }
 

@@ -42,6 +42,7 @@ impl Trace {
         names: &mut HashMap<&'a Name, NameId>,
         is_chosen: impl Fn(ProcessId) -> bool,
     ) {
+        self.is_instrumented |= other.is_instrumented;
         let (from, mut map) = (&other.catalog, IdMap::default());
         let (mut chosen_hosts, mut other_hosts) = (Vec::new(), Vec::new());
         for (id, process) in from.processes.iter() {

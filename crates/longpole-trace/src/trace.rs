@@ -14,6 +14,8 @@ use crate::{
 pub struct Trace {
     pub catalog: Catalog,
     pub health: Health,
+    /// Some of it was recorded by `longpole instrument`.
+    pub is_instrumented: bool,
     /// Hides the events that lie outside it.
     pub event_window: Option<Window>,
     /// Empty unless there were several, which are now one.

@@ -8,6 +8,7 @@ mod binary;
 mod function_lines;
 mod lines;
 mod rules;
+mod signatures;
 mod snapshot;
 mod space;
 mod symbols;
@@ -15,6 +16,7 @@ mod walk;
 
 pub use function_lines::FunctionLines;
 pub use lines::Lines;
+pub use signatures::{Signature, signatures};
 pub use snapshot::{Registers, Snapshot};
 pub use space::{FileId, Files, Space};
 pub use walk::Function;

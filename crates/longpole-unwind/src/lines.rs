@@ -3,6 +3,15 @@
 use gimli::{Dwarf, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection};
 
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+pub(crate) fn dwarf_of<'a>(file: &object::File<'a>) -> gimli::Result<Dwarf<Bytes<'a>>> {
+    Dwarf::load(|id| {
+        let bytes = file.section_by_name(id.name()).and_then(|section| section.data().ok());
+        Ok(EndianSlice::new(bytes.unwrap_or_default(), LittleEndian))
+    })
+}
+
 struct Row {
     address: u64,
     /// `None` where a run of code ends.
@@ -29,10 +38,7 @@ impl Lines {
     }
 
     fn read(&mut self, file: &object::File) -> gimli::Result<()> {
-        let dwarf = Dwarf::load(|id| {
-            let bytes = file.section_by_name(id.name()).and_then(|section| section.data().ok());
-            gimli::Result::Ok(EndianSlice::new(bytes.unwrap_or_default(), LittleEndian))
-        })?;
+        let dwarf = dwarf_of(file)?;
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
             let unit = dwarf.unit(header)?;
@@ -70,7 +76,7 @@ impl Lines {
     }
 
     /// Of the lines that begin at a function's address, the first is that of the function itself.
-    pub(crate) fn find_first(&self, address: u64) -> Option<String> {
+    pub fn find_first(&self, address: u64) -> Option<String> {
         let from = &self.rows[self.rows.partition_point(|row| row.address < address)..];
         from.iter().take_while(|row| row.address == address).find_map(|row| self.text(row))
     }

@@ -27,6 +27,23 @@ pub fn is_switch(flag: &clap::Arg) -> bool {
     flag.is_require_equals_set()
 }
 
+/// Reads a time with its unit, such as `1.5s`, exactly.
+pub fn nanoseconds(text: &str) -> Option<i64> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let unit_ns: i128 = match unit.trim() {
+        "ns" | "nsec" => 1,
+        "us" | "µs" | "usec" => 1_000,
+        "ms" | "msec" => 1_000_000,
+        "s" | "sec" => 1_000_000_000,
+        "min" => 60_000_000_000,
+        "h" | "hour" => 3_600_000_000_000,
+        _ => return None,
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    (digits.checked_mul(unit_ns)? / 10i128.checked_pow(fraction.len() as u32)?).try_into().ok()
+}
+
 /// Flags that make no sense together, or a bad value. The exit status is 2.
 #[derive(Debug)]
 pub struct Misuse(String);

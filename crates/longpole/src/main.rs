@@ -20,7 +20,7 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, FromArgMatches, Parser, Subcommand};
 
-use commands::trace;
+use commands::{instrument, trace};
 
 /// The library that `trace` preloads; see `build.rs`.
 const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblongpole_runtime.so"));
@@ -33,7 +33,7 @@ struct Arguments {
     command: Command,
 }
 
-// All but `trace`, some of whose flags come from tables.
+// All but `trace` and `instrument`, some of whose flags come from tables.
 #[derive(Subcommand)]
 enum Command {
     /// Print the statistics of recordings and of other tools' traces
@@ -57,6 +57,9 @@ enum Command {
     /// Started by a traced process on another host, to record it there
     #[command(hide = true)]
     Join(commands::join::Arguments),
+    /// Started by an instrumented copy
+    #[command(hide = true)]
+    Instrumented(instrument::Instrumented),
     /// Started by `trace --list-avail`
     #[command(hide = true)]
     ListAvail,
@@ -75,15 +78,26 @@ fn run() -> anyhow::Result<()> {
         let words = trace::words::normalise(&command, &words[1..], true)?;
         return trace::run(&command.no_binary_name(true).get_matches_from(words));
     }
-    let trace = trace::command();
-    if first == Some("trace") {
-        let flags = words.split_off(2);
-        words.extend(trace::words::normalise(&trace, &flags, false)?);
+    if name == "hosttrace" && first != Some("join") {
+        let command = instrument::hosttrace_command().no_binary_name(true);
+        return instrument::run(
+            &command.get_matches_from(instrument::normalise(&words[1..])?),
+            true,
+        );
     }
-    let command = clap::Command::new("longpole").subcommand(trace);
+    let trace = trace::command();
+    let flags = match first {
+        Some("trace") => Some(trace::words::normalise(&trace, &words[2..], false)?),
+        Some("instrument") => Some(instrument::normalise(&words[2..])?),
+        _ => None,
+    };
+    flags.into_iter().for_each(|flags| drop(words.splice(2.., flags)));
+    let command = clap::Command::new("longpole").subcommands([trace, instrument::command()]);
     let matches = Arguments::augment_args(command).get_matches_from(words);
-    if let Some(matches) = matches.subcommand_matches("trace") {
-        return trace::run(matches);
+    match matches.subcommand() {
+        Some(("trace", matches)) => return trace::run(matches),
+        Some(("instrument", matches)) => return instrument::run(matches, false),
+        _ => {}
     }
     match Arguments::from_arg_matches(&matches)?.command {
         Command::Report(arguments) => commands::report::run(&arguments),
@@ -95,6 +109,7 @@ fn run() -> anyhow::Result<()> {
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::HipTest { library } => commands::hip_test::run(&library),
         Command::Join(arguments) => commands::join::run(&arguments),
+        Command::Instrumented(arguments) => instrument::run_instrumented(&arguments),
         Command::ListAvail => commands::list_avail::run(),
         Command::Watchdog { spool } => Ok(longpole_record::watch_over(&spool)?),
     }

@@ -9,7 +9,10 @@ use foldhash::HashMap;
 use longpole_trace::{LaneId, NameId, Span, Spans};
 use serde::{Deserialize, Serialize};
 
-/// Stands for the name of a function that is patched only to show where the stack is.
+use crate::Limits;
+
+/// Stands for the name of a call that gets no span: a limit leaves it out, or its function is
+/// patched only to show where the stack is.
 pub const WATCHED: NameId = NameId(u32::MAX);
 /// More tail calls in a row than this are taken for a loop.
 const LONGEST_TAIL_CHAIN: usize = 32;
@@ -21,22 +24,31 @@ struct Frame {
     start_ns: i64,
     self_ns: i64,
     name: NameId,
+    /// How many of the frames below it get spans.
+    depth: u16,
     /// It has been parked and has come back.
     resumed: bool,
+    /// A loop has the position of its function.
+    is_loop: bool,
 }
 
 impl Frame {
     #[inline]
-    fn emit(&self, lane: LaneId, depth: usize, end_ns: i64, flags: u16, out: &mut Spans) {
+    fn emit(&self, lane: LaneId, end_ns: i64, flags: u16, out: &mut Spans) {
         if self.name != WATCHED {
             let (depth, flags) =
-                if self.resumed { (0, flags | Span::UNNESTED) } else { (depth, flags) };
+                if self.resumed { (0, flags | Span::UNNESTED) } else { (self.depth, flags) };
             out.push(
                 Span::new(lane, self.name, self.start_ns, end_ns)
-                    .nested(depth, self.self_ns)
+                    .nested(depth.into(), self.self_ns)
                     .flagged(flags),
             );
         }
+    }
+
+    #[inline]
+    fn depth_inside(&self) -> u16 {
+        self.depth.saturating_add((self.name != WATCHED).into())
     }
 }
 
@@ -45,15 +57,14 @@ impl Frame {
 struct ParkedCall {
     frames: Vec<Frame>,
     lane: LaneId,
-    depth: usize,
     since_ns: i64,
     caller: Option<u64>,
 }
 
 impl ParkedCall {
     fn emit_unfinished(&self, out: &mut Spans) {
-        for (index, frame) in self.frames.iter().enumerate().rev() {
-            frame.emit(self.lane, self.depth + index, self.since_ns, Span::UNFINISHED, out);
+        for frame in self.frames.iter().rev() {
+            frame.emit(self.lane, self.since_ns, Span::UNFINISHED, out);
         }
     }
 }
@@ -83,7 +94,7 @@ impl Parked {
             for frame in call.frames.iter_mut().rev() {
                 let end_ns = end_ns.max(frame.start_ns);
                 (frame.resumed, frame.self_ns) = (true, frame.self_ns.min(end_ns - frame.start_ns));
-                frame.emit(call.lane, 0, end_ns, 0, out);
+                frame.emit(call.lane, end_ns, 0, out);
             }
             return;
         }
@@ -107,6 +118,9 @@ pub struct CallStack {
     pub lane: LaneId,
     /// The highest position on the thread's own stack.
     pub own_top: u64,
+    pub limits: Limits,
+    /// Modulo [`Limits::one_in`].
+    calls: u32,
     frames: Vec<Frame>,
     /// Only one resumed call is on the stack at a time. This is its caller, which is still parked.
     parked_caller: Option<u64>,
@@ -146,11 +160,32 @@ impl CallStack {
         out: &mut Spans,
     ) {
         self.make_way(position, parked, out);
-        let start_ns = self.now_ns;
-        self.now_ns = end_ns.max(start_ns);
-        let frame =
-            Frame { position, start_ns, self_ns: self.now_ns - start_ns, name, resumed: false };
-        frame.emit(self.lane, self.frames.len(), self.now_ns, 0, out);
+        let frame = self.new_frame(position, name);
+        self.now_ns = end_ns.max(self.now_ns);
+        self.close(Frame { self_ns: self.now_ns - frame.start_ns, ..frame }, out);
+    }
+
+    #[inline]
+    fn close(&mut self, frame: Frame, out: &mut Spans) {
+        if frame.name != WATCHED && self.now_ns - frame.start_ns >= self.limits.shortest_ns {
+            frame.emit(self.lane, self.now_ns, 0, out);
+        } else if let Some(caller) = self.frames.last_mut() {
+            // A resumed frame may have begun before the one that is below it now.
+            caller.self_ns = (caller.self_ns + frame.self_ns).min(self.now_ns - caller.start_ns);
+        }
+    }
+
+    /// Ends the loop that `owner` is in, if that is the innermost call, and begins the next.
+    pub fn pass_loop_probe(&mut self, owner: NameId, next: Option<NameId>, out: &mut Spans) {
+        if matches!(self.frames[..], [.., function, top] if top.is_loop && function.name == owner) {
+            self.pop(out);
+        }
+        if let Some((&function, name)) =
+            self.frames.last().filter(|top| top.name == owner).zip(next)
+        {
+            let frame = self.new_frame(function.position, name);
+            self.frames.push(Frame { is_loop: true, ..frame });
+        }
     }
 
     #[inline]
@@ -161,14 +196,30 @@ impl CallStack {
     }
 
     #[inline]
-    fn push(&mut self, position: u64, name: NameId) {
-        self.frames.push(Frame {
+    fn new_frame(&mut self, position: u64, mut name: NameId) -> Frame {
+        let depth = self.frames.last().map_or(0, Frame::depth_inside);
+        if self.limits.depth.is_some_and(|most| depth >= most) {
+            name = WATCHED;
+        }
+        if let Some(one_in) = self.limits.one_in.filter(|_| name != WATCHED) {
+            name = if self.calls == 0 { name } else { WATCHED };
+            self.calls = (self.calls + 1) % one_in.max(1);
+        }
+        Frame {
             position,
             start_ns: self.now_ns,
             self_ns: 0,
             name,
+            depth,
             resumed: false,
-        });
+            is_loop: false,
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, position: u64, name: NameId) {
+        let frame = self.new_frame(position, name);
+        self.frames.push(frame);
     }
 
     /// The jumper stays open, as the source has it, unless the jumps go round in a circle.
@@ -218,7 +269,7 @@ impl CallStack {
     #[inline]
     fn pop(&mut self, out: &mut Spans) -> bool {
         let Some(frame) = self.frames.pop() else { return false };
-        frame.emit(self.lane, self.frames.len(), self.now_ns, 0, out);
+        self.close(frame, out);
         frame.resumed
     }
 
@@ -266,20 +317,19 @@ impl CallStack {
         let Some(call) = parked.calls.remove(&position) else { return false };
         let now_ns = self.now_ns;
         self.parked_caller = call.caller;
-        self.frames.extend(call.frames.into_iter().map(|frame| {
+        for frame in call.frames {
             let start_ns = frame.start_ns.min(now_ns);
-            Frame {
-                start_ns,
-                self_ns: frame.self_ns.min(now_ns - start_ns),
-                resumed: true,
-                ..frame
-            }
-        }));
+            let (self_ns, depth) = (
+                frame.self_ns.min(now_ns - start_ns),
+                self.frames.last().map_or(0, Frame::depth_inside),
+            );
+            self.frames.push(Frame { start_ns, self_ns, depth, resumed: true, ..frame });
+        }
         true
     }
 
     fn park_from(&mut self, first: usize, parked: &mut Parked, out: &mut Spans) {
-        let (mut depth, mut below) = (first, None);
+        let mut below = None;
         for frames in self.frames[first..].chunk_by(|a, b| a.position == b.position) {
             let (position, caller) =
                 (frames[0].position, if frames[0].resumed { self.parked_caller } else { below });
@@ -288,13 +338,12 @@ impl CallStack {
                 ParkedCall {
                     frames: frames.to_vec(),
                     lane: self.lane,
-                    depth,
                     since_ns: self.now_ns,
                     caller,
                 },
                 out,
             );
-            (depth, below) = (depth + frames.len(), Some(position));
+            below = Some(position);
         }
         self.frames.truncate(first);
     }
@@ -306,16 +355,11 @@ impl CallStack {
     /// The open calls as they would be if the thread ended at `end_ns`.
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
         let end_ns = end_ns.max(self.now_ns);
-        for (depth, frame) in self.frames.iter().enumerate().rev() {
-            let since_last_event =
-                if depth + 1 == self.frames.len() { end_ns - self.now_ns } else { 0 };
-            Frame { self_ns: frame.self_ns + since_last_event, ..*frame }.emit(
-                self.lane,
-                depth,
-                end_ns,
-                Span::UNFINISHED,
-                out,
-            );
+        let mut unclaimed_ns = end_ns - self.now_ns;
+        for frame in self.frames.iter().rev() {
+            let self_ns = (frame.self_ns + unclaimed_ns).min(end_ns - frame.start_ns);
+            unclaimed_ns = if frame.name == WATCHED { self_ns } else { 0 };
+            Frame { self_ns, ..*frame }.emit(self.lane, end_ns, Span::UNFINISHED, out);
         }
     }
 }

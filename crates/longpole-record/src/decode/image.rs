@@ -31,6 +31,10 @@ pub enum Fate {
         signal: Option<u32>,
     },
     StillRunning,
+    /// We have detached from it.
+    Left {
+        time_ns: i64,
+    },
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,7 +63,7 @@ impl Image {
     pub fn end_ns(&self) -> i64 {
         let observed = match (self.fate, self.intent) {
             (Some(Fate::Replaced), _) | (_, Intent::Exiting | Intent::Executing) => 0,
-            (Some(Fate::Reaped { time_ns, .. }), _) => time_ns,
+            (Some(Fate::Reaped { time_ns, .. } | Fate::Left { time_ns }), _) => time_ns,
             _ => self.seen_alive_ns,
         };
         self.last_event_ns.max(observed)
@@ -80,7 +84,7 @@ impl Image {
         }
         let process = out.index.catalog.processes.edit(self.process);
         match fate {
-            Fate::Replaced => {}
+            Fate::Replaced | Fate::Left { .. } => {}
             Fate::Vanished => {
                 (process.end_ns, process.cut_short) =
                     (Some(self.end_ns()), self.intent == Intent::Running)

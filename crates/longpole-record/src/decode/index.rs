@@ -12,7 +12,7 @@ use longpole_trace::{
 };
 
 use super::calls::WATCHED;
-use crate::modules::Modules;
+use crate::functions::modules::Modules;
 
 pub struct Index {
     pub catalog: Catalog,
@@ -23,6 +23,7 @@ pub struct Index {
     key: Vec<u8>,
     /// By function number. Names are made on first use, since most functions are never called.
     functions: Vec<Option<NameId>>,
+    loop_probes: HashMap<u32, (NameId, Option<NameId>)>,
     libc_calls: [Option<NameId>; Call::ALL.len()],
     lanes: HashMap<LaneKey, LaneId>,
 }
@@ -61,6 +62,7 @@ impl Index {
             names,
             key: Vec::new(),
             functions: Vec::new(),
+            loop_probes: HashMap::default(),
             libc_calls: [None; Call::ALL.len()],
             lanes,
         }
@@ -98,16 +100,28 @@ impl Index {
     #[cold]
     fn new_function(&mut self, number: u32) -> Option<NameId> {
         let module = self.modules.holding(number)?;
-        let function = module.functions.get((number - module.first_function) as usize)?;
+        let function = module.function(number)?;
         let id = match function.wish {
             longpole_patch::Wish::Trace => {
-                self.name(Domain::Function, module.path.as_bytes(), &module.symbol_of(function))
+                self.name(Domain::Function, module.path.as_bytes(), &module.raw_name_of(function))
             }
             _ => WATCHED,
         };
         self.functions.resize(self.functions.len().max(number as usize + 1), None);
         self.functions[number as usize] = Some(id);
         Some(id)
+    }
+
+    /// The function that a loop's probe is in, and the loop that begins there.
+    #[inline(never)]
+    pub fn loop_probe(&mut self, number: u32) -> Option<(NameId, Option<NameId>)> {
+        self.loop_probes.get(&number).copied().or_else(|| {
+            let module = self.modules.holding(number)?;
+            let probe = module.function(number)?.probe?;
+            let begun = probe.begins.and_then(|_| self.function(number));
+            let names = (self.function(module.first_function + probe.owner)?, begun);
+            Some(*self.loop_probes.entry(number).or_insert(names))
+        })
     }
 
     /// The latest lane like this one, which is added if there is none.

@@ -12,6 +12,7 @@ mod mpi;
 mod openmp;
 mod output;
 mod pc_counts;
+mod python;
 mod ranges;
 mod thread;
 mod waits;
@@ -98,7 +99,8 @@ impl Decoder {
             else {
                 return true;
             };
-            let is_gone = stream.orphaned || (closing && image.fate != Some(Fate::StillRunning));
+            let is_gone = stream.orphaned
+                || (closing && !matches!(image.fate, Some(Fate::StillRunning | Fate::Left { .. })));
             out.image = stream.image;
             let writer = if is_gone { Writer::Gone } else { Writer::Alive };
             changed |= stream.thread.waits.set_open(stream.cursor.open_call(spool), out);
@@ -176,23 +178,24 @@ impl Decoder {
         image.map(|image| image.fate = Some(fate)).is_some()
     }
 
+    pub fn is_exiting(&self, pid: u32) -> bool {
+        self.images.values().any(|image| image.pid == pid && image.intent == Intent::Exiting)
+    }
+
     /// Whether a process may still have something to say.
     pub fn expects_more(&self) -> bool {
         self.images.values().any(|image| image.fate.is_none() && image.intent != Intent::Exiting)
     }
 
-    /// Ends the images that are left. Returns whether any of them may still be running.
-    pub fn give_up(&mut self) -> bool {
-        let mut any = false;
+    /// Ends the images that are left.
+    pub fn give_up(&mut self) {
         for image in self.images.values_mut().filter(|image| image.fate.is_none()) {
             image.fate = Some(if image.intent == Intent::Exiting {
                 Fate::Vanished
             } else {
                 Fate::StillRunning
             });
-            any = true;
         }
-        any
     }
 
     /// The spans that have not ended, for each process.

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
 
 use longpole_trace::store::PartWriter;
-use longpole_trace::{LaneId, Module, SkippedFunction, text};
+use longpole_trace::{LaneId, Module, MutedFunction, SkippedFunction, text};
 use serde::{Deserialize, Serialize};
 
 use super::Index;
+use crate::Limits;
 use crate::clock::TickClock;
-use crate::planner::{Question, Request};
+use crate::functions::budget::Budget;
+use crate::functions::planner::{Question, Request};
 use crate::sampling::Sampler;
 
 /// What must not be done twice, also after a recovery.
@@ -20,6 +22,8 @@ pub struct Notes {
     marker_named: BTreeSet<LaneId>,
     /// How much of the spool's count of dropped records is in the recording's.
     pub counted_drops: u64,
+    pub limits: Limits,
+    pub saw_python: bool,
 }
 
 pub struct Output {
@@ -31,11 +35,27 @@ pub struct Output {
     pub planner: Option<Sender<Request>>,
     /// `None` during recovery too.
     pub sampler: Option<Sampler>,
+    pub budget: Option<Budget>,
     /// The image whose stream is being read.
     pub image: u32,
 }
 
 impl Output {
+    /// With no planner, sampler or budget.
+    pub fn new(writer: PartWriter, index: Index, clock: TickClock, notes: Notes) -> Self {
+        Self { writer, index, clock, notes, planner: None, sampler: None, budget: None, image: 0 }
+    }
+
+    pub fn note_muted(&mut self, number: u32, time_ns: i64) -> Option<()> {
+        let module = self.index.modules.holding(number)?;
+        let name = text::demangle(&module.raw_name_of(module.function(number)?));
+        self.writer.add_row(&MutedFunction { module: module.path.clone(), name, time_ns });
+        self.writer.state.health.warn(
+            "functions were muted to keep within --overhead. Their later calls are missing, and that time counts as their callers'".into(),
+        );
+        Some(())
+    }
+
     /// A name from a marker library wins over the kernel's, which is cut to 15 bytes.
     pub fn name_thread(&mut self, lane: LaneId, name: String, chosen_by_marker: bool) {
         if chosen_by_marker {
@@ -76,16 +96,19 @@ impl Output {
                 path: module.path.clone(),
                 build_id: module.build_id.clone(),
                 functions: chosen()
-                    .filter(|function| function.skipped.is_none_or(|skip| skip.is_function()))
+                    .filter(|it| {
+                        it.probe.is_none() && it.skipped.is_none_or(|skip| skip.is_function())
+                    })
                     .count() as u32,
-                patched: chosen().filter(|function| function.skipped.is_none()).count() as u32,
+                patched: chosen().filter(|it| it.probe.is_none() && it.skipped.is_none()).count()
+                    as u32,
             });
             for (function, skip) in
                 chosen().filter_map(|function| Some((function, function.skipped?)))
             {
                 self.writer.add_row(&SkippedFunction {
                     module: module.path.clone(),
-                    name: text::demangle(&module.symbol_of(function)),
+                    name: text::demangle(&module.raw_name_of(function)),
                     address: function.address.into(),
                     reason: skip.to_string(),
                 });

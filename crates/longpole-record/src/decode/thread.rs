@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use longpole_spool::event::{self, Piece, Tag};
 use longpole_spool::message::{Marker, Message, Payload};
+use longpole_spool::python::INTERPRETED;
 use longpole_spool::wire::Wire;
 use longpole_trace::{Argument, Detail, Domain, Lane, Mapping, Spans, Value, text};
 use serde::{Deserialize, Serialize};
@@ -15,13 +16,20 @@ use super::calls::CallStack;
 use super::image::{Image, Intent};
 use super::mpi::MpiCalls;
 use super::openmp::OpenMp;
+use super::python::Python;
 use super::ranges::{Nest, Open};
 use super::waits::Waits;
-use crate::planner::Question;
+use crate::functions::budget::Account;
+use crate::functions::planner::Question;
 use crate::{clock, sampling};
 
 /// Messages nest only as deep as signal handlers do. More are the remains of dropped ones.
 const MOST_PARTIAL_MESSAGES: usize = 8;
+
+#[inline]
+fn is_of_calls(tag: Tag) -> bool {
+    (event::ENTER..=event::JUMP).contains(&tag.kind())
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Thread {
@@ -35,6 +43,9 @@ pub struct Thread {
     pub waits: Waits,
     pub openmp: OpenMp,
     pub mpi: MpiCalls,
+    python: Python,
+    #[serde(skip)]
+    account: Account,
     markers: Nest,
     api_calls: ApiCalls,
     partial_messages: Vec<Vec<u8>>,
@@ -52,8 +63,13 @@ impl Thread {
             let is_piece =
                 words.get(at + 1).is_some_and(|tag| Tag(tag.load(Relaxed)).heads_piece());
             if self.started && !is_piece {
-                at += self.read_calls(&words[at..], image, out);
-                image.last_event_ns = image.last_event_ns.max(self.calls.now_ns());
+                let before_ns = self.calls.now_ns();
+                let calls = &words[at..][..self.read_calls(&words[at..], image, out)];
+                at += calls.len();
+                self.charge(calls, before_ns, image, out);
+                at += self.read_python(&words[at..], image, out);
+                let now_ns = self.calls.now_ns().max(self.python.now_ns());
+                image.last_event_ns = image.last_event_ns.max(now_ns);
             }
             let Some([head, tag]) = words[at..].first_chunk() else { return at };
             let tag = Tag(tag.load(Acquire));
@@ -75,8 +91,8 @@ impl Thread {
                     }
                     at += 2 + body.len();
                 }
-                // It was written just after `read_calls` had looked.
-                None if self.started && (event::ENTER..=event::JUMP).contains(&tag.kind()) => {}
+                // It is of the other kind of calls, or was written just after we had looked.
+                None if self.started && is_of_calls(tag) => {}
                 None => {
                     out.writer.state.health.invalid += 1;
                     at += 2;
@@ -95,7 +111,7 @@ impl Thread {
         let mut unread = words.as_chunks().0;
         while let [[time, tag], rest @ ..] = unread {
             let tag = Tag(tag.load(Acquire));
-            if !(event::ENTER..=event::JUMP).contains(&tag.kind()) {
+            if !is_of_calls(tag) || tag.function() >= INTERPRETED {
                 break;
             }
             unread = rest;
@@ -103,7 +119,13 @@ impl Thread {
             let position = tag.stack_position();
             match tag.kind() {
                 event::EXIT => calls.exit(position, parked, spans),
-                event::JUMP => calls.unwind_to(position, parked, spans),
+                event::JUMP => {
+                    calls.unwind_to(position, parked, spans);
+                    let probe = (tag.function() != 0).then(|| out.index.loop_probe(tag.function()));
+                    probe
+                        .flatten()
+                        .inspect(|&(owner, next)| calls.pass_loop_probe(owner, next, spans));
+                }
                 kind => match (out.index.function(tag.function()), unread) {
                     (None, _) => unknown += 1,
                     (Some(name), _) if kind == event::TAIL_ENTER => {
@@ -121,6 +143,35 @@ impl Thread {
         }
         out.writer.state.health.invalid += unknown;
         words.len() / 2 * 2 - unread.len() * 2
+    }
+
+    fn read_python(&mut self, words: &[AtomicU64], image: &Image, out: &mut Output) -> usize {
+        let (spans, mut recent, mut unknown) =
+            (out.writer.spans(image.process), clock::Window::default(), 0);
+        let events = words.as_chunks().0.iter().map(|[time, tag]| (time, Tag(tag.load(Acquire))));
+        let mut count = 0;
+        for (time, tag) in
+            events.take_while(|&(_, tag)| is_of_calls(tag) && tag.function() >= INTERPRETED)
+        {
+            let time_ns = out.clock.ns_near(time.load(Relaxed), &mut recent);
+            unknown += u64::from(self.python.read(tag, time_ns, spans).is_none());
+            count += 2;
+        }
+        out.writer.state.health.invalid += unknown;
+        count
+    }
+
+    fn charge(&mut self, calls: &[AtomicU64], before_ns: i64, image: &Image, out: &mut Output) {
+        let Some((budget, (inside_ns, outside_ns))) = out.budget.as_mut().zip(image.probe_ns)
+        else {
+            return;
+        };
+        let now_ns = self.calls.now_ns();
+        for function in
+            budget.charge(&mut self.account, calls, now_ns - before_ns, inside_ns + outside_ns)
+        {
+            out.note_muted(function, now_ns);
+        }
     }
 
     /// Returns false for an event that makes no sense.
@@ -279,6 +330,12 @@ impl Thread {
             | Message::MpiPolled { .. } => {
                 self.mpi.apply(message, time_ns, (process, self.calls.lane), out)
             }
+            Message::PythonStarted => out.notes.saw_python = true,
+            Message::PythonFunction { .. }
+            | Message::PythonLine { .. }
+            | Message::Operator { .. } => {
+                return self.python.add_name(&message, &mut out.index).is_some();
+            }
             Message::ApiFunction { id, api, name, parameters } => {
                 image.api_functions.add(id, api, name, parameters, out)
             }
@@ -323,6 +380,8 @@ impl Thread {
         process.start_ns = process.start_ns.min(time_ns);
         (self.started, self.calls.lane, self.calls.own_top) =
             (true, lane, event::stack_position(stack_top));
+        (self.calls.limits, self.python) = (out.notes.limits, Python::on(lane, out.notes.limits));
+        self.calls.pass_time(time_ns);
     }
 
     fn end(&mut self, time_ns: i64, image: &mut Image, out: &mut Output) {
@@ -332,7 +391,7 @@ impl Thread {
         self.calls.pass_time(time_ns);
         self.calls.park_all(&mut image.parked, spans);
         self.emit_unfinished(time_ns, spans);
-        (self.markers, self.api_calls) = Default::default();
+        (self.markers, self.api_calls, self.python) = Default::default();
         out.index.catalog.lanes.edit(self.calls.lane).end_ns = Some(time_ns);
     }
 
@@ -363,6 +422,7 @@ impl Thread {
 
     pub fn emit_unfinished(&self, end_ns: i64, out: &mut Spans) {
         self.calls.emit_unfinished(end_ns, out);
+        self.python.emit_unfinished(end_ns, out);
         self.waits.emit_unfinished(self.calls.lane, end_ns, out);
         self.openmp.emit_unfinished(end_ns, out);
         self.mpi.emit_unfinished(end_ns, out);

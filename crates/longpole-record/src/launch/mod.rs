@@ -73,7 +73,7 @@ pub fn start(
     if options.gpu.pc_sampling.is_some() {
         command.env("ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "1");
     }
-    if matches!(place.company, Company::Invited { .. }) {
+    if matches!(place.company, Company::Invited { .. }) || options.program.is_instrumented() {
         signals::share_our_fate(&mut command);
     }
     command.spawn().map_err(|cause| options.program.failed_to_start(&cause))

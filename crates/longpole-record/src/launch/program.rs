@@ -20,6 +20,7 @@ pub struct Program {
     words: Vec<OsString>,
     path: PathBuf,
     kind: ProgramKind,
+    is_instrumented: bool,
 }
 
 impl Program {
@@ -57,7 +58,26 @@ impl Program {
                 "it is not executable. Use chmod +x, or name its interpreter before it",
             ));
         }
-        Ok(Self { words: [&[name.into()], arguments].concat(), path, kind })
+        Ok(Self { words: [&[name.into()], arguments].concat(), path, kind, is_instrumented: false })
+    }
+
+    /// That of a process which is running.
+    pub fn of_process(pid: u32) -> Result<Self, Error> {
+        let path = crate::loaded_files(pid)?.into_iter().find(|file| file.1).unwrap_or_default().0;
+        let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let words = line.strip_suffix(&[0]).unwrap_or(&line).split(|&byte| byte == 0);
+        let kind = File::open(format!("/proc/{pid}/exe"))
+            .map_or(ProgramKind::Dynamic, longpole_patch::program_kind);
+        Ok(Self {
+            words: words.map(|word| OsStr::from_bytes(word).into()).collect(),
+            path,
+            kind,
+            is_instrumented: false,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Has the program called by another name than its path.
@@ -66,9 +86,19 @@ impl Program {
         self
     }
 
+    /// For one that has started us, and would do so again if it were run untraced.
+    pub fn instrumented(self) -> Self {
+        Self { is_instrumented: true, ..self }
+    }
+
     /// Replaces this process with the program, untraced.
     pub fn run_instead(&self) -> Error {
-        self.failed_to_start(&self.command().exec())
+        let untraced = self.is_instrumented.then_some(("LONGPOLE_UNTRACED", "1"));
+        self.failed_to_start(&self.command().envs(untraced).exec())
+    }
+
+    pub fn is_instrumented(&self) -> bool {
+        self.is_instrumented
     }
 
     pub fn name(&self) -> String {
@@ -81,7 +111,11 @@ impl Program {
 
     /// Why the runtime cannot be loaded into it, with the remedy.
     pub fn obstacle(&self) -> Option<&'static str> {
-        match self.kind {
+        Self::obstacle_of(&self.kind)
+    }
+
+    pub fn obstacle_of(kind: &ProgramKind) -> Option<&'static str> {
+        match kind {
             ProgramKind::Static => Some(
                 "it is statically linked, so no library can be loaded into it. Link it dynamically",
             ),
@@ -104,7 +138,7 @@ impl Program {
         }
     }
 
-    pub(crate) fn command_line(&self) -> String {
+    pub fn command_line(&self) -> String {
         text::command_line(self.words.iter().map(|word| word.as_bytes()))
     }
 

@@ -183,6 +183,13 @@ impl Signals {
         }
     }
 
+    /// Waits for so long. Returns whether a signal came that would have ended us.
+    pub fn comes_within(&self, patience: Duration) -> bool {
+        let mut source = [PollFd::new(&self.received, PollFlags::IN)];
+        let _ = poll(&mut source, Timespec::try_from(patience).ok().as_ref());
+        std::iter::from_fn(|| self.next_received()).any(|signal| signal != SIGCHLD)
+    }
+
     fn next_received(&self) -> Option<c_int> {
         let mut info = [0; size_of::<signalfd_siginfo>()];
         (&self.received).read_exact(&mut info).ok()?;

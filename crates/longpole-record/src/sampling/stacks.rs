@@ -10,7 +10,8 @@ use longpole_trace::text;
 use longpole_unwind::{FileId, Files, Function, Snapshot, Space};
 
 use super::event::Mapped;
-use crate::{clock, modules};
+use crate::clock;
+use crate::functions::modules;
 
 /// Counts the nodes in the order in which they were made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

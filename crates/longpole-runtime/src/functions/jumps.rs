@@ -3,10 +3,9 @@
 use std::arch::asm;
 
 use longpole_spool::event::{JUMP, Tag};
-use longpole_spool::feature;
 
 use crate::next::Next;
-use crate::{clock, session, thread, waits};
+use crate::{clock, thread, waits};
 
 pub static JUMPS: [Next; 4] = [
     Next::new(c"longjmp"),
@@ -30,7 +29,7 @@ pub extern "C" fn before_jump(buffer: &[u64; 8], original: &Next) -> usize {
     // glibc scrambles the saved stack pointer like this.
     let stack_pointer = buffer[6].rotate_right(17) ^ guard;
     crate::mpi::abandon_call_below(stack_pointer as usize);
-    if session::records(feature::FUNCTIONS) {
+    if super::are_traced() {
         thread::current().stream.write_event(clock::now(), Tag::new(JUMP, 0, stack_pointer));
     }
     original.address()

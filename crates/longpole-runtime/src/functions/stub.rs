@@ -28,6 +28,7 @@ global_asm!(
     enter = const event::ENTER,
     tail_enter = const event::TAIL_ENTER,
     exit = const event::EXIT,
+    jump = const event::JUMP,
     room_none = const Room::None as u8,
     thunk_jump_bytes = const THUNK_JUMP.len(),
     slot_code_bytes = const slots::CODE_BYTES,
@@ -46,10 +47,12 @@ global_asm!(
 
 unsafe extern "C" {
     fn longpole_enter();
+    fn longpole_loop();
     fn longpole_loader_hook();
 }
 
 extern "C" fn make_room() -> Room {
+    super::muting::catch_up();
     thread::current().stream.try_make_room(EVENT_BYTES)
 }
 
@@ -58,13 +61,22 @@ fn detect_xsave() {
     HAS_XSAVE.store(std::arch::x86_64::__cpuid(1).ecx & OSXSAVE != 0, Relaxed);
 }
 
+/// Readies the stubs for this session, unless they are.
 pub fn prepare(session: &Session) {
-    detect_xsave();
-    DROPPED.store(session.spool.header().dropped.as_ptr() as usize, Relaxed);
+    let dropped = session.spool.header().dropped.as_ptr() as usize;
+    if DROPPED.swap(dropped, Relaxed) != dropped {
+        detect_xsave();
+        super::calibration::calibrate();
+    }
 }
 
-pub fn entry_stub() -> usize {
-    longpole_enter as *const () as usize
+pub fn are_traced() -> bool {
+    DROPPED.load(Relaxed) != 0
+}
+
+/// What a module's thunks begin with.
+pub fn stub_pointers() -> [[u8; 8]; 2] {
+    [longpole_enter as *const (), longpole_loop as *const ()].map(|it| it.addr().to_le_bytes())
 }
 
 /// Calls [`loader::on_change`] with all registers kept.

@@ -191,6 +191,43 @@ longpole_function longpole_exit
     .cfi_endproc
     .size longpole_exit, . - longpole_exit
 
+# Called by a loop's probe, anywhere in a function, so it keeps the flags too. Above the return
+# address are the tag and the function's red zone.
+longpole_function longpole_loop
+    .cfi_startproc
+    .cfi_undefined rip
+    pushfq
+    cld
+    longpole_save
+    longpole_read_tsc .Lloop_fallback_clock
+.Lloop_tag:
+    lea rsi, [rsp + 192]
+    shr rsi, 3
+    shl rsi, {stack_shift}
+    or rsi, [rsp + 56]
+    or rsi, {jump}
+.Lloop_append:
+    longpole_append .Lloop_full
+.Lloop_return:
+    longpole_restore
+    popfq
+    ret
+
+.Lloop_fallback_clock:
+    call longpole_system_time
+    jmp .Lloop_tag
+
+.Lloop_full:
+    cmp qword ptr fs:[rdi + {skip}], 0
+    jne .Lloop_return
+    lea rax, [rip + {make_room}]
+    call longpole_call_rust
+    test al, al
+    jz .Lloop_append
+    jmp .Lloop_return
+    .cfi_endproc
+    .size longpole_loop, . - longpole_loop
+
 # Takes the place of the loader's empty debugger hook.
 longpole_function longpole_loader_hook
     .cfi_startproc

@@ -9,7 +9,7 @@ use longpole_spool::gpu::{Api, Parameter};
 use longpole_spool::message::Message;
 
 use crate::process::FORK_LOCAL;
-use crate::thread;
+use crate::{python, thread};
 
 /// Made when it is first called, so that ids are few.
 #[repr(C)]
@@ -40,6 +40,7 @@ impl Function {
     /// `arguments` must be null, or point to the call's arguments as the parameters lay them out.
     #[inline(always)]
     pub unsafe fn enter(&self, time: u64, correlation: u32, arguments: *const u8) {
+        python::enter_line(time);
         let values = match arguments.is_null() {
             true => &[],
             // SAFETY: passed on to the caller.
@@ -80,6 +81,7 @@ impl Function {
             Some(result) => stream.write_call(tag, time, &result.to_le_bytes()),
             None => stream.write_call(tag, time, &[]),
         }
+        python::leave_line();
     }
 
     #[inline(always)]

@@ -15,6 +15,7 @@ use crate::{clock, session, thread};
 
 const ROCTX_DOMAIN: u32 = 0;
 const NVTX_DEFAULT_DOMAIN: u32 = 1;
+pub const PYTORCH_DOMAIN: u32 = u32::MAX;
 /// Push and pop return the nesting level in this many domains. In further ones they return NVTX's
 /// "not tracked", and are recorded all the same.
 pub const COUNTED_DOMAINS: usize = 16;
@@ -45,7 +46,7 @@ fn mark(marker: Marker) {
 }
 
 /// Returns the new range's level, from 0.
-fn push(marker: Marker) -> i32 {
+pub fn push(marker: Marker) -> i32 {
     let (thread, domain) = (thread::current(), marker.domain as usize);
     let Some((open, skipped)) =
         thread.open_ranges.get(domain).zip(thread.skipped_ranges.get(domain))
@@ -59,7 +60,7 @@ fn push(marker: Marker) -> i32 {
 }
 
 /// Returns the ended range's level, or -1 if none was open.
-fn pop(domain: u32) -> i32 {
+pub fn pop(domain: u32) -> i32 {
     let skipped = thread::current().skipped_ranges.get(domain as usize);
     if skipped.is_none_or(|skipped| skipped.replace(skipped.get() >> 1) & 1 == 0) {
         record(|time| Message::RangePop { time, domain });
@@ -77,7 +78,12 @@ fn start(marker: Marker) -> u64 {
     if begin(|time| Message::RangeStart { time, id, marker }) { id } else { id | SKIPPED }
 }
 
-extern "C" fn stop(id: u64) {
+/// With an id that the caller has chosen.
+pub fn start_known(id: u64, marker: Marker) {
+    record(|time| Message::RangeStart { time, id, marker });
+}
+
+pub extern "C" fn stop(id: u64) {
     if id & SKIPPED == 0 {
         record(|time| Message::RangeStop { time, id });
     }

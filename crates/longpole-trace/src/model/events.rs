@@ -191,3 +191,14 @@ table! {
         pub reason: String,
     }
 }
+
+table! {
+    "muted_functions":
+    /// Its calls were too costly to record from about `time_ns` on.
+    pub struct MutedFunction {
+        pub module: String,
+        pub name: String,
+        /// On the host where it was muted.
+        pub time_ns: i64,
+    }
+}

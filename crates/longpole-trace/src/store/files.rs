@@ -43,6 +43,9 @@ pub struct PartState {
     pub health: Health,
     #[serde(default)]
     pub clock: Option<HostClock>,
+    /// By `longpole instrument`.
+    #[serde(default)]
+    pub instrumented: bool,
 }
 
 /// A recording that has just been made. One that it replaces is kept until [`Self::keep`].

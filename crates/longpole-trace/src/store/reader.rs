@@ -33,6 +33,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
         let stored = part.list_batches(&mut trace.batches)?;
         let PartState { sealed, spans, health, .. } = &part.state;
         trace.health.absorb(health.clone());
+        trace.is_instrumented |= part.state.instrumented;
         if stored < *spans {
             trace.health.dropped = trace.health.dropped.saturating_add(spans - stored);
             trace.health.warn(format!(

@@ -18,7 +18,7 @@ const LEAST_SHARE_IN_TEXT: f64 = 0.5;
 
 #[derive(Args)]
 #[command(next_help_heading = "Call trees")]
-#[command(group(clap::ArgGroup::new("any_tree").multiple(true).conflicts_with_all(["table", "domain", "sort", "top", "skipped_functions"])))]
+#[command(group(clap::ArgGroup::new("any_tree").multiple(true).conflicts_with_all(["table", "domain", "sort", "top", "skipped_functions", "muted_functions"])))]
 #[command(group(clap::ArgGroup::new("any_stacks").multiple(true)))]
 pub struct TreeFlags {
     /// Show who called whom, instead of the statistics

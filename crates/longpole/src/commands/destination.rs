@@ -67,8 +67,9 @@ impl Destination<'_> {
 
     /// Whether to refuse, and not run untraced. A run that succeeded beside an earlier recording
     /// would have that taken for its own.
-    pub fn refuses(&self, error: &Error) -> bool {
-        self.launch.is_none() || matches!(error, Error::Exists { .. } | Error::InTheWay { .. })
+    pub fn refuses(&self, error: &Error, must_run: bool) -> bool {
+        (self.launch.is_none() && !must_run)
+            || matches!(error, Error::Exists { .. } | Error::InTheWay { .. })
     }
 
     fn path_of(&self, process: &Process) -> PathBuf {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{Args, ValueEnum};
 
-use crate::export::{ExportFlags, Job, OutputFormat, PathKeys, WindowFlags};
+use crate::export::{ExportFlags, Job, Manner, OutputFormat, PathKeys, WindowFlags};
 use crate::{inputs, print};
 
 const EXAMPLES: &str = "\
@@ -96,6 +96,7 @@ pub fn run(
         owns_stdout: true,
         quiet: false,
         sets: Default::default(),
+        manner: Manner::Rocprofv3,
     }
     .run(trace)
 }

@@ -4,6 +4,7 @@ pub mod doctor;
 mod epilogue;
 pub mod export;
 pub mod hip_test;
+pub mod instrument;
 pub mod join;
 pub mod list_avail;
 pub mod path;

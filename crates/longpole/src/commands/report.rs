@@ -5,7 +5,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use longpole_formats::rocprofv3::span_domains;
-use longpole_trace::{Domain, Module, SkippedFunction, Statistics, Trace};
+use longpole_trace::{Domain, Module, MutedFunction, SkippedFunction, Statistics, Trace};
 use serde::Serialize;
 
 use crate::call_tree::TreeFlags;
@@ -38,6 +38,9 @@ pub struct Arguments {
     /// List the functions that could not be traced, each with its reason
     #[arg(long)]
     skipped_functions: bool,
+    /// List the functions that --overhead muted, and when
+    #[arg(long, conflicts_with = "skipped_functions")]
+    muted_functions: bool,
     #[command(flatten)]
     trees: TreeFlags,
 }
@@ -77,6 +80,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let Inputs { trace, sources } = inputs::open(&arguments.inputs)?;
     if arguments.skipped_functions {
         return list_skipped(&trace, arguments.format);
+    } else if arguments.muted_functions {
+        return list_muted(&trace, arguments.format);
     } else if arguments.trees.is_asked() {
         return arguments.trees.run(&arguments.inputs, &trace, arguments.format);
     }
@@ -155,6 +160,28 @@ fn list_skipped(trace: &Trace, format: Format) -> Result<()> {
                 text
             };
             print::to_stdout(listing.modules.iter().map(of_module).collect::<Vec<_>>().join("\n"))
+        }
+    }
+}
+
+fn list_muted(trace: &Trace, format: Format) -> Result<()> {
+    let muted = trace.rows::<MutedFunction>()?;
+    match format {
+        Format::Json => print::json(&serde_json::json!({"muted_functions": muted})),
+        Format::Csv => {
+            let rows = muted
+                .iter()
+                .map(|it| (print::inert(&it.module), print::inert(&it.name), it.time_ns));
+            print::csv(&["module", "name", "time_ns"], rows)
+        }
+        Format::Text if muted.is_empty() => print::to_stdout("No function was muted.\n".into()),
+        Format::Text => {
+            let (mut table, start_ns) =
+                (Table::of_symbols(&["muted after"], "name"), trace.bounds().unwrap_or_default().0);
+            muted.iter().for_each(|it| {
+                table.add([print::duration(it.time_ns.saturating_sub(start_ns) as f64)], &it.name)
+            });
+            print::to_stdout(table.render(Screen::of_stdout()))
         }
     }
 }

@@ -74,6 +74,16 @@ pub struct Job<'a> {
     pub owns_stdout: bool,
     pub quiet: bool,
     pub sets: Sets,
+    pub manner: Manner,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Rocprofv3,
+    /// The template is the whole name of a Perfetto file.
+    Hosttrace {
+        with_path: bool,
+    },
 }
 
 impl Job<'_> {
@@ -86,8 +96,9 @@ impl Job<'_> {
         if self.is_empty() && self.sets.config.is_none() {
             return Ok(());
         }
-        let path =
-            self.formats.contains(&OutputFormat::Pftrace).then(|| PendingPath::start(&trace));
+        let path = (self.formats.contains(&OutputFormat::Pftrace)
+            && self.manner != Manner::Hosttrace { with_path: false })
+        .then(|| PendingPath::start(&trace));
         let segments = |part: &Trace, members: Option<&[ProcessId]>| {
             path.as_ref().map(|path| path.within(part, members)).unwrap_or_default()
         };
@@ -200,7 +211,8 @@ impl Job<'_> {
         tables_file: Option<&str>,
         prefix: &Path,
     ) -> Result<Vec<PathBuf>, Error> {
-        let output = Output::new(prefix)?;
+        let mut output = Output::new(prefix)?;
+        output.omits_suffix = self.manner != Manner::Rocprofv3;
         for format in
             OutputFormat::value_variants().iter().filter(|format| self.formats.contains(format))
         {

@@ -5,6 +5,7 @@ use clap::Args;
 use longpole_analysis::window;
 use longpole_trace::{MemoryCurve, Trace, Window};
 
+use crate::flags::nanoseconds;
 use crate::print;
 
 #[derive(Args)]
@@ -29,24 +30,12 @@ enum Time {
 
 fn parse_time(text: &str) -> Result<Time, &'static str> {
     const HELP: &str = "give a time with its unit, such as 1.5s, 20ms, 5us or 0ns, or a timestamp in whole nanoseconds";
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let unit_ns: i128 = match unit.trim() {
-        "" => return number.parse().map(Time::Timestamp).map_err(|_| HELP),
-        "ns" | "nsec" => 1,
-        "us" | "µs" | "usec" => 1_000,
-        "ms" | "msec" => 1_000_000,
-        "s" | "sec" => 1_000_000_000,
-        "min" => 60_000_000_000,
-        "h" | "hour" => 3_600_000_000_000,
-        _ => return Err(HELP),
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let exact = || {
-        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        (digits.checked_mul(unit_ns)? / 10i128.checked_pow(fraction.len() as u32)?).try_into().ok()
-    };
-    exact().map(Time::Offset).ok_or(HELP)
+    text.parse()
+        .ok()
+        .filter(|&time_ns| time_ns >= 0)
+        .map(Time::Timestamp)
+        .or(nanoseconds(text).map(Time::Offset))
+        .ok_or(HELP)
 }
 
 pub struct Selection {

@@ -69,6 +69,7 @@ impl Report<'_> {
             "start_ns": trace.bounds().map(|(start_ns, _)| start_ns),
             "processes": Value::from_iter(processes),
             "domains": Value::from_iter(self.summary.domains.iter().map(domain)),
+            "muted_functions": trace.rows::<longpole_trace::MutedFunction>()?,
             "gpus": self.gpus(),
             "streams": self.streams(),
             "memory": self.memory(),

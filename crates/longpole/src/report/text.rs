@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use longpole_analysis::Summary;
-use longpole_trace::{Domain, DomainSummary, Module, Process, Statistics, Trace};
+use longpole_trace::{Domain, DomainSummary, Module, MutedFunction, Process, Statistics, Trace};
 
 use super::Holdings;
 use super::sections::Sections;
@@ -180,6 +180,24 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
                 "Patched {} of {} in {files}.{remark}",
                 count(patched),
                 counted(functions, "function")
+            ),
+        );
+    }
+    let muted = trace.rows::<MutedFunction>().unwrap_or_default();
+    if !muted.is_empty() {
+        const NAMED: usize = 5;
+        let names = Vec::from_iter(muted.iter().take(NAMED).map(|it| print::printable(&it.name)));
+        let rest = if muted.len() > NAMED {
+            " and more. `report --muted-functions` lists them all"
+        } else {
+            ""
+        };
+        text += &screen.hanging(
+            "",
+            &format!(
+                "Muted {}: {}{rest}.",
+                counted(muted.len() as u64, "function"),
+                names.join(", ")
             ),
         );
     }

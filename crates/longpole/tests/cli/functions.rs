@@ -307,7 +307,7 @@ fn five_thousand_threads_at_once(work: &Work) {
     check_threads(work, 5000, 5000);
 }
 
-fn build_with_libraries(work: &Work) {
+pub fn build_with_libraries(work: &Work) {
     work.check("mkdir lib; for name in linked first second; do gcc -O2 -shared -fPIC -DNAME=$name $SOURCES/library.c -o lib/lib$name.so; done");
     work.build(
         "gcc",

@@ -31,6 +31,7 @@ mod guest;
 mod hip;
 mod host_paths;
 mod imports;
+mod instrument;
 mod markers;
 mod mpi;
 mod openmp;
@@ -38,6 +39,7 @@ mod path;
 mod plans;
 mod probe_costs;
 mod processes;
+mod python;
 mod ranks;
 mod real_programs;
 mod recordings;
@@ -130,6 +132,9 @@ fn main() {
         gpu_links::real::TESTS,
         gpu_links::simulated::TESTS,
         imports::TESTS,
+        instrument::attach::TESTS,
+        instrument::copies::TESTS,
+        instrument::flags::TESTS,
         markers::TESTS,
         openmp::TESTS,
         probe_costs::TESTS,
@@ -137,6 +142,7 @@ fn main() {
         path::TESTS,
         plans::TESTS,
         processes::TESTS,
+        python::TESTS,
         ranks::TESTS,
         reruns::TESTS,
         resources::TESTS,

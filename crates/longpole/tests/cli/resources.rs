@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use longpole_trace::{Counter, Trace};
 
-use crate::support::{RECORDING, Work};
+use crate::support::{RECORDING, Work, tool};
 
-crate::tests![tracks_add_up_to_what_the_program_used];
+crate::tests![tracks_add_up_to_what_the_program_used, nvidias_gauges, amds_gauges];
 
 /// Each track's times and values, for the process that has the most memory.
 fn tracks(trace: &Trace) -> BTreeMap<&str, Vec<(i64, f64)>> {
@@ -61,4 +61,65 @@ fn tracks_add_up_to_what_the_program_used(work: &Work) {
     let found = longpole_formats::find(&[work.path("out")]).unwrap();
     let exported = found[0].read().unwrap().trace;
     assert_eq!(self::tracks(&exported)["CPU use (%)"], tracks["CPU use (%)"]);
+}
+
+/// Each distinct reading of a GPU's gauge.
+fn gauges(work: &Work) -> Vec<String> {
+    let (trace, _) = work.spans(RECORDING);
+    let line = |it: Counter| {
+        Some(format!(
+            "{} {} {}",
+            trace.catalog.agents[it.agent?].index, trace.catalog.names[it.name].name, it.value
+        ))
+    };
+    BTreeSet::from_iter(trace.rows::<Counter>().unwrap().into_iter().filter_map(line))
+        .into_iter()
+        .collect()
+}
+
+fn nvidias_gauges(work: &Work) {
+    crate::cuda::build_on_double(work, "cupti_double", &crate::cuda::releases()[1]);
+    let headers = tool("nvml/nvidia/cu13/include");
+    work.check(&format!(
+        "gcc -w -shared -fPIC -I{headers} $SOURCES/nvml_double.c -o libnvidia-ml.so.1"
+    ));
+    work.check(&format!(
+        "export LD_LIBRARY_PATH=$PWD; {}",
+        Work::trace_line("--resource-interval 20", "sh -c './app; sleep 0.5'")
+    ));
+    let expected = [
+        "0 GPU clock (MHz) 1980",
+        "0 GPU load (%) 87",
+        "0 GPU memory clock (MHz) 2619",
+        "0 GPU memory in use (bytes) 5368709120",
+        "0 GPU power (W) 312.5",
+    ];
+    assert_eq!(gauges(work), expected);
+    assert!(work.report(RECORDING).warnings().contains("the gauges of GPU 1 were not read"));
+}
+
+fn amds_gauges(work: &Work) {
+    crate::ranks::need_other_hosts(work);
+    crate::hip::build(work);
+    work.check(
+        "mkdir -p class/drm/renderD128/device/hwmon/hwmon3 && cd class/drm/renderD128/device
+        echo 42 > gpu_busy_percent; echo 1048576 > mem_info_vram_used; cd hwmon/hwmon3
+        echo 250000000 > power1_average; echo 1700000000 > freq1_input; echo 1600000000 > freq2_input; echo 61500 > temp2_input",
+    );
+    let trace = Work::trace_line("--resource-interval 20", "sh -c './known basic; sleep 0.5'");
+    std::fs::write(
+        work.path("job"),
+        format!("mount --bind class /sys/class; export {}; {trace}", crate::hip::ON_NULL_DRIVER),
+    )
+    .unwrap();
+    assert_eq!(work.check("unshare -rm bash -e job"), "ok\n");
+    let expected = [
+        "0 GPU clock (MHz) 1700",
+        "0 GPU load (%) 42",
+        "0 GPU memory clock (MHz) 1600",
+        "0 GPU memory in use (bytes) 1048576",
+        "0 GPU power (W) 250",
+        "0 GPU temperature (C) 61.5",
+    ];
+    assert_eq!(gauges(work), expected);
 }

@@ -185,18 +185,7 @@ impl Work {
 
     /// Starts tracing a program that prints `ready PID`, and waits until it has.
     pub fn start(&self, flags: &str, program: &str) -> Running {
-        use std::os::unix::process::CommandExt;
-        let mut command = self.command(&Self::trace_line(flags, program));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        let mut longpole = command.spawn().unwrap();
-        let mut output = BufReader::new(longpole.stdout.take().unwrap());
-        let mut line = String::new();
-        output.read_line(&mut line).unwrap();
-        Running {
-            program: line.trim().strip_prefix("ready ").unwrap().parse().unwrap(),
-            longpole,
-            output,
-        }
+        Running::of(self.command(&Self::trace_line(flags, program)))
     }
 
     /// Every span of a recording, by start.
@@ -231,6 +220,20 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn of(mut command: Command) -> Self {
+        use std::os::unix::process::CommandExt;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        let mut longpole = command.spawn().unwrap();
+        let mut output = BufReader::new(longpole.stdout.take().unwrap());
+        let mut line = String::new();
+        output.read_line(&mut line).unwrap();
+        Self {
+            program: line.trim().strip_prefix("ready ").unwrap().parse().unwrap(),
+            longpole,
+            output,
+        }
+    }
+
     pub fn signal_group(&self, signal: Signal) {
         rustix::process::kill_process_group(Pid::from_child(&self.longpole), signal).unwrap();
     }

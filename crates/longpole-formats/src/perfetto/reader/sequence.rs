@@ -243,8 +243,9 @@ impl State {
                 (id, bytes_in(row, interned::TEXT).unwrap_or_default(), row)
             })
         };
-        for (id, text, _) in rows(interned::CATEGORIES) {
-            self.categories.insert(id, labels.plain(text));
+        for (id, text, row) in rows(interned::CATEGORIES) {
+            self.categories
+                .insert(id, labels.plain(bytes_in(row, private::EXACT_NAME).unwrap_or(text)));
         }
         for (id, text, row) in rows(interned::NAMES) {
             let label = Label {

@@ -30,6 +30,7 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         packets: Packets::new(
             output.create("_results.pftrace")?,
             &FileNote::Start(agents.collect()),
+            export.trace.is_instrumented,
         ),
         hardware_counters: HardwareCounters::load(export)?,
         name_is_interned: vec![false; catalog.names.rows().len()],

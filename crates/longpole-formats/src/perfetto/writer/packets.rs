@@ -35,12 +35,21 @@ pub fn category_id(domain: Domain) -> u64 {
     domain as u64 + 1
 }
 
+fn hosttrace_category(domain: Domain) -> &'static str {
+    use Domain::*;
+    match domain {
+        Kernel | MemoryCopy | MemorySet | MemoryAllocation | ScratchMemory | Synchronization
+        | GpuMarker | CudaApi | HipApi | HsaApi => "device",
+        _ => "host",
+    }
+}
+
 pub fn name_id(name: NameId) -> u64 {
     u64::from(name.0) + 1
 }
 
 impl Packets {
-    pub fn new(file: File, start: &FileNote) -> Self {
+    pub fn new(file: File, start: &FileNote, as_hosttrace: bool) -> Self {
         let mut packets = Self {
             file,
             out: Encoder::default(),
@@ -51,7 +60,12 @@ impl Packets {
         packets.add(|out| add_note(out, start));
         for domain in rocprofv3::span_domains() {
             let category = rocprofv3::category(domain);
-            packets.intern(interned::CATEGORIES, category_id(domain), &category, |_| {});
+            let shown = if as_hosttrace { hosttrace_category(domain) } else { &category };
+            packets.intern(interned::CATEGORIES, category_id(domain), shown, |out| {
+                if shown != category {
+                    out.text(private::EXACT_NAME, &category);
+                }
+            });
         }
         packets
     }

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Command, FromArgMatches, ValueEnum};
-use longpole_record::{ClockChoice, Features, Options, Program, Sampling};
+use longpole_record::{ClockChoice, Features, Options, Program, Sampling, Start};
 use longpole_spool::gpu_options::GpuOptions;
 
 use super::counters::Counters;
-use super::domains::{Domains, Functions};
+use super::domains::Domains;
+use super::functions::Functions;
 use super::libraries::Libraries;
 use super::periods::Periods;
 use crate::export::{ExportFlags, OutputFormat};
@@ -22,6 +23,7 @@ pub const ROCPROFV3_NAME: &str = "%hostname%/%pid%";
 const EXAMPLES: &str = "\
 Examples:
   longpole trace -- python train.py                  GPU work and markers
+  longpole trace --python -- python train.py         and its functions and operators
   longpole trace --function-trace -o run -- ./app    and every function of ./app
   longpole trace --module-include libblas -- ./app   and those of a library too
   longpole trace -i jobs.yaml -- ./app               a run for each of rocprofv3's jobs
@@ -99,6 +101,8 @@ pub struct Arguments {
     version: bool,
     #[arg(long, hide = true)]
     pub as_rocprofv3: bool,
+    #[arg(long, hide = true)]
+    as_instrument: bool,
     /// The job file and the variables have been read already
     #[arg(long, hide = true)]
     resolved: bool,
@@ -109,7 +113,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub(super) domains: Domains,
     #[command(flatten)]
-    functions: Functions,
+    pub functions: Functions,
     #[command(flatten)]
     pub counters: Counters,
     #[command(flatten)]
@@ -231,10 +235,6 @@ impl Arguments {
         self.quiet || !self.shows_warnings()
     }
 
-    pub fn command_line(&self) -> String {
-        longpole_trace::text::command_line(self.command.iter().map(|word| word.as_encoded_bytes()))
-    }
-
     pub fn formats(&self) -> &[OutputFormat] {
         match self.as_rocprofv3 && self.output_format.is_empty() {
             true => &[OutputFormat::Rocpd],
@@ -269,6 +269,13 @@ impl Arguments {
         self.gpu_options()?;
         self.libraries.variables()?;
         self.libraries.preloaded()?;
+        if let Some(flag) =
+            self.functions.idle_flag(self.features().python).filter(|_| !self.as_instrument)
+        {
+            return Err(misuse(&format!(
+                "{flag} is about traced functions, and none are. Add --function-trace or --module-include"
+            )));
+        }
         if self.records_nothing() && self.flags.wants_statistics() && !self.command.is_empty() {
             return Err(misuse(
                 "statistics were asked for, but nothing is traced. Add a domain, such as --kernel-trace",
@@ -293,9 +300,13 @@ impl Arguments {
         arguments.splice(end..end, definitions);
         Ok(Options {
             program,
+            start: Start::Launch,
+            is_instrumented: self.as_instrument,
             arguments,
             features,
             selection: self.functions.selection(),
+            limits: self.functions.limits(),
+            overhead: self.functions.overhead(),
             gpu,
             kernel_filter: self.counters.kernel_filter(),
             sampling: self.domains.sampling(self.as_rocprofv3),
@@ -307,6 +318,14 @@ impl Arguments {
             },
             preload: self.libraries.preloaded()?,
             variables: self.libraries.variables()?,
+            on_attached: match self.is_quiet() {
+                true => || {},
+                false => || {
+                    crate::print::note(
+                        "attached. Ctrl-C ends the recording, and the process runs on",
+                    )
+                },
+            },
             runtime: crate::RUNTIME,
             watchdog: super::longpole("watchdog").ok(),
         })

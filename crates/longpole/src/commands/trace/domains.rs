@@ -1,7 +1,6 @@
 //! Which domains are recorded.
 
-use longpole_record::{Features, Sampling, Selection};
-use regex::Regex;
+use longpole_record::{Features, Sampling};
 
 use crate::flags::with_switches;
 
@@ -57,11 +56,13 @@ with_switches! {
         switch hsa_trace,
         /// Also Kokkos's kernels and regions, as markers that the GPU's kernels are named after
         switch kokkos_trace,
+        /// Also Python's functions, PyTorch's operators, and the lines that launch GPU work
+        switch python,
         ;
         /// Sample call stacks this often, by a timer if need be; 0 for never [default: 99, with the default domains and where perf events are allowed]
         #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=10_000))]
         sample: Option<u32>,
-        /// Read each process's CPU use, memory, page faults, context switches and I/O this often
+        /// Read each process's CPU use, memory, page faults, context switches and I/O, and its GPUs' gauges, this often
         #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(10..=3_600_000))]
         resource_interval: Option<u64>,
     }
@@ -171,38 +172,7 @@ impl Domains {
             decode_calls: self.rocdecode_trace.unwrap_or(runtime),
             jpeg_calls: self.rocjpeg_trace.unwrap_or(runtime),
             kokkos: self.has_kokkos(),
+            python: self.python == Some(true),
         }
-    }
-}
-
-with_switches! {
-    #[command(next_help_heading = "Host functions (each of these turns function tracing on)")]
-    #[derive(Clone)]
-    struct Functions {
-        /// Every function of each executable that is run
-        switch function_trace,
-        ;
-        /// Also the functions of libraries whose file name matches (or path, if REGEX has a slash)
-        #[arg(long, value_name = "REGEX")]
-        module_include: Vec<Regex>,
-        /// Only the functions whose name matches
-        #[arg(long, value_name = "REGEX")]
-        function_include: Vec<Regex>,
-        /// Not the functions whose name matches
-        #[arg(long, value_name = "REGEX")]
-        function_exclude: Vec<Regex>,
-    }
-}
-
-impl Functions {
-    pub fn selection(&self) -> Selection {
-        let Self {
-            function_trace,
-            module_include: libraries,
-            function_include: include,
-            function_exclude: exclude,
-        } = self.clone();
-        let implied = [&libraries, &include, &exclude].iter().any(|patterns| !patterns.is_empty());
-        Selection { executables: function_trace.unwrap_or(implied), libraries, include, exclude }
     }
 }

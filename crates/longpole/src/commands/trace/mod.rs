@@ -9,6 +9,7 @@ mod config;
 mod counters;
 mod domains;
 mod empty_capture;
+mod functions;
 mod job_file;
 mod libraries;
 mod pass;
@@ -26,7 +27,8 @@ use anyhow::{Context, Result};
 use clap::ArgMatches;
 
 pub use arguments::{Arguments, command, rocprofv3_command};
-pub use pass::{record, run_untraced};
+pub use pass::{Subject, record, run_on, run_untraced};
+pub use settings::given_flags;
 
 use crate::flags::misuse;
 use crate::print;

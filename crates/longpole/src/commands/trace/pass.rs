@@ -6,24 +6,28 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use anyhow::{Context, Result};
-use longpole_record::{Company, Error, Features, Launch, Options, Place, Program, Turn};
+use longpole_record::{
+    Company, Error, Features, Launch, Options, Place, Program, Sampling, Selection, Start, Turn,
+};
 use longpole_trace::{Domain, Trace};
 
 use super::arguments::ROCPROFV3_NAME;
 use super::{Arguments, config, empty_capture, without_extension};
 use crate::commands::destination::{Destination, Name};
 use crate::commands::{epilogue, export};
-use crate::export::{Job, PathKeys, Sets};
+use crate::export::{Job, Manner, PathKeys, Sets};
 use crate::print;
 
 /// Records the program. If it is one of several ranks and cannot be recorded, it runs untraced.
 pub fn record(options: Options, place: &Place) -> Result<(ExitStatus, Result<(), Error>)> {
-    let program = options.program.clone();
+    let (program, is_launch) = (options.program.clone(), options.start == Start::Launch);
     longpole_record::record(options, place).map_err(|error| {
         place.give_up();
-        match (&place.company, &error) {
-            (Company::Alone, _) | (_, Error::Program { .. } | Error::Wait(_)) => error.into(),
-            _ => run_untraced(&program, &error),
+        let must_run = !matches!(place.company, Company::Alone) || program.is_instrumented();
+        match error {
+            Error::Program { .. } | Error::Wait(_) => error.into(),
+            _ if must_run && is_launch => run_untraced(&program, &error),
+            _ => error.into(),
         }
     })
 }
@@ -35,10 +39,25 @@ pub fn run_untraced(program: &Program, cause: &dyn Display) -> anyhow::Error {
     program.run_instead().into()
 }
 
+/// What is recorded.
+pub struct Subject {
+    pub program: Program,
+    pub start: Start,
+}
+
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { command, output_directory, recording, as_rocprofv3, .. } = &arguments;
-    let program = Program::find(&command[0], &command[1..])?;
-    let mut launch = Launch::find();
+    let program = Program::find(&arguments.command[0], &arguments.command[1..])?;
+    run_on(Subject { program, start: Start::Launch }, &arguments, |_| Ok(()))
+}
+
+/// `afterwards` gets the whole recording, in one of the ranks.
+pub fn run_on(
+    Subject { program, start }: Subject,
+    arguments: &Arguments,
+    afterwards: impl Fn(&Path) -> Result<()>,
+) -> Result<()> {
+    let Arguments { output_directory, recording, as_rocprofv3, .. } = arguments;
+    let mut launch = Launch::find().filter(|_| start == Start::Launch);
     if let Some((ranks, rank)) = arguments.rare.ranks().zip(longpole_record::own_rank()) {
         if !ranks.hold(rank) {
             return Err(program.run_instead().into());
@@ -47,7 +66,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
             *size = (0..*size).filter(|&rank| ranks.hold(rank)).count() as u32;
         }
     }
-    let options = arguments.options(program.clone())?;
+    let mut options = Options { start, ..arguments.options(program.clone())? };
+    if start != Start::Launch {
+        (options.features, options.sampling) = (Features::default(), Sampling::Off);
+    }
+    // Its other files are running, and cannot be patched.
+    if matches!(start, Start::Answer { .. }) {
+        options.selection = Selection::default();
+    }
     check(&options)?;
 
     let keys = PathKeys::now();
@@ -64,15 +90,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
             (None, None) => Name::Default(&template, program.name()),
         },
         keys: &keys,
-        process: PathKeys::for_launch(arguments.command_line()),
+        process: PathKeys::for_launch(program.command_line()),
         replace: arguments.force || *as_rocprofv3,
         launch,
     };
     let new_folders = destination.missing_folders();
-    let place = destination.take_place().map_err(|error| match destination.refuses(&error) {
-        true => error.into(),
-        false => run_untraced(&program, &error),
-    })?;
+    let must_run = start == Start::Launch && program.is_instrumented();
+    let place =
+        destination.take_place().map_err(|error| match destination.refuses(&error, must_run) {
+            true => error.into(),
+            false => run_untraced(&program, &error),
+        })?;
     let (status, sealed) = record(options, &place)?;
     let (turn, recording) = (place.leave(), &place.recording);
 
@@ -102,16 +130,18 @@ pub fn run(arguments: Arguments) -> Result<()> {
                 least_bytes: arguments.rare.minimum_bytes(),
                 skips_empty: *as_rocprofv3,
                 config: (arguments.rare.writes_config())
-                    .then(|| config::resolved(&arguments))
+                    .then(|| config::resolved(arguments))
                     .transpose()?,
             },
+            manner: Manner::Rocprofv3,
         };
         let mut trace = Trace::open(&[recording])?;
-        empty_capture::explain(&mut trace, &arguments)?;
+        empty_capture::explain(&mut trace, arguments)?;
         match as_rocprofv3 {
-            true => epilogue::export_only(trace, &job, &unasked_domains(&arguments))?,
+            true => epilogue::export_only(trace, &job, &unasked_domains(arguments))?,
             false => epilogue::run(trace, recording, &job)?,
         }
+        afterwards(recording)?;
         if is_temporary { remove(recording, &new_folders) } else { Ok(()) }
     };
     if let Err(error) = finish() {
@@ -121,7 +151,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
             print::note(&format!("the recording is kept: longpole export {path} -f FORMAT"));
         }
         // A job script takes rocprofv3's success to mean that its files are there.
-        if *as_rocprofv3 && status.success() {
+        if (*as_rocprofv3 || start != Start::Launch) && status.success() {
             std::process::exit(1);
         }
     }

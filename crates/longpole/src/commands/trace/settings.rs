@@ -174,6 +174,13 @@ impl Settings {
     }
 }
 
+/// Those of `trace`'s flags that were given to another command, which has them too.
+pub fn given_flags(command: &Command, matches: &ArgMatches) -> Vec<OsString> {
+    let (ours, given) = (super::command(), Settings::given(command, matches).0);
+    let given = given.iter().filter(|(name, _)| flag_named(&ours, name).is_some());
+    given.flat_map(|(name, setting)| setting.words(name)).collect()
+}
+
 pub fn resolve(matches: &ArgMatches) -> Result<Vec<Settings>> {
     let mut command = super::command();
     let mut given = Settings::given(&command, matches);

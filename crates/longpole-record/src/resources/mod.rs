@@ -1,4 +1,8 @@
-//! What each process uses of the machine, read from `/proc` now and then.
+//! What each process uses of the machine, read from `/proc` now and then, and how its GPUs fare.
+
+mod amd;
+mod gpus;
+mod nvidia;
 
 use std::fs;
 use std::path::Path;
@@ -38,11 +42,17 @@ pub struct Resources {
     interval: Duration,
     due: Instant,
     latest: HashMap<ProcessId, Reading>,
+    gpus: gpus::Gpus,
 }
 
 impl Resources {
     pub fn every(interval: Duration) -> Self {
-        Self { interval, due: Instant::now(), latest: HashMap::default() }
+        Self {
+            interval,
+            due: Instant::now(),
+            latest: HashMap::default(),
+            gpus: gpus::Gpus::every(interval),
+        }
     }
 
     pub fn time_left(&self) -> Duration {
@@ -76,6 +86,7 @@ impl Resources {
             let names = last.rates_since(last).map(|(name, _)| name).chain([RESIDENT]);
             names.for_each(|name| write(process, name, last.time_ns + 1, 0.0));
         }
+        self.gpus.write_readings(out);
         self.due = Instant::now() + self.interval;
         !self.latest.is_empty() || !earlier.is_empty()
     }

@@ -19,11 +19,12 @@ use longpole_spool::plan::Reply;
 use longpole_spool::reply_file;
 use longpole_spool::wire::Wire;
 use longpole_trace::text;
-use regex::Regex;
 use twox_hash::XxHash3_64;
 
-use crate::modules::{self, Modules, PlannedModule};
-use crate::{Cache, KernelFilter, Selection, cache, spool_file};
+use super::analysis::Binary;
+use super::modules::{self, Modules, PlannedModule};
+use super::selection::{Pattern, Selection, spellings};
+use crate::{Cache, KernelFilter, cache, spool_file};
 
 const CPP_RUNTIMES: [&str; 2] = ["libstdc++.so", "libc++abi.so"];
 /// Older replies have long been read.
@@ -43,9 +44,9 @@ pub enum Question {
 }
 
 pub struct RequestedFile {
-    name: String,
-    path: PathBuf,
-    is_executable: bool,
+    pub name: String,
+    pub path: PathBuf,
+    pub is_executable: bool,
 }
 
 impl From<&ModuleFile<'_>> for RequestedFile {
@@ -84,7 +85,7 @@ pub struct Planner<'a> {
     /// How many files had no plan in the cache.
     analysed: usize,
     chose_a_function: bool,
-    unmatched_includes: Vec<&'a Regex>,
+    unmatched_includes: Vec<&'a Pattern>,
     warnings: Vec<String>,
 }
 
@@ -102,6 +103,11 @@ impl<'a> Planner<'a> {
             unmatched_includes: selection.include.iter().collect(),
             warnings: Vec::new(),
         }
+    }
+
+    /// Plans files before they are asked for.
+    pub fn prepare(&mut self, files: &[RequestedFile]) {
+        self.answer(files);
     }
 
     /// Runs until the sender is dropped. Returns the warnings.
@@ -145,14 +151,24 @@ impl<'a> Planner<'a> {
             .filter(|(_, used)| !**used)
         {
             self.warnings.push(format!(
-                "--module-include '{pattern}' matched no library that the program loaded"
+                "--module-include '{}' matched no library that the program loaded",
+                pattern.0
             ));
         }
+        let size = match self.selection.least_bytes {
+            0 => String::new(),
+            bytes => format!(
+                ". Those under {bytes} bytes are left out, unless --min-address-range is lower"
+            ),
+        };
         if !self.chose_a_function && self.warnings.is_empty() && !self.known.is_empty() {
-            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".into());
+            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".to_owned() + &size);
         } else if self.chose_a_function {
             self.warnings.extend(self.unmatched_includes.iter().map(|pattern| {
-                format!("--function-include '{pattern}' chose no function of the traced files")
+                format!(
+                    "--function-include '{}' chose no function of the traced files{size}",
+                    pattern.0
+                )
             }));
         }
         if in_dlopen >= NOTICEABLE_WAIT {
@@ -181,12 +197,15 @@ impl<'a> Planner<'a> {
 
     fn module_for(&mut self, file: &RequestedFile) -> Option<u32> {
         let path = text::from_bytes(file.path.as_os_str().as_bytes());
-        let mut is_traced = file.is_executable && self.selection.executables;
+        let paths = [&*file.name, &path];
         for (pattern, used) in self.selection.libraries.iter().zip(&mut self.library_pattern_used) {
-            if matches_library(pattern, &file.name) || matches_library(pattern, &path) {
-                (is_traced, *used) = (true, true);
-            }
+            *used |= paths.iter().any(|path| pattern.matches_file(path));
         }
+        // An instrumented copy knows best which of its functions to trace.
+        let embedded = Selection::embedded_in(&file.path);
+        let is_chosen = self.selection.chooses_file(paths, file.is_executable);
+        let selection = embedded.as_ref().or(is_chosen.then_some(self.selection));
+        let is_traced = selection.is_some();
         if !is_traced
             && !CPP_RUNTIMES.iter().any(|runtime| modules::file_name(&path).starts_with(runtime))
         {
@@ -198,7 +217,7 @@ impl<'a> Planner<'a> {
                 return Ok(known);
             }
             self.known.insert(key.clone(), None);
-            let module = self.plan(&file.path, path.clone(), version, is_traced)?;
+            let module = self.plan(&file.path, path.clone(), version, selection)?;
             self.note_matches(&module);
             let number = Some(self.modules.add(module)?);
             self.known.insert(key, number);
@@ -216,14 +235,18 @@ impl<'a> Planner<'a> {
         file: &Path,
         path: String,
         version: Version,
-        is_traced: bool,
+        selection: Option<&Selection>,
     ) -> Result<PlannedModule, Box<dyn Error>> {
         let build_id = longpole_patch::build_id(File::open(file)?).map(|id| text::hex(&id));
         let debug_file = longpole_patch::debug_file(file);
         // A stripped copy has the build id of its original, and a new longpole may plan better.
         let inputs = (
             (build_id.as_ref().unwrap_or(&path), modules::file_name(&path), version, &debug_file),
-            (is_traced, &self.selection.include, &self.selection.exclude),
+            selection.map(|it| Selection {
+                executables: true,
+                libraries: Vec::new(),
+                ..it.clone()
+            }),
             Version::of(Path::new("/proc/self/exe")).ok(),
         );
         let key = XxHash3_64::oneshot(format!("{inputs:?}").as_bytes());
@@ -236,11 +259,7 @@ impl<'a> Planner<'a> {
             Some(functions) => functions,
             None => {
                 self.analysed += 1;
-                let debug_file = debug_file.and_then(|path| fs::read(path).ok());
-                let wish = |address: u32, symbol: &[u8]| {
-                    self.wish(is_traced, &modules::symbol_or_address(&path, address.into(), symbol))
-                };
-                let planned = longpole_patch::plan(&fs::read(file)?, debug_file.as_deref(), wish)?;
+                let planned = Binary::read(file)?.plan(selection)?;
                 let store = |name, bytes: &[u8]| {
                     self.cache.write(name, bytes).map_err(|cause| {
                         format!("cannot write in {}: {cause}", self.cache.folder.display())
@@ -256,30 +275,12 @@ impl<'a> Planner<'a> {
         Ok(PlannedModule {
             path,
             build_id,
-            is_traced,
+            is_traced: selection.is_some(),
             first_function: 0,
             plan_path,
             functions_path,
             functions,
         })
-    }
-
-    fn wish(&self, is_traced: bool, symbol: &[u8]) -> Wish {
-        let Selection { include, exclude, .. } = self.selection;
-        let is_chosen = || {
-            let spellings = spellings(symbol);
-            let matches = |patterns: &[Regex]| {
-                patterns.iter().any(|pattern| spellings.iter().any(|name| pattern.is_match(name)))
-            };
-            (include.is_empty() || matches(include)) && !matches(exclude)
-        };
-        if is_traced && ((include.is_empty() && exclude.is_empty()) || is_chosen()) {
-            Wish::Trace
-        } else if begins_a_catch(symbol) {
-            Wish::Watch
-        } else {
-            Wish::Ignore
-        }
     }
 
     fn note_matches(&mut self, module: &PlannedModule) {
@@ -289,34 +290,7 @@ impl<'a> Planner<'a> {
                 break;
             }
             let spellings = spellings(&module.symbol_of(function));
-            self.unmatched_includes
-                .retain(|pattern| !spellings.iter().any(|name| pattern.is_match(name)));
+            self.unmatched_includes.retain(|pattern| !pattern.matches_any(&spellings));
         }
     }
-}
-
-fn spellings(symbol: &[u8]) -> [String; 2] {
-    [text::demangle(symbol), text::from_bytes(symbol)]
-}
-
-/// A catch calls one of these first, which tells us when and how far the stack was unwound.
-fn begins_a_catch(symbol: &[u8]) -> bool {
-    let is_rusts = || {
-        let name = text::demangle(symbol);
-        let path = name.split("::<").next().unwrap_or_default();
-        path.starts_with("std::panicking::")
-            && (path.ends_with("::do_catch") || path.ends_with("::cleanup"))
-    };
-    symbol == b"__cxa_begin_catch"
-        || (symbol.windows(10).any(|part| part == b"9panicking") && is_rusts())
-}
-
-/// A pattern is about the file's name, unless it has a slash.
-fn matches_library(pattern: &Regex, path: &str) -> bool {
-    !path.is_empty()
-        && pattern.is_match(if pattern.as_str().contains('/') {
-            path
-        } else {
-            modules::file_name(path)
-        })
 }

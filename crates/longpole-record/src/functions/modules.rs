@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use longpole_patch::Function;
-use longpole_spool::event::FUNCTION_BITS;
+use longpole_spool::event::NATIVE_FUNCTION_BITS;
 use serde::{Deserialize, Serialize};
 
 use crate::cache;
@@ -29,6 +29,19 @@ pub struct PlannedModule {
 impl PlannedModule {
     pub fn symbol_of<'a>(&self, function: &'a Function) -> Cow<'a, [u8]> {
         symbol_or_address(&self.path, function.address.into(), &function.symbol)
+    }
+
+    /// Its label, or else its symbol.
+    pub fn raw_name_of<'a>(&self, function: &'a Function) -> Cow<'a, [u8]> {
+        function
+            .label
+            .as_ref()
+            .map_or_else(|| self.symbol_of(function), |label| label.as_bytes().into())
+    }
+
+    /// By its number among those of all modules.
+    pub fn function(&self, number: u32) -> Option<&Function> {
+        self.functions.get(number.checked_sub(self.first_function)? as usize)
     }
 }
 
@@ -79,7 +92,7 @@ impl Modules {
         let mut list = self.list();
         module.first_function =
             list.last().map_or(0, |last| last.first_function + last.functions.len() as u32);
-        if (module.first_function as usize + module.functions.len()) >> FUNCTION_BITS != 0 {
+        if (module.first_function as usize + module.functions.len()) >> NATIVE_FUNCTION_BITS != 0 {
             return Err(io::Error::other("too many functions are traced already; choose fewer"));
         }
         let number = list.len() as u32;
