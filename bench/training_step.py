@@ -15,14 +15,17 @@ import torch
 
 WARM_UP_STEPS = 30
 STEPS_PER_BLOCK = 20
+HAS_GPU = torch.cuda.is_available()
 
 
 def prepare() -> Callable[[int], float]:
     torch.manual_seed(0)
-    layer = torch.nn.TransformerEncoderLayer(d_model=256, nhead=4, dim_feedforward=512, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, num_layers=4).cuda()
+    # On a CPU, only tiny tensors leave the operators' own costs in sight.
+    device, width, shape = ("cuda", 256, (8, 64)) if HAS_GPU else ("cpu", 16, (1, 4))
+    layer = torch.nn.TransformerEncoderLayer(d_model=width, nhead=4, dim_feedforward=2 * width, batch_first=True)
+    model = torch.nn.TransformerEncoder(layer, num_layers=4).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
-    batch = torch.randn(8, 64, 256, device="cuda")
+    batch = torch.randn(*shape, width, device=device)
 
     def milliseconds_per_step(count: int) -> float:
         began = time.perf_counter()
@@ -31,7 +34,8 @@ def prepare() -> Callable[[int], float]:
             loss = model(batch).square().mean()
             loss.backward()
             optimizer.step()
-        torch.cuda.synchronize()
+        if HAS_GPU:
+            torch.cuda.synchronize()
         return (time.perf_counter() - began) * 1000 / count
 
     return milliseconds_per_step
@@ -63,9 +67,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--count-kernels", action="store_true")
+    parser.add_argument("--with-stacks", action="store_true", help="under torch.profiler")
     parser.add_argument("--serve", metavar="SOCKET")
     arguments = parser.parse_args()
     if arguments.serve:
         serve(arguments.serve)
+    elif arguments.with_stacks:
+        with torch.profiler.profile(with_stack=True):
+            print(train(arguments.steps))
     else:
         print(count_kernels(arguments.steps) if arguments.count_kernels else train(arguments.steps))

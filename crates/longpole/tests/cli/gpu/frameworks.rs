@@ -20,6 +20,7 @@ crate::tests![
     peak_of_expandable_segments,
     peak_of_pytorch_on_cudas_pool,
     pytorch_calls_nccl,
+    kernels_lie_under_their_operators_and_lines,
     triton,
     jax,
 ];
@@ -135,4 +136,19 @@ fn jax(work: &Work) {
     assert_eq!(printed, "gpu 1.96\n");
     assert!(kernels.values().any(|&count| count == 9), "{kernels:?}");
     assert!(report.figure("MEMORY_COPY", "MEMORY_COPY_DEVICE_TO_HOST", "calls") > 0);
+}
+
+fn kernels_lie_under_their_operators_and_lines(work: &Work) {
+    let _gpu = need(work, "torch");
+    work.trace_unchanged("--python --resource-interval 50", "python3 $SOURCES/training.py cuda");
+    let stacks = crate::python::stacks(work, RECORDING);
+    for pattern in [
+        r"training.py:15 > aten::tanh > cudaLaunchKernel > .*tanh",
+        r"training.py:24 > aten::matmul > aten::mm > cu\w*Launch\w* > .*gemm",
+        r"TanhBackward0 > aten::tanh_backward > cudaLaunchKernel > .*tanh",
+    ] {
+        assert_eq!(crate::python::calls_of(&stacks, pattern), 3, "{pattern}");
+    }
+    let names = work.spans(RECORDING).0.catalog.names;
+    assert_eq!(names.rows().iter().filter(|name| name.name.starts_with("GPU ")).count(), 6);
 }
