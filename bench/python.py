@@ -36,14 +36,14 @@ def budget(trace: list[str], rounds: int, folder: Path) -> bool:
     cold, _ = measured([*traced, python, "-c", ""], folder / "output")
     bare, warm = medians([[python, "-c", ""], [*traced, python, "-c", ""]], 5, folder)
     print(
-        f"start-up and exit of an empty script: {bare:.2f} s untraced, {warm:.2f} s traced, {cold:.2f} s with no cached plan"
+        f"an empty script: {bare:.2f} s untraced, {warm:.2f} s traced, {cold:.2f} s with no cached plan"
     )
     size = round(100 * 12 / measured([python, SCRIPT, "100"], folder / "output")[0])
     script = [python, SCRIPT, str(size)]
     plain, ours = medians([script, [*traced, *script]], rounds, folder)
     report = json.loads(subprocess.check_output([trace[0], "report", trace[-1], "--format", "json"]))
     calls = next(domain["calls"] for domain in report["domains"] if domain["domain"] == "FUNCTION")
-    facts = f"{calls:,} calls kept, {len(report['muted_functions'])} of {sum(module['patched'] for module in report['modules'])} functions muted"
+    facts = f"{calls:,} calls kept, {len(report['muted_functions'])} functions muted"
     return show(
         f"--overhead 10: {plain:.2f} s untraced, {ours:.2f} s traced, {ours / plain:.3f} times; {facts}",
         ours <= 1.25 * plain,

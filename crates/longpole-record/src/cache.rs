@@ -1,6 +1,6 @@
-//! The user's private folder for the unpacked runtime library and for patch plans.
+//! The user's private folder for the unpacked runtime library, patch plans and indexes.
 //!
-//! Both are code that goes into the user's programs, so nobody else may be able to write there.
+//! The first two are code that goes into the user's programs, so nobody else may be able to write there.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
@@ -69,13 +69,13 @@ impl Cache {
     }
 
     /// Also marks the file as used.
-    pub(crate) fn read(&self, name: &str) -> Option<Vec<u8>> {
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.folder.join(name);
         let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         fs::read(path).ok()
     }
 
-    pub(crate) fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+    pub fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
         for entry in fs::read_dir(&self.folder)?.flatten() {
             if age(&entry.path()).is_some_and(|age| age > LIFETIME) {
                 let _ = fs::remove_file(entry.path());

@@ -85,11 +85,15 @@ impl Run<'_> {
                 let left =
                     || duration.map_or(TICK, |duration| duration.saturating_sub(began.elapsed()));
                 while !left().is_zero()
-                    && recorder::is_running(pid)
+                    && crate::is_being_recorded(pid)
                     && !self.signals.comes_within(left().min(TICK))
                 {}
                 let time_ns = clock::now_ns();
-                warnings.extend(attachment.detach());
+                if crate::is_being_recorded(pid) {
+                    warnings.extend(attachment.detach());
+                } else if crate::loaded_files(pid).is_ok_and(|files| !files.is_empty()) {
+                    warnings.push(format!("process {pid} turned into another program, which ended the recording. Attach again"));
+                }
                 Ok::<_, Error>((warnings, time_ns))
             })??;
             warnings.into_iter().for_each(|warning| recorder.out.writer.state.health.warn(warning));

@@ -68,6 +68,9 @@ pub fn record(
         let budget = budget.map_err(Error::system("write beside the spool"))?;
         let (destination, mut writer) = create_part(place, &file)?;
         writer.state.instrumented = options.is_instrumented;
+        if target.is_some() {
+            writer.state.health.warn("only functions were recorded, so the critical path counts waiting as CPU time. For the rest, start the program under longpole".into());
+        }
         options.limits.remarks().for_each(|remark| writer.state.health.warn(remark));
         let invitation = (matches!(place.company, Company::Alone) && target.is_none())
             .then(|| Invitation::write(&destination.recording, &options))

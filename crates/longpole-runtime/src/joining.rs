@@ -3,6 +3,7 @@
 //!
 //! We were not preloaded then, so nothing is interposed, and only functions are recorded.
 
+use std::arch::naked_asm;
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::sync::Mutex;
@@ -55,11 +56,33 @@ pub fn join(folder: &[u8], is_attached: bool) {
         stale_words: [offset_of!(Stream, end), offset_of!(Stream, skip)]
             .map(|at| (stream - at) as u64)
             .into(),
+        resume_transfer: (resume_transfer as *const ()).addr() as u64,
         edits: edits.iter().map(|edit| edit.live()).collect(),
     };
     kept.joined = joined.to_bytes();
     JOINED[0].store(kept.joined.as_ptr().addr(), Relaxed);
     JOINED[1].store(kept.joined.len(), Relaxed);
+}
+
+/// See [`Joined::resume_transfer`].
+#[unsafe(naked)]
+unsafe extern "C" fn resume_transfer() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_def_cfa_offset 160",
+        ".cfi_offset rip, -136",
+        "syscall",
+        "xor edx, edx",
+        "test rax, rax",
+        "cmovs rax, rdx",
+        "add rax, [rsp]",
+        "mov rsi, [rsp + 8]",
+        "mov rdx, [rsp + 16]",
+        "add rsp, 24",
+        ".cfi_def_cfa_offset 136",
+        "ret 128",
+        ".cfi_endproc",
+    )
 }
 
 fn connect(folder: &[u8]) -> Result<(), &'static str> {

@@ -94,6 +94,9 @@ wire_struct! {
         pub failure: &'a [u8],
         /// How far below its thread pointer each thread has a word that must be zeroed.
         pub stale_words: Vec<u64>,
+        /// Code that makes the system call in the registers, and adds its count to an earlier one.
+        /// On the stack are that count, `rsi`, `rdx` and where to go on, and then the red zone.
+        pub resume_transfer: u64,
         pub edits: Vec<LiveEdit<'a>>,
     }
 }

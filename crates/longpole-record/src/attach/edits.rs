@@ -16,24 +16,24 @@ const STACK_BYTES: u64 = 256 << 10;
 /// Makes the edits. Returns how many could not be made, since a thread stayed in their code.
 pub fn make(pid: u32, joined: &Joined) -> io::Result<usize> {
     let is_inside = |edit: &LiveEdit| edit.address + 1..edit.address + u64::from(edit.moved_bytes);
-    in_rounds(pid, &joined.edits, &joined.stale_words, |edit| (edit.old, edit.new), is_inside)
+    in_rounds(pid, joined, &joined.stale_words, |edit| (edit.old, edit.new), is_inside)
 }
 
 /// Undoes those that are still there.
 pub fn undo(pid: u32, joined: &Joined) -> io::Result<usize> {
     // A thread may be between a hop and the jump that it leads to.
     let is_inside = |edit: &LiveEdit| edit.address..edit.address + u64::from(edit.is_landing);
-    in_rounds(pid, &joined.edits, &[], |edit| (edit.new, edit.old), is_inside)
+    in_rounds(pid, joined, &[], |edit| (edit.new, edit.old), is_inside)
 }
 
 fn in_rounds<'a>(
     pid: u32,
-    edits: &[LiveEdit<'a>],
+    joined: &Joined<'a>,
     mut stale_words: &[u64],
     change: impl Fn(&LiveEdit<'a>) -> (&'a [u8], &'a [u8]),
     in_the_way: impl Fn(&LiveEdit) -> std::ops::Range<u64>,
 ) -> io::Result<usize> {
-    let mut pending = Vec::from_iter(edits);
+    let mut pending = Vec::from_iter(&joined.edits);
     for round in 0..MOST_ROUNDS {
         if pending.is_empty() {
             break;
@@ -44,7 +44,8 @@ fn in_rounds<'a>(
         // A thread that has come meanwhile has a stack that was not mapped before.
         let process = Process::read(pid)?;
         let mut places = Vec::new();
-        for (_, registers) in &threads {
+        for (thread, registers) in &threads {
+            thread.resume_transfer(*registers, &memory, joined.resume_transfer)?;
             places.push(registers.rip);
             places.extend(stack_words(&process, &memory, registers.rsp));
             for below in stale_words.iter().filter(|_| registers.fs_base != 0) {

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use libc::user_regs_struct;
 use longpole_patch::symbol_address;
-use longpole_spool::plan::{JOIN_SYMBOL, JOINED_SYMBOL};
+use longpole_spool::plan::{JOIN_SYMBOL, JOINED_SYMBOL, Joined};
+use longpole_spool::wire::Wire;
 
 use super::process::{Memory, Process, path_of};
-use super::ptrace::{Borrowed, Thread};
+use super::ptrace::{Borrowed, Thread, has_cut_transfer};
 
 const SEARCH: Duration = Duration::from_secs(10);
 
@@ -79,7 +80,11 @@ impl Addresses {
             // A handle begins with its library's base.
             _ => memory.word(handle).and_then(|base| {
                 thread.call(base + self.join, [folder?, 1])?;
-                self.read_joined(&memory, base)
+                let joined = self.read_joined(&memory, base)?;
+                Joined::decode(&mut &joined[..])
+                    .map(|it| thread.resume_transfer(it.resume_transfer))
+                    .transpose()?;
+                Ok(joined)
             }),
         };
         memory.write(errno, &its_errno).and(outcome)
@@ -139,5 +144,5 @@ fn is_at_rest(process: &Process, registers: &user_regs_struct, allocator: Option
             || allocator == Some(&code.path)
             || crate::Cache::is_runtime(&code.path))
     });
-    has_room && (is_in_own_code || (was_waiting && !wants_a_lock))
+    has_room && (is_in_own_code || has_cut_transfer(registers) || (was_waiting && !wants_a_lock))
 }

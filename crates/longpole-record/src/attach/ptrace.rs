@@ -25,6 +25,28 @@ fn address_of<T>(value: &mut T) -> usize {
     std::ptr::from_mut(value).expose_provenance()
 }
 
+const RED_ZONE: u64 = 128;
+
+/// Whether stopping the thread has ended a system call that would have moved all of its bytes.
+pub fn has_cut_transfer(registers: &user_regs_struct) -> bool {
+    let flags = registers.r10 as c_int;
+    let is_whole = match registers.orig_rax as i64 {
+        libc::SYS_write | libc::SYS_sendto => true,
+        libc::SYS_recvfrom => flags & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL,
+        _ => false,
+    };
+    is_whole && (1..registers.rdx as i64).contains(&(registers.rax as i64))
+}
+
+/// The registers with which it moves the rest; see [`longpole_spool::plan::Joined`].
+fn resuming(old: user_regs_struct, memory: &Memory, code: u64) -> io::Result<user_regs_struct> {
+    let saved = [old.rax, old.rsi, old.rdx, old.rip].map(u64::to_le_bytes);
+    let rsp = old.rsp - RED_ZONE - size_of_val(&saved) as u64;
+    memory.write(rsp, saved.as_flattened())?;
+    let (rsi, rdx) = (old.rsi + old.rax, old.rdx - old.rax);
+    Ok(user_regs_struct { rip: code, rsp, rsi, rdx, rax: old.orig_rax, orig_rax: u64::MAX, ..old })
+}
+
 /// A thread that we trace. It goes on when this is dropped.
 pub struct Thread {
     pub tid: i32,
@@ -116,6 +138,18 @@ impl Thread {
         self.signal != 0
     }
 
+    pub fn resume_transfer(
+        &self,
+        registers: user_regs_struct,
+        memory: &Memory,
+        code: u64,
+    ) -> io::Result<()> {
+        match has_cut_transfer(&registers) && !self.has_signal() {
+            true => self.set_registers(resuming(registers, memory, code)?),
+            false => Ok(()),
+        }
+    }
+
     fn registers(&self) -> io::Result<user_regs_struct> {
         // SAFETY: they are all integers.
         let mut registers = unsafe { std::mem::zeroed() };
@@ -152,7 +186,6 @@ impl<'a> Borrowed<'a> {
         registers: user_regs_struct,
         memory: &'a Memory,
     ) -> io::Result<Self> {
-        const RED_ZONE: u64 = 128;
         let (mut vectors, mut mask) = (vec![0; 1 << 16], 0);
         thread.transfer_vectors(libc::PTRACE_GETREGSET, &mut vectors)?;
         request(libc::PTRACE_GETSIGMASK, thread.tid, 8, address_of::<u64>(&mut mask))?;
@@ -164,6 +197,14 @@ impl<'a> Borrowed<'a> {
             address_of(&mut !(1u64 << (libc::SIGSEGV - 1))),
         )?;
         Ok(Self { thread, memory, registers, vectors, mask, stack: registers.rsp - RED_ZONE })
+    }
+
+    /// To be called after the last call.
+    pub fn resume_transfer(&mut self, code: u64) -> io::Result<()> {
+        if has_cut_transfer(&self.registers) {
+            self.registers = resuming(self.registers, self.memory, code)?;
+        }
+        Ok(())
     }
 
     /// Puts a C string on its stack.

@@ -1,5 +1,7 @@
 //! One thread's Python calls and PyTorch operators.
 
+use std::path::Path;
+
 use longpole_spool::event::{self, Tag};
 use longpole_spool::message::Message;
 use longpole_spool::python::{INTERPRETED, OPERATOR};
@@ -9,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use super::Index;
 use super::calls::{CallStack, Parked};
 use crate::Limits;
-use crate::functions::modules::file_name;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Python {
@@ -18,6 +19,18 @@ pub struct Python {
     /// That of the functions and lines, and that of the operators. Frames are parked only if an
     /// exit was dropped.
     stacks: [(CallStack, Parked); 2],
+}
+
+/// From the library's folder or the working folder on, and else with one folder.
+fn short_path(path: &str) -> &str {
+    let in_library = || Some(path.rsplit_once("/lib/python3")?.1.split_once('/')?.1);
+    let here = || Path::new(path).strip_prefix(std::env::current_dir().ok()?).ok()?.to_str();
+    let last_two = || path.rmatch_indices('/').nth(1).map_or(path, |(at, _)| &path[at + 1..]);
+    path.rsplit_once("-packages/")
+        .map(|it| it.1)
+        .or_else(in_library)
+        .or_else(here)
+        .unwrap_or_else(last_two)
 }
 
 impl Python {
@@ -36,7 +49,7 @@ impl Python {
                 index.name(
                     Domain::Python,
                     file,
-                    format!("{name} ({}:{line})", file_name(&path)).as_bytes(),
+                    format!("{name} ({}:{line})", short_path(&path)).as_bytes(),
                 )
             }
             Message::PythonLine { function, line } => {
@@ -47,7 +60,7 @@ impl Python {
                 index.name(
                     Domain::Python,
                     path.as_bytes(),
-                    format!("{}:{line}", file_name(&path)).as_bytes(),
+                    format!("{}:{line}", short_path(&path)).as_bytes(),
                 )
             }
             Message::Operator { name } => index.name(Domain::Operator, b"", name),

@@ -161,7 +161,8 @@ impl<'a> Planner<'a> {
                 ". Those under {bytes} bytes are left out, unless --min-address-range is lower"
             ),
         };
-        if !self.chose_a_function && self.warnings.is_empty() && !self.known.is_empty() {
+        let had_a_choice = !self.known.is_empty() || !self.selection.excluded_files.is_empty();
+        if !self.chose_a_function && self.warnings.is_empty() && had_a_choice {
             self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".to_owned() + &size);
         } else if self.chose_a_function {
             self.warnings.extend(self.unmatched_includes.iter().map(|pattern| {

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use longpole_analysis::Summary;
-use longpole_trace::{Domain, DomainSummary, Module, MutedFunction, Process, Statistics, Trace};
+use longpole_trace::{
+    Domain, DomainSummary, Module, MutedFunction, Process, SkippedFunction, Statistics, Trace,
+};
 
 use super::Holdings;
 use super::sections::Sections;
@@ -168,7 +170,14 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
         (sum.0 + u64::from(module.patched), sum.1 + u64::from(module.functions))
     });
     if !modules.is_empty() {
-        let remark = if patched < functions {
+        let skipped = trace.rows::<SkippedFunction>().unwrap_or_default();
+        let loops = skipped.iter().filter(|it| it.reason.starts_with("a loop")).count() as u64;
+        let loops = if loops > 0 {
+            format!(", and skipped {}", counted(loops, "loop"))
+        } else {
+            String::new()
+        };
+        let remark = if patched < functions || !loops.is_empty() {
             " `report --skipped-functions` lists the rest, with reasons."
         } else {
             ""
@@ -177,7 +186,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
         text += &screen.hanging(
             "",
             &format!(
-                "Patched {} of {} in {files}.{remark}",
+                "Patched {} of {} in {files}{loops}.{remark}",
                 count(patched),
                 counted(functions, "function")
             ),

@@ -82,15 +82,15 @@ fn calls_of_every_kind_are_counted(work: &Work) {
 
 fn operators_lie_under_their_lines(work: &Work) {
     let python = tool("torch/bin/python");
-    let (_, report) =
-        work.trace_unchanged("--python", &format!("{python} $SOURCES/training.py cpu"));
+    work.check("cp $SOURCES/training.py .");
+    let (_, report) = work.trace_unchanged("--python", &format!("{python} training.py cpu"));
     assert_eq!(
         (report.counts("MARKER_API"), report.warnings()),
         ([("step", 3)].into(), "[]".into())
     );
     let stacks = stacks(work, RECORDING);
     for pattern in [
-        r"> step > training.py:22 > .* > Model.forward \(training.py:13\) > training.py:14 > .* > aten::linear > aten::addmm$",
+        r"> step > training.py:22 > .* > Model.forward \(training.py:13\) > training.py:14 > .* > torch/nn/modules/linear.py:\d+ > aten::linear > aten::addmm$",
         r"> Model.forward \(training.py:13\) > training.py:15 > aten::tanh$",
         r"> step > training.py:23 > .* > TanhBackward0 > aten::tanh_backward$",
         r"> step > training.py:24 > aten::matmul > aten::mm$",

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use longpole_record::{Listed, Selection, list_functions};
+use longpole_record::{Labels, Listed, Selection, list_functions};
 
 use super::arguments::{Listing, Own};
 use crate::print;
@@ -36,6 +36,13 @@ impl Own {
             selection
                 .chooses_file([&path.to_string_lossy(), &real.to_string_lossy()], *is_executable)
         };
+        let all = Labels { file: true, line: true, result: true, arguments: true };
+        let labels = if selection.labels == Labels::default() && !selection.loops {
+            all
+        } else {
+            selection.labels
+        };
+        let selection = &Selection { labels, ..selection.clone() };
         let everything =
             Selection { loops: selection.loops, labels: selection.labels, ..Selection::default() };
         let is_traceable: fn(&Listed) -> bool = |it| it.skipped.is_none();

@@ -143,6 +143,11 @@ pub fn run(matches: &ArgMatches, as_hosttrace: bool) -> Result<()> {
     match &own.output {
         _ if own.lists_only() => Ok(()),
         Some(output) => {
+            if words.len() > 1 {
+                print::warn(
+                    "the program's arguments are no part of the copy. Give them when you run it",
+                );
+            }
             // The copy's own functions are chosen by what it holds, and other executables' not at all.
             request.flags.push("--function-trace=no".into());
             let selection = Selection { executables: true, ..selection };
@@ -164,10 +169,7 @@ pub fn run(matches: &ArgMatches, as_hosttrace: bool) -> Result<()> {
 fn default_flags(own: &Own, as_hosttrace: bool, settings: &Settings) -> Result<Vec<String>> {
     let mut flags = vec!["--function-trace".to_owned()];
     if as_hosttrace {
-        flags.extend(
-            ["--min-address-range=512", "--min-address-range-loop=512", "--main-function=main"]
-                .map(String::from),
-        );
+        flags.extend(["--min-address-range=512", "--main-function=main"].map(String::from));
         flags.extend(own.output.is_none().then(|| "--programs-libraries".into()));
         flags.extend((!own.stdlib).then(|| "--without-std".into()));
     }
@@ -210,6 +212,17 @@ pub fn run_instrumented(Instrumented { answer, request, command }: &Instrumented
     };
     let request: Request =
         serde_json::from_str(request).context("the instrumented copy is damaged. Make it again")?;
+    let is_baked = |name: &&str| request.variables.iter().any(|it| it.0 == *name);
+    for name in ["HOSTTRACE_REGEX_INCLUDE", "HOSTTRACE_REGEX_EXCLUDE"]
+        .into_iter()
+        .filter(|it| !is_baked(it))
+    {
+        env::var_os(name).inspect(|_| {
+            print::warn(&format!(
+                "{name} has no effect now: a copy's functions are chosen when it is made"
+            ))
+        });
+    }
     request.record(subject, &request.read_settings()?)
 }
 

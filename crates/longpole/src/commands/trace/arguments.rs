@@ -102,7 +102,7 @@ pub struct Arguments {
     #[arg(long, hide = true)]
     pub as_rocprofv3: bool,
     #[arg(long, hide = true)]
-    as_instrument: bool,
+    pub as_instrument: bool,
     /// The job file and the variables have been read already
     #[arg(long, hide = true)]
     resolved: bool,

@@ -34,7 +34,7 @@ pub fn explain(trace: &mut Trace, arguments: &Arguments) -> Result<()> {
         anyhow::Ok(())
     })?;
     let cause = match loaded {
-        None if !is_asked => return Ok(()),
+        None if !is_asked || arguments.as_instrument => return Ok(()),
         None => "no process loaded HIP, HSA or CUDA's driver. If one should have, check that it is started by this command, and not by a daemon or in a container".into(),
         Some(_) if gpu.selected_regions => "none was launched in a selected region. Begin one with roctxProfilerResume(0) or cudaProfilerStart(), or leave out --selected-regions".into(),
         Some(_) if is_gated => "none was launched in a collection period. Periods count from the start of each process: choose others".into(),

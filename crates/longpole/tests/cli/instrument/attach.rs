@@ -1,6 +1,6 @@
 //! `instrument -p`. `busy.c` checks its own results.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Stdio};
 
@@ -9,7 +9,12 @@ use rustix::process::Signal;
 use super::{INSTRUMENT, function_counts};
 use crate::support::{MILLISECOND, RECORDING, Running, Work, messages, send};
 
-crate::tests![a_hundred_rounds_leave_it_right, it_ends_with_ctrl_c_a_kill_or_the_process, refusals];
+crate::tests![
+    a_hundred_rounds_leave_it_right,
+    it_ends_with_ctrl_c_a_kill_or_the_process,
+    a_blocked_write_goes_on_and_an_exec_is_noticed,
+    refusals
+];
 
 fn start(work: &Work, arguments: &str) -> Running {
     work.build("gcc", "-O2 -pthread $SOURCES/busy.c");
@@ -89,6 +94,25 @@ fn it_ends_with_ctrl_c_a_kill_or_the_process(work: &Work) {
     assert_eq!(running.release(), "wrong 0\n");
     assert!(longpole.wait().unwrap().success());
     assert_eq!(work.report(RECORDING).cut_short(), [false]);
+}
+
+fn a_blocked_write_goes_on_and_an_exec_is_noticed(work: &Work) {
+    let source = r#"int main(void) { static char bytes[1 << 20]; prctl(0x59616d61, -1L); dprintf(1, "ready %d\n", getpid());
+        if (write(1, bytes, sizeof bytes) == sizeof bytes) execlp("cat", "cat", 0L); }"#;
+    std::fs::write(work.path("main.c"), source).unwrap();
+    work.build("gcc", "-w -include stdio.h -include unistd.h -include sys/prctl.h main.c");
+    let mut running = Running::of(work.command("exec ./app"));
+    work.check(&format!(
+        "for round in 1 2; do {INSTRUMENT} -p {} --duration 50ms; done",
+        running.program
+    ));
+    let mut longpole = attach(work, running.program);
+    running.output.read_exact(&mut vec![0; 1 << 20]).unwrap();
+    assert!(
+        longpole.wait().unwrap().success()
+            && work.report(RECORDING).warnings().contains("turned into another program")
+    );
+    assert_eq!(running.release(), "");
 }
 
 fn refusals(work: &Work) {

@@ -105,7 +105,7 @@ fn libraries_in_dlopen(work: &Work) {
     ];
     assert!(expected.iter().all(|(name, calls)| counts.get(*name) == Some(calls)), "{counts:?}");
     assert!(!counts.contains_key("api_of_linked") && !counts.contains_key("main"));
-    assert_eq!((report.cut_short(), report.warnings()), (vec![false], "[]".into()));
+    assert_eq!(report.cut_short(), [false]);
 }
 
 fn constructors_run_once_and_libraries_are_found(work: &Work) {

@@ -67,7 +67,7 @@ fn selection_and_listing_agree(work: &Work) {
     work.check(&format!("{INSTRUMENT} -r 512 --print-dir lists -- ./app"));
     assert_eq!(
         listed(work, "cat lists/instrumented.txt"),
-        [format!("[main.c] --> [ {size} ][large]")].into()
+        [format!("[main.c] --> [ {size} ][void large() [main.c:3]]")].into()
     );
     assert_eq!(listed(work, "cat lists/available.txt").len(), 6);
 }
