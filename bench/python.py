@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HERE, measured, show
+from common import HERE, measured, python_with_library, show
 
 TOOLS = Path(os.environ.get("LONGPOLE_TEST_TOOLS", ""))
 SCRIPT = str(HERE / "script.py")
@@ -24,14 +24,7 @@ def medians(commands: list[list[str]], rounds: int, folder: Path) -> list[float]
 
 
 def budget(trace: list[str], rounds: int, folder: Path) -> bool:
-    # Debian's own python3 has libpython linked in statically.
-    (folder / "main.c").write_text(
-        "int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }"
-    )
-    python = str(folder / "python")
-    subprocess.run(
-        "gcc main.c -o python $(x86_64-linux-gnu-python3-config --embed --ldflags)", shell=True, cwd=folder, check=True
-    )
+    python = python_with_library(folder)
     traced = [*trace, "--module-include", "libpython", "--overhead", "10", "--"]
     cold, _ = measured([*traced, python, "-c", ""], folder / "output")
     bare, warm = medians([[python, "-c", ""], [*traced, python, "-c", ""]], 5, folder)

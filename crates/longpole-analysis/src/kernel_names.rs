@@ -89,3 +89,16 @@ pub fn rename(trace: &mut Trace) -> Result<usize, Error> {
     }
     Ok(unlaunched)
 }
+
+/// What is left of a name when the spellings of vendors and tools are taken away.
+pub fn common_name(name: &str) -> String {
+    const ALIKE: [(&str, &str); 3] =
+        [("cuda", "hip"), ("nccl", "rccl"), ("(unnamed code of ", "(unnamed host code)")];
+    let name =
+        name.trim_end_matches(" [clone .kd]").trim_end_matches(".kd").trim_start_matches("void ");
+    let respelled = ALIKE.iter().find_map(|&(start, other)| match name.strip_prefix(start)? {
+        _ if start.starts_with('(') => Some(other.into()),
+        rest => rest.starts_with(char::is_uppercase).then(|| format!("{other}{rest}")),
+    });
+    respelled.as_deref().unwrap_or(name).replace(' ', "")
+}

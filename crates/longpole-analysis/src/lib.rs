@@ -5,6 +5,7 @@ pub mod call_tree;
 pub mod clocks;
 mod counters;
 pub mod dependencies;
+pub mod diff;
 mod gpu;
 pub mod kernel_names;
 mod memory;

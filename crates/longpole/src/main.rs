@@ -9,9 +9,11 @@ mod inputs;
 mod path;
 mod print;
 mod profile;
+mod query;
 mod ranges;
 mod report;
 mod vendor;
+mod view;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -40,6 +42,12 @@ enum Command {
     Report(commands::report::Arguments),
     /// Find the critical path, and what speeding up each part would win
     Path(commands::path::Arguments),
+    /// Look at recordings, traces and counters in a browser
+    View(commands::view::Arguments),
+    /// Compare two runs: what changed beyond the noise, and what that did to the elapsed time
+    Diff(commands::diff::Arguments),
+    /// Ask about recordings and traces in SQL
+    Query(commands::query::Arguments),
     /// Convert recordings and traces to rocprofv3's formats, or Chrome's
     Export(commands::export::Arguments),
     /// Collect the hardware counters that some metrics or the critical kernels need
@@ -102,6 +110,9 @@ fn run() -> anyhow::Result<()> {
     match Arguments::from_arg_matches(&matches)?.command {
         Command::Report(arguments) => commands::report::run(&arguments),
         Command::Path(arguments) => commands::path::run(&arguments),
+        Command::View(arguments) => commands::view::run(&arguments),
+        Command::Diff(arguments) => commands::diff::run(&arguments),
+        Command::Query(arguments) => commands::query::run(&arguments),
         Command::Export(arguments) => commands::export::run(arguments),
         Command::Analyze(arguments) => commands::analyze::run(&arguments),
         Command::Profile(arguments) => commands::profile::run(&arguments),

@@ -24,6 +24,23 @@ pub enum Class {
 }
 
 impl Class {
+    pub const ALL: [Self; 11] = {
+        use Class::*;
+        [
+            Cpu,
+            Gpu,
+            Copy,
+            Communication,
+            LaunchLatency,
+            StreamGap,
+            WakeUp,
+            Preempted,
+            Sleep,
+            Io,
+            Unknown,
+        ]
+    };
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",

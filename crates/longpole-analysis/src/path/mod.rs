@@ -28,6 +28,7 @@ use draft::{Draft, Stretch};
 pub use labels::Class;
 use labels::Labels;
 pub use order::Repairs;
+pub use what_if::Model;
 use what_if::Predictor;
 
 /// How finely the path's segments divide the run, at most.
@@ -51,6 +52,7 @@ pub struct Question<'a> {
     /// Else all waiting is given as zero.
     pub wants_waits: bool,
     pub wants_segments: bool,
+    pub wants_model: bool,
     /// Is told of the spans that have been read since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
@@ -64,6 +66,7 @@ impl Default for Question<'_> {
             only_class: None,
             wants_waits: false,
             wants_segments: false,
+            wants_model: false,
             progress: &|_| {},
         }
     }
@@ -83,6 +86,7 @@ pub struct CriticalPath {
     /// For each speed-up, the names that it matched.
     pub matches: Vec<Vec<String>>,
     pub candidates: Vec<Candidate>,
+    pub model: Option<Model>,
     pub segments: Vec<PathSegment>,
     pub inferences: Vec<Inference>,
     /// Of GPU work that was launched in a range, what ran after that range's end.
@@ -183,7 +187,10 @@ impl CriticalPath {
         let shares = &attribution.shares;
         let predict = || {
             let predictor = Predictor::new(&context, shares, question);
-            (predictor.baseline_ns, predictor.predicted_ns, predictor.best(question.candidates))
+            let (Predictor { baseline_ns, predicted_ns, .. }, best) =
+                (&predictor, predictor.best(question.candidates));
+            let times = (*baseline_ns, *predicted_ns);
+            (times, question.wants_model.then(|| predictor.into_model(&best)), best)
         };
         let tabulate = || {
             let lanes = context.lanes(&waits);
@@ -191,7 +198,7 @@ impl CriticalPath {
             let causes = context.wait_causes(&waits, &lanes, shares);
             (context.entries(shares, ranks.len()), lanes, ranks, causes)
         };
-        let ((baseline_ns, predicted_ns, candidates), (entries, lanes, ranks, waits)) =
+        let (((baseline_ns, predicted_ns), model, candidates), (entries, lanes, ranks, waits)) =
             rayon::join(predict, tabulate);
         let matches = |speedup| {
             labels.matching(speedup).into_iter().map(|label| labels.texts[label].clone()).collect()
@@ -206,6 +213,7 @@ impl CriticalPath {
             predicted_ns,
             matches: question.speedups.iter().map(matches).collect(),
             candidates,
+            model,
             segments: context.segments(attribution.slices),
             inferences: tables::inferences(&graph),
             outlasting_ns,

@@ -22,7 +22,36 @@ pub struct Predictor {
     pub predicted_ns: i64,
 }
 
+/// Predicts again and again, with no trace.
+pub struct Model {
+    replay: Replay,
+    /// Of the candidates.
+    labels: Vec<Label>,
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("Model").finish_non_exhaustive()
+    }
+}
+
+impl Model {
+    /// The run's length, if each candidate's own time were multiplied by its scale.
+    pub fn predict(&self, scales: &[f64]) -> i64 {
+        let scale = |label| {
+            self.labels.iter().zip(scales).find(|it| *it.0 == label).map_or(1.0, |it| *it.1)
+        };
+        self.replay.run(|label, _| [scale(label); SCENARIOS])[0]
+    }
+}
+
 impl Predictor {
+    pub fn into_model(self, candidates: &[Candidate]) -> Model {
+        let label =
+            |wanted: &Candidate| Some(self.untried.iter().find(|it| it.1.name == wanted.name)?.0);
+        Model { labels: candidates.iter().filter_map(label).collect(), replay: self.replay }
+    }
+
     pub fn new(context: &Context, shares: &[Share], question: &Question) -> Self {
         let (untried, mut variable) = (
             untried(context, shares, question.only_class),

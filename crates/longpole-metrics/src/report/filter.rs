@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use foldhash::HashSet;
+use longpole_analysis::kernel_names::common_name;
 
 use super::Kernel;
 use crate::error::some_of;
@@ -27,6 +28,8 @@ pub struct Filter {
     pub dispatches: Vec<DispatchIds>,
     /// By their rank among the dispatches that the other two leave.
     pub kernels: Vec<i64>,
+    /// In the place of those: one that is spelled as any tool would.
+    pub kernel_name: Option<String>,
 }
 
 impl Filter {
@@ -87,7 +90,18 @@ impl Filter {
                 Place::of(workload).error(format!("there is no kernel {index}"), remedy())
             })
         };
-        let ranks = self.kernels.iter().map(rank).collect::<Result<Vec<_>, _>>()?;
+        let ranks = match self.kernel_name.as_deref().map(common_name) {
+            None => self.kernels.iter().map(rank).collect::<Result<Vec<_>, _>>()?,
+            Some(name) => {
+                match kernels.iter().position(|kernel| common_name(&kernel.name) == name) {
+                    Some(rank) => vec![rank],
+                    None => {
+                        return Err(Place::of(workload)
+                            .error("that kernel has no counters here", LIST_THEM));
+                    }
+                }
+            }
+        };
         if !ranks.is_empty() {
             let names: HashSet<_> = ranks.iter().map(|&rank| &*kernels[rank].name).collect();
             dispatches.keep_where(|launch| names.contains(&*launch.kernel));

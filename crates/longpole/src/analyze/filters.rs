@@ -20,6 +20,7 @@ impl Filters {
         let filter = |index| {
             let filter = Filter {
                 kernels: share("--kernel", &self.kernels, index, workloads)?,
+                kernel_name: None,
                 dispatches: share("--dispatch", &self.dispatches, index, workloads)?,
                 gpus: share("--gpu-id", &self.gpus, index, workloads)?,
                 shares_gpus: self.gpus.len() == 1 && workloads > 1,

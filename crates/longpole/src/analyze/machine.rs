@@ -55,7 +55,7 @@ fn cells(table: &Table) -> impl Iterator<Item = [String; 7]> {
     })
 }
 
-fn whole(report: &Report) -> Value {
+pub(super) fn whole(report: &Report) -> Value {
     json!({
         "workloads": report.runs.iter().map(run).collect::<Value>(),
         "tables": report.tables.iter().filter(|table| !table.is_empty()).map(table).collect::<Value>(),

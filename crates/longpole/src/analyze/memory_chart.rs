@@ -1,15 +1,17 @@
 //! The memory chart as a diagram, from the compute units at the top to HBM at the bottom.
 
-use std::cell::Cell;
+use std::ops::Range;
 
-use longpole_metrics::report::Table;
+use longpole_metrics::catalog::Per;
+use longpole_metrics::report::{Cell, Table};
+use serde::Serialize;
 
 use super::Look;
 use super::canvas::Canvas;
 use super::grid::compact;
 
-const BOX_WIDTH: usize = 19;
-const STEP: usize = BOX_WIDTH + 1;
+/// A box and the gap beside it.
+const STEP: usize = 20;
 const WIDTH: usize = 4 * STEP - 1;
 
 // `{name}` stands for the metric called `chart_name`.
@@ -69,97 +71,125 @@ const INTO_SHARED_AND_L1: [&[&str]; 3] = [
     &["local load {local_reads}", "local store {local_writes}"],
 ];
 
-struct Chart<'a> {
-    table: &'a Table,
-    canvas: Canvas,
-    lacks_a_row: Cell<bool>,
+/// A box, or the arrow that leads down to one.
+#[derive(Serialize)]
+pub struct Part {
+    /// Of four.
+    columns: Range<usize>,
+    lines: Vec<String>,
+}
+
+/// Tiers of boxes and of arrows take turns, from the top down.
+#[derive(Serialize)]
+pub struct Chart {
+    tiers: Vec<Vec<Part>>,
+    key: String,
 }
 
 /// `None` if the screen is too narrow, or the table is not whole.
 pub fn draw(table: &Table, look: &Look) -> Option<String> {
-    let mut chart = Chart { table, canvas: Canvas::default(), lacks_a_row: false.into() };
-    let is_nvidias = table.rows.iter().any(|row| row.name == "chart_dram_reads");
-    let units = if is_nvidias { chart.add_nvidias() } else { chart.add_amds() };
-    let key = format!(
-        "Instructions and requests are per {}, {units}. A dash was not measured.",
-        look.per.as_str()
-    );
-    (look.screen.width() >= WIDTH && !chart.lacks_a_row.get())
-        .then(|| chart.canvas.text() + &look.screen.hanging("", &key))
+    let (chart, mut canvas) =
+        (Chart::of(table, look.per).filter(|_| look.screen.width() >= WIDTH)?, Canvas::default());
+    for (tier, are_boxes) in chart.tiers.iter().zip([true, false].into_iter().cycle()) {
+        let (top, height) =
+            (canvas.height(), tier.iter().map(|part| part.lines.len()).max().unwrap_or(0));
+        for Part { columns, lines } in tier {
+            let (x, inner) = (columns.start * STEP, columns.len() * STEP - 5);
+            let rows = (0..height).map(|row| (row, lines.get(row).map_or("", String::as_str)));
+            if are_boxes {
+                rows.for_each(|(row, line)| {
+                    canvas.put(x, top + 1 + row, &format!("| {line:inner$} |"))
+                });
+                [top, top + 1 + height]
+                    .into_iter()
+                    .for_each(|y| canvas.put(x, y, &format!("+{}+", "-".repeat(inner + 2))));
+            } else {
+                let shaft = |row| if row + 1 == height { 'v' } else { '|' };
+                rows.for_each(|(row, line)| {
+                    canvas.put(x + 3, top + row, &format!("{} {line}", shaft(row)))
+                });
+            }
+        }
+    }
+    Some(canvas.text() + &look.screen.hanging("", &chart.key))
 }
 
-impl Chart<'_> {
-    /// Returns what the key says of its other figures.
-    fn add_amds(&mut self) -> &'static str {
-        self.add_box(0, 0, WIDTH, &COMPUTE_UNITS, COMPUTE_UNITS.len());
-        self.add_arrows(&INTO_CACHES);
-        let (top, height) = (self.canvas.height(), CACHES[1].len());
-        CACHES
-            .iter()
-            .enumerate()
-            .for_each(|(column, lines)| self.add_box(column * STEP, top, BOX_WIDTH, lines, height));
-        self.add_arrows(&INTO_L2);
-        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &L2, L2.len());
-        self.add_arrows(&INTO_FABRIC);
-        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &FABRIC, FABRIC.len());
-        self.add_arrows(&INTO_HBM);
-        self.add_box(2 * STEP, self.canvas.height(), BOX_WIDTH, &["HBM"], 1);
-        "and latencies in cycles"
-    }
+type Template<'a> = Vec<(Range<usize>, &'a [&'a str])>;
 
-    fn add_nvidias(&mut self) -> &'static str {
-        self.add_box(0, 0, WIDTH, &MULTIPROCESSORS, MULTIPROCESSORS.len());
-        self.add_arrows(&INTO_SHARED_AND_L1);
-        let top = self.canvas.height();
-        self.add_box(0, top, BOX_WIDTH, &["Shared memory", "conflicts {lds_conflicts}"], 2);
-        self.add_box(STEP, top, WIDTH - STEP, &["L1", "hit {l1_hit_rate}%"], 2);
-        self.add_arrows(&[&[], &["read {l1_l2_reads} B", "write {l1_l2_writes} B"]]);
-        self.add_box(STEP, self.canvas.height(), WIDTH - STEP, &["L2: hit {l2_hit_rate}%"], 1);
-        self.add_arrows(&[&[], &["read {dram_reads} B", "write {dram_writes} B"]]);
-        self.add_box(STEP, self.canvas.height(), BOX_WIDTH, &["DRAM"], 1);
-        "as bytes are"
-    }
+fn side_by_side<'a>(columns: &[&'a [&'a str]]) -> Template<'a> {
+    columns
+        .iter()
+        .enumerate()
+        .filter(|it| !it.1.is_empty())
+        .map(|(at, &lines)| (at..at + 1, lines))
+        .collect()
+}
 
-    fn filled(&self, template: &str) -> String {
-        let mut parts = template.split('{');
-        let mut text = parts.next().unwrap_or_default().to_string();
-        for (name, after) in parts.filter_map(|part| part.split_once('}')) {
-            let row =
-                self.table.rows.iter().find(|row| row.name.strip_prefix("chart_") == Some(name));
-            self.lacks_a_row.set(self.lacks_a_row.get() || row.is_none());
-            // The table has this one in hundredths of a cycle.
-            let scale = if name == "scalar_latency" { 100.0 } else { 1.0 };
-            match row.and_then(|row| row.cells.first()?.number()) {
-                Some(value) => text.extend([&*compact(value / scale), after]),
-                None => text.extend(["-", after.trim_start_matches('%')]),
-            }
+impl Chart {
+    /// `None` if the table is not whole.
+    pub fn of(table: &Table, per: Per) -> Option<Self> {
+        let is_nvidias = table.rows.iter().any(|row| row.name == "chart_dram_reads");
+        let (tiers, units): (Vec<Template>, _) = match is_nvidias {
+            false => (
+                vec![
+                    vec![(0..4, &COMPUTE_UNITS)],
+                    side_by_side(&INTO_CACHES),
+                    side_by_side(&CACHES),
+                    side_by_side(&INTO_L2),
+                    vec![(1..4, &L2)],
+                    side_by_side(&INTO_FABRIC),
+                    vec![(1..4, &FABRIC)],
+                    side_by_side(&INTO_HBM),
+                    vec![(2..3, &["HBM"])],
+                ],
+                "and latencies in cycles",
+            ),
+            true => (
+                vec![
+                    vec![(0..4, &MULTIPROCESSORS)],
+                    side_by_side(&INTO_SHARED_AND_L1),
+                    vec![
+                        (0..1, &["Shared memory", "conflicts {lds_conflicts}"]),
+                        (1..4, &["L1", "hit {l1_hit_rate}%"]),
+                    ],
+                    vec![(1..2, &["read {l1_l2_reads} B", "write {l1_l2_writes} B"])],
+                    vec![(1..4, &["L2: hit {l2_hit_rate}%"])],
+                    vec![(1..2, &["read {dram_reads} B", "write {dram_writes} B"])],
+                    vec![(1..2, &["DRAM"])],
+                ],
+                "as bytes are",
+            ),
+        };
+        let part = |(columns, lines): (_, &[&str])| {
+            Some(Part {
+                columns,
+                lines: lines.iter().map(|line| filled(table, line)).collect::<Option<_>>()?,
+            })
+        };
+        Some(Self {
+            tiers: tiers
+                .into_iter()
+                .map(|tier| tier.into_iter().map(part).collect())
+                .collect::<Option<_>>()?,
+            key: format!(
+                "Instructions and requests are per {}, {units}. A dash was not measured.",
+                per.as_str()
+            ),
+        })
+    }
+}
+
+fn filled(table: &Table, template: &str) -> Option<String> {
+    let mut parts = template.split('{');
+    let mut text = parts.next().unwrap_or_default().to_string();
+    for (name, after) in parts.filter_map(|part| part.split_once('}')) {
+        let row = table.rows.iter().find(|row| row.name.strip_prefix("chart_") == Some(name))?;
+        // The table has this one in hundredths of a cycle.
+        let scale = if name == "scalar_latency" { 100.0 } else { 1.0 };
+        match row.cells.first().and_then(Cell::number) {
+            Some(value) => text.extend([&*compact(value / scale), after]),
+            None => text.extend(["-", after.trim_start_matches('%')]),
         }
-        text
     }
-
-    fn add_box(&mut self, x: usize, y: usize, width: usize, lines: &[&str], height: usize) {
-        let (edge, inner) = (format!("+{}+", "-".repeat(width - 2)), width - 4);
-        self.canvas.put(x, y, &edge);
-        for row in 0..height {
-            let line = self.filled(lines.get(row).unwrap_or(&""));
-            self.canvas.put(x, y + 1 + row, &format!("| {line:inner$} |"));
-        }
-        self.canvas.put(x, y + 1 + height, &edge);
-    }
-
-    fn add_arrows(&mut self, columns: &[&[&str]]) {
-        let (top, height) =
-            (self.canvas.height(), columns.iter().map(|labels| labels.len()).max().unwrap_or(0));
-        for (column, labels) in columns.iter().enumerate().filter(|(_, labels)| !labels.is_empty())
-        {
-            for row in 0..height {
-                let label = self.filled(labels.get(row).unwrap_or(&""));
-                self.canvas.put(
-                    column * STEP + 3,
-                    top + row,
-                    &format!("{} {label}", if row + 1 == height { 'v' } else { '|' }),
-                );
-            }
-        }
-    }
+    Some(text)
 }

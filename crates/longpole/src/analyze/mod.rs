@@ -8,6 +8,7 @@ pub mod listings;
 pub mod machine;
 mod memory_chart;
 mod output;
+pub mod page;
 mod roofline_axes;
 mod roofline_plot;
 pub mod roofline_svg;

@@ -117,22 +117,24 @@ impl Listing<'_> {
         self.rows.iter().enumerate().map(record).collect()
     }
 
+    pub fn json(&self) -> impl Serialize {
+        #[derive(Serialize)]
+        struct Tree<'a> {
+            from: Source,
+            total_ns: u64,
+            gpu_ns: u64,
+            rows: Vec<Record<'a>>,
+        }
+        let Costs { inclusive_ns: total_ns, gpu_ns, .. } = self.total;
+        Tree { from: self.source, total_ns, gpu_ns, rows: self.records() }
+    }
+
     pub fn print(&self, format: Format) -> Result<()> {
-        let mut records = self.records();
         match format {
-            Format::Text => print::to_stdout(self.text(&records)),
-            Format::Json => {
-                #[derive(Serialize)]
-                struct Tree<'a> {
-                    from: Source,
-                    total_ns: u64,
-                    gpu_ns: u64,
-                    rows: Vec<Record<'a>>,
-                }
-                let Costs { inclusive_ns: total_ns, gpu_ns, .. } = self.total;
-                print::json(&Tree { from: self.source, total_ns, gpu_ns, rows: records })
-            }
+            Format::Text => print::to_stdout(self.text(&self.records())),
+            Format::Json => print::json(&self.json()),
             Format::Csv => {
+                let mut records = self.records();
                 for Record { name, scope, source, .. } in &mut records {
                     for text in [name].into_iter().chain(scope).chain(source) {
                         *text = print::inert(text).into();

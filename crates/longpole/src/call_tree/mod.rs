@@ -56,11 +56,50 @@ enum TreeShape {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Source {
+pub enum Source {
     /// Traced functions, markers, operators and API calls, with the GPU work that they launched
     Spans,
     /// Sampled call stacks, on and off the CPU
     Samples,
+}
+
+impl Source {
+    pub fn usual(trace: &Trace) -> Result<Self> {
+        let is_call = |domain| matches!(domain, Domain::Python | Domain::Operator);
+        let has_calls = trace.catalog.names.rows().iter().any(|name| is_call(name.domain))
+            || trace.rows::<longpole_trace::Module>()?.iter().any(|it| it.patched > 0);
+        Ok(if has_calls || trace.catalog.stacks.rows().is_empty() {
+            Self::Spans
+        } else {
+            Self::Samples
+        })
+    }
+
+    pub fn tree(self, trace: &Trace) -> Result<CallTree> {
+        Ok(match self {
+            Self::Spans => CallTree::of_spans(trace)?,
+            Self::Samples => CallTree::of_samples(trace)?,
+        })
+    }
+
+    /// As `report --tree --format json --min-share` prints it.
+    pub fn json(
+        self,
+        trace: &Trace,
+        tree: &CallTree,
+        shape: Shape,
+        least_percent: f64,
+    ) -> Result<serde_json::Value> {
+        let rows = tree.rows(
+            &trace.catalog,
+            View { shape, per_lane: false, least_share: least_percent / 100.0 },
+        );
+        let (sources, total) = (Default::default(), tree.total());
+        Ok(serde_json::to_value(
+            listing::Listing { trace, rows, sources, total, source: self, shape, least_percent }
+                .json(),
+        )?)
+    }
 }
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -82,11 +121,11 @@ impl TreeFlags {
             "--folded and --flame-graph take two files"
         );
         print::warn_of(trace);
-        let source = self.source(trace)?;
-        let tree = print::with_spinner("building the call tree", || match source {
-            Source::Spans => CallTree::of_spans(trace),
-            Source::Samples => CallTree::of_samples(trace),
-        })?;
+        let source = self
+            .from
+            .or(self.gpu_time.then_some(Source::Spans))
+            .map_or_else(|| Source::usual(trace), Ok)?;
+        let tree = print::with_spinner("building the call tree", || source.tree(trace))?;
         ensure!(
             !tree.is_empty(),
             match source {
@@ -130,21 +169,6 @@ impl TreeFlags {
         listing::Listing { trace, rows, sources, total, source, shape, least_percent }.print(format)
     }
 
-    fn source(&self, trace: &Trace) -> Result<Source> {
-        let has_calls = || -> Result<bool> {
-            let is_call = |domain| matches!(domain, Domain::Python | Domain::Operator);
-            Ok(trace.catalog.names.rows().iter().any(|name| is_call(name.domain))
-                || trace.rows::<longpole_trace::Module>()?.iter().any(|it| it.patched > 0))
-        };
-        Ok(match self.from {
-            Some(source) => source,
-            None if self.gpu_time || trace.catalog.stacks.rows().is_empty() || has_calls()? => {
-                Source::Spans
-            }
-            None => Source::Samples,
-        })
-    }
-
     /// A line for each stack that has time of its own, with that in nanoseconds.
     fn folded_stacks(&self, trace: &Trace, rows: &[Row]) -> String {
         let (mut stack, mut text) = (Vec::new(), String::new());
@@ -159,9 +183,9 @@ impl TreeFlags {
 }
 
 /// No trace has the endings of our own files.
-fn is_among(inputs: &[PathBuf], file: &Path) -> bool {
+pub fn is_among(inputs: &[PathBuf], file: &Path) -> bool {
     let Ok(file) = file.canonicalize() else { return false };
-    let is_ours = file.extension().is_some_and(|it| it == "svg" || it == "folded");
+    let is_ours = file.extension().is_some_and(|it| it == "svg" || it == "folded" || it == "html");
     !is_ours && inputs.iter().filter_map(|it| it.canonicalize().ok()).any(|it| file.starts_with(it))
 }
 

@@ -1,16 +1,18 @@
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, FromArgMatches};
 use longpole_metrics::catalog::{Per, Selection, architectures};
 use longpole_metrics::formula::Aggregate;
-use longpole_metrics::report::{Report, Request, TimeUnit, VERDICTS};
+use longpole_metrics::report::{Filter, Report, Request, TimeUnit, VERDICTS};
 use longpole_metrics::workload::Nodes;
 use longpole_metrics::{Catalog, Workload};
 
 use crate::analyze::{self, Filters, Look, Output};
 use crate::print::{self, Format};
+use crate::view::{self, Content, Counters};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +41,9 @@ const DATA_TYPES: [(&str, &str); 10] = [
     ("I32", "I32"),
     ("I64", "I64"),
 ];
+
+/// So many have verdicts on the page, unless more are asked for.
+const PAGE_KERNELS: usize = 200;
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -114,6 +119,15 @@ pub struct Arguments {
     /// Also draw the roofline in this file
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     roofline_svg: Option<PathBuf>,
+    /// Write one page to share, instead of the report
+    #[arg(long, value_name = "FILE", help_heading = "Output", conflicts_with_all = ["instead", "format", "output"])]
+    html: Option<PathBuf>,
+    /// Serve the report as a page, as `longpole view` does [default: port 8050, or any that is free]
+    #[arg(long, value_name = "PORT", num_args = 0..=1, help_heading = "Output", conflicts_with_all = ["instead", "format", "output", "html"])]
+    gui: Option<Option<u16>>,
+    /// With --gui: on any port that is free
+    #[arg(long, help_heading = "Output", requires = "gui")]
+    random_port: bool,
     /// Digits after the point, in text and in saved tables
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=30), help_heading = "Output")]
     decimal: u8,
@@ -179,7 +193,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return output.write(analyze::listings::metrics(&arguments.catalog(architecture)?, &look)?);
     }
 
-    let (catalog, mut report) = print::with_spinner("analysing", || arguments.analyse())?;
+    let (catalog, mut report) = print::with_spinner("analysing", || arguments.analyse(None))?;
     if arguments.quiet {
         report.warnings.clear();
     }
@@ -199,6 +213,22 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             "there is no roofline to draw. It takes one workload from gfx90a or later, with durations and counts of operations, and panel 4 among any -b",
         )?;
         Output::new(Some(path), &arguments.path)?.write(analyze::roofline_svg::draw(roofline))?;
+    }
+    if arguments.is_page() {
+        let content = Content {
+            inputs: None,
+            paths: &arguments.path,
+            counters: Some(Counters::new(arguments, &catalog, report)),
+        };
+        return match &arguments.html {
+            Some(file) => Output::new(Some(file), &arguments.path)
+                .and_then(|_| view::write_file(content, file)),
+            None => view::serve(
+                content,
+                arguments.random_port.then_some(0).or(arguments.gui.flatten()),
+                true,
+            ),
+        };
     }
     let formulas = arguments
         .shows_formulas
@@ -244,13 +274,33 @@ impl Arguments {
         }
     }
 
-    /// Returns the baseline's catalog too.
-    fn analyse(&self) -> Result<(Catalog, Report)> {
+    /// With no other flag.
+    pub fn of_workloads(paths: &[PathBuf]) -> Result<Self> {
+        let words =
+            paths.iter().map(|path| [OsStr::new("--path"), path.as_os_str()].join("=".as_ref()));
+        let command = Self::augment_args(clap::Command::new("analyze").no_binary_name(true));
+        Ok(Self::from_arg_matches(&command.try_get_matches_from(words.chain(["--gui".into()]))?)?)
+    }
+
+    fn is_page(&self) -> bool {
+        self.gui.is_some() || self.html.is_some()
+    }
+
+    pub fn per(&self) -> Per {
+        self.normal_unit
+    }
+
+    /// Returns the baseline's catalog too. `kernel` takes the place of `--kernel`.
+    pub fn analyse(&self, kernel: Option<&str>) -> Result<(Catalog, Report)> {
         refuse_repeats(&self.path)?;
         let (selection, filters) = (self.selection(), self.filters.for_each(self.path.len())?);
         let names = self.nodes.clone().or(self.spatial_multiplexing.then(Vec::new));
         let nodes = names.map(|names| Nodes { names, are_multiplexed: self.spatial_multiplexing });
-        let is_whole = !matches!(self.format, Format::Text);
+        let most_kernels = match self.format {
+            _ if self.is_page() => self.max_stat_num.max(PAGE_KERNELS),
+            Format::Text => self.max_stat_num,
+            _ => usize::MAX,
+        };
         let (mut baseline, mut others) = (None::<(Catalog, Report)>, Vec::new());
         for (path, (filter, corrections)) in self.path.iter().zip(filters) {
             let mut workload = Workload::open(path, nodes.as_ref())?;
@@ -260,11 +310,11 @@ impl Arguments {
             let by_names = baseline.as_ref().map(|(baseline, _)| selection.by_names(baseline));
             let request = Request {
                 selection: by_names.as_ref().unwrap_or(&selection),
-                filter,
+                filter: Filter { kernel_name: kernel.map(String::from), ..filter },
                 aggregate: self.aggregate,
                 time_unit: self.time_unit,
                 kernel_verbose: self.kernel_verbose,
-                most_kernels: if is_whole { usize::MAX } else { self.max_stat_num },
+                most_kernels,
                 data_types: &self.roofline_data_type,
                 wants_nearest_roofs: false,
                 wants_inputs: self.shows_formulas

@@ -1,5 +1,6 @@
 pub mod analyze;
 mod destination;
+pub mod diff;
 pub mod doctor;
 mod epilogue;
 pub mod export;
@@ -9,5 +10,7 @@ pub mod join;
 pub mod list_avail;
 pub mod path;
 pub mod profile;
+pub mod query;
 pub mod report;
 pub mod trace;
+pub mod view;

@@ -6,7 +6,7 @@ use longpole_analysis::path::{Question, Speedup};
 use regex::Regex;
 
 use crate::inputs::{self, Inputs};
-use crate::path::{self, Answer, CsvTable};
+use crate::path::{self, Answer, CANDIDATES, CsvTable};
 use crate::print::{self, Format, Screen};
 
 const EXAMPLES: &str = "\
@@ -14,8 +14,6 @@ Examples:
   longpole path run.longpole                            what holds the run back
   longpole path run.longpole --what-if 'gemm=2x'        the run time with gemm twice as fast
   longpole path rank*.json --range ProfilerStep:3       one training step, across ranks";
-
-const CANDIDATES: usize = 10;
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]

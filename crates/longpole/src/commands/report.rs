@@ -41,6 +41,9 @@ pub struct Arguments {
     /// List the functions that --overhead muted, and when
     #[arg(long, conflicts_with = "skipped_functions")]
     muted_functions: bool,
+    /// Write the page of `longpole view` as one file to share, instead of the report
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["format", "table", "domain", "sort", "top", "skipped_functions", "muted_functions", "any_tree"])]
+    html: Option<PathBuf>,
     #[command(flatten)]
     trees: TreeFlags,
 }
@@ -77,6 +80,16 @@ impl Order {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    if let Some(file) = &arguments.html {
+        anyhow::ensure!(
+            !crate::call_tree::is_among(&arguments.inputs, file),
+            "{} is an input. Choose another name",
+            file.display()
+        );
+        return super::view::with_content(&arguments.inputs, |content| {
+            crate::view::write_file(content, file)
+        });
+    }
     let Inputs { trace, sources } = inputs::open(&arguments.inputs)?;
     if arguments.skipped_functions {
         return list_skipped(&trace, arguments.format);

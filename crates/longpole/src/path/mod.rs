@@ -12,6 +12,8 @@ pub use text::top_wins;
 
 use crate::print::{self, count, duration};
 
+pub const CANDIDATES: usize = 10;
+
 pub fn find(trace: &Trace, question: Question) -> Result<CriticalPath> {
     Ok(print::with_progress(trace, "finding the critical path", |progress| {
         CriticalPath::find(trace, &Question { progress, ..question })

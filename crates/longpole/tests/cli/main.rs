@@ -15,6 +15,7 @@ mod cuda_memory;
 mod cuda_paths;
 mod cuda_samples;
 mod cuda_syncs;
+mod diff;
 mod endings;
 mod export;
 mod export_options;
@@ -40,6 +41,7 @@ mod plans;
 mod probe_costs;
 mod processes;
 mod python;
+mod query;
 mod ranks;
 mod real_programs;
 mod recordings;
@@ -55,6 +57,7 @@ mod sdk;
 mod statistics;
 mod support;
 mod usage;
+mod view;
 mod waits;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -111,6 +114,7 @@ fn main() {
         cuda_paths::TESTS,
         cuda_samples::TESTS,
         cuda_syncs::TESTS,
+        diff::TESTS,
         endings::TESTS,
         export::TESTS,
         export_options::TESTS,
@@ -143,6 +147,7 @@ fn main() {
         plans::TESTS,
         processes::TESTS,
         python::TESTS,
+        query::TESTS,
         ranks::TESTS,
         reruns::TESTS,
         resources::TESTS,
@@ -163,6 +168,7 @@ fn main() {
         sdk::replays::TESTS,
         statistics::TESTS,
         usage::TESTS,
+        view::TESTS,
         waits::TESTS,
     ];
     let trial = |(name, test): Test| {

@@ -69,7 +69,18 @@ function valuesOf(wanted, messages) {
 async function startEngine(folder) {
   const contents = (url) => fs.readFileSync(path.join(folder, path.basename(url)));
   const worker = {
-    ...{ WebAssembly, TypeError, Uint8Array, TextDecoder, TextEncoder, URL, crypto, performance, setTimeout, clearTimeout },
+    ...{
+      WebAssembly,
+      TypeError,
+      Uint8Array,
+      TextDecoder,
+      TextEncoder,
+      URL,
+      crypto,
+      performance,
+      setTimeout,
+      clearTimeout,
+    },
     console: new console.Console(process.stderr),
     WorkerGlobalScope: class {},
     location: { href: "file:///" },
@@ -92,7 +103,9 @@ async function startEngine(folder) {
   let sequence = 0;
   return (method, payload = Buffer.alloc(0)) => {
     replies = [];
-    port.onmessage({ data: bytesField(1, Buffer.concat([numberField(1, sequence++), numberField(2, method), payload])) });
+    port.onmessage({
+      data: bytesField(1, Buffer.concat([numberField(1, sequence++), numberField(2, method), payload])),
+    });
     return valuesOf(1, [Buffer.concat(replies)]);
   };
 }

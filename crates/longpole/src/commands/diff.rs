@@ -1,0 +1,315 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use clap::{Args, ValueEnum};
+use longpole_analysis::diff::{Diff, Profile, Row, Verdict};
+use longpole_analysis::path::Question;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::inputs;
+use crate::print::{self, Format, Screen, Table, bytes, counted, duration};
+
+const EXAMPLES: &str = "\
+Examples:
+  longpole diff before.longpole after.longpole        what changed, and what that cost
+  longpole diff cuda.sqlite rocprof-out/              across tools and vendors
+  longpole diff main.longpole run.longpole --fail-above 5";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The baseline: a recording, another tool's trace, or a folder of them
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// What is compared with it
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// Exit with 1 if B is worse by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_above: Option<f64>,
+    /// What --fail-above looks at
+    #[arg(
+        long,
+        value_name = "WHAT",
+        value_delimiter = ',',
+        default_value = "time",
+        requires = "fail_above"
+    )]
+    fail_on: Vec<Gate>,
+    /// JSON and CSV hold every row, unrounded and with full names
+    #[arg(long, default_value = "text")]
+    format: Format,
+    /// How many rows of each table the text shows; 0 for all
+    #[arg(long, value_name = "N", default_value_t = 15)]
+    top: usize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Gate {
+    /// The elapsed time
+    Time,
+    /// The peak memory of any agent
+    Memory,
+    /// Any function or kernel that is slower beyond its noise
+    Name,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    number.filter(|it| *it >= 0.0 && it.is_finite()).ok_or("give a percentage, such as 5")
+}
+
+#[derive(Default, Serialize)]
+struct Record {
+    name: String,
+    domain: Option<&'static str>,
+    verdict: &'static str,
+    effect_ns: i64,
+    change_percent: Option<f64>,
+    noise_percent: Option<f64>,
+    self_before_ns: u64,
+    self_after_ns: u64,
+    calls_before: Option<u64>,
+    calls_after: Option<u64>,
+    on_path_before_ns: i64,
+    on_path_after_ns: i64,
+}
+
+impl Record {
+    fn of(row: &Row) -> Self {
+        let [before, after] = &row.usages;
+        let has_calls = before.own.calls + after.own.calls > 0;
+        Self {
+            name: row.latest().name.clone(),
+            domain: row.latest().domain.map(|domain| domain.as_str()),
+            verdict: row.verdict.as_str(),
+            effect_ns: row.effect_ns(),
+            change_percent: row.change.map(|it| 100.0 * it),
+            noise_percent: row.noise.map(|it| 100.0 * it),
+            self_before_ns: before.own_ns(),
+            self_after_ns: after.own_ns(),
+            calls_before: has_calls.then_some(before.own.calls),
+            calls_after: has_calls.then_some(after.own.calls),
+            on_path_before_ns: before.on_path_ns,
+            on_path_after_ns: after.on_path_ns,
+        }
+    }
+}
+
+struct Comparison {
+    profiles: [Profile; 2],
+    diff: Diff,
+    warnings: Vec<String>,
+}
+
+fn profile(input: &Path, warnings: &mut Vec<String>) -> Result<Profile> {
+    let trace = inputs::open(&[input.into()])?.trace;
+    if trace.elapsed_ns() == 0 {
+        bail!(
+            "{} has no times to compare. For hardware counters, use analyze -p A -p B",
+            input.display()
+        );
+    }
+    let path = crate::path::find(&trace, Question::default())?;
+    warnings.extend(
+        crate::report::problems(&trace).iter().map(|it| format!("{}: {it}", input.display())),
+    );
+    Ok(Profile::of(&trace, &print::summarise(&trace)?, &path)?)
+}
+
+fn growth(before: f64, after: f64) -> f64 {
+    100.0 * (after / before - 1.0)
+}
+
+fn signed(time_ns: i64) -> String {
+    format!(
+        "{}{}",
+        ["-", "", "+"][(time_ns.signum() + 1) as usize],
+        duration(time_ns.unsigned_abs() as f64)
+    )
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let mut warnings = Vec::new();
+    let profiles =
+        [profile(&arguments.before, &mut warnings)?, profile(&arguments.after, &mut warnings)?];
+    let comparison =
+        Comparison { diff: Diff::between(&profiles[0], &profiles[1]), profiles, warnings };
+    let records = comparison.diff.rows.iter().map(Record::of);
+    match arguments.format {
+        Format::Text => {
+            let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
+            print::to_stdout(comparison.text(most_rows, Screen::of_stdout()))?
+        }
+        Format::Json => print::json(&comparison.json(records.collect()))?,
+        Format::Csv => {
+            comparison.warnings.iter().for_each(|warning| print::warn(warning));
+            let inert =
+                |record: Record| Record { name: print::inert(&record.name).into(), ..record };
+            print::to_stdout(print::records_as_csv(records.map(inert).collect())?)?
+        }
+    }
+    let Some(limit) = arguments.fail_above else { return Ok(()) };
+    let figures = arguments.fail_on.iter().flat_map(|&gate| comparison.growths(gate));
+    match figures.filter(|it| it.1 > limit).max_by(|a, b| a.1.total_cmp(&b.1)) {
+        Some((what, percent)) => {
+            bail!("{what} grew by {percent:.1}%, which is above --fail-above {limit}")
+        }
+        None => Ok(()),
+    }
+}
+
+impl Comparison {
+    fn elapsed_percent(&self) -> f64 {
+        growth(self.profiles[0].elapsed_ns as f64, self.profiles[1].elapsed_ns as f64)
+    }
+
+    /// Each agent's peaks. One that a run did not record is `None`.
+    fn memory(&self) -> impl Iterator<Item = (&String, [Option<u64>; 2])> {
+        let agents = BTreeSet::from_iter(self.profiles.iter().flat_map(|it| it.peak_bytes.keys()));
+        agents.into_iter().map(|agent| {
+            (agent, self.profiles.each_ref().map(|it| it.peak_bytes.get(agent).copied()))
+        })
+    }
+
+    /// By how much their time on the path has changed.
+    fn classes(&self) -> Vec<(&'static str, [i64; 2])> {
+        let mut classes = BTreeMap::<_, [i64; 2]>::new();
+        for (side, profile) in self.profiles.iter().enumerate() {
+            profile
+                .classes
+                .iter()
+                .for_each(|&(class, ns)| classes.entry(class.as_str()).or_default()[side] = ns);
+        }
+        let mut classes = Vec::from_iter(classes);
+        classes.sort_by_key(|(_, [before, after])| -(after - before).abs());
+        classes
+    }
+
+    fn growths(&self, gate: Gate) -> Vec<(String, f64)> {
+        let of_agent = |(agent, [before, after]): (_, [Option<u64>; 2])| {
+            Some((format!("the peak memory of {agent}"), growth(before? as f64, after? as f64)))
+        };
+        let of_row = |row: &Row| {
+            let change = row.change.filter(|_| row.verdict == Verdict::Slower)?;
+            Some((format!("the time of {}", row.latest().name), 100.0 * change))
+        };
+        match gate {
+            Gate::Time => vec![("the elapsed time".into(), self.elapsed_percent())],
+            Gate::Memory => self.memory().filter_map(of_agent).collect(),
+            Gate::Name => self.diff.rows.iter().filter_map(of_row).collect(),
+        }
+    }
+
+    fn json(&self, mut changes: Vec<Record>) -> serde_json::Value {
+        let others =
+            changes.split_off(self.diff.rows.partition_point(|row| row.verdict.is_change()));
+        let class = |(class, [before, after]): (_, [_; 2])| json!({"class": class, "on_path_before_ns": before, "on_path_after_ns": after});
+        let agent = |(agent, [before, after]): (_, [_; 2])| json!({"agent": agent, "peak_before_bytes": before, "peak_after_bytes": after});
+        json!({
+            "elapsed_before_ns": self.profiles[0].elapsed_ns,
+            "elapsed_after_ns": self.profiles[1].elapsed_ns,
+            "change_percent": self.elapsed_percent(),
+            "drift_percent": self.diff.drift.map(|it| 100.0 * it),
+            "changes": changes,
+            "unchanged": others,
+            "classes": Vec::from_iter(self.classes().into_iter().map(class)),
+            "memory": Vec::from_iter(self.memory().map(agent)),
+            "warnings": self.warnings,
+        })
+    }
+
+    fn text(&self, most_rows: usize, screen: Screen) -> String {
+        let [before, after] = self.profiles.each_ref().map(|it| it.elapsed_ns);
+        let (from, to, percent) =
+            (duration(before as f64), duration(after as f64), self.elapsed_percent());
+        let mut sections = vec![screen.heading(&format!(
+            "Elapsed: {from} -> {to} ({}, {percent:+.1}%)",
+            signed(after - before)
+        ))];
+        let rows = &self.diff.rows;
+        let (changes, rest) = rows.split_at(rows.partition_point(|row| row.verdict.is_change()));
+        let (unsure, noise) =
+            rest.split_at(rest.partition_point(|row| row.verdict == Verdict::Unsure));
+        sections.push(match changes {
+            [] => screen.hanging("", "No function or kernel has changed beyond the noise."),
+            _ => {
+                screen.heading("Changes, by their effect on the elapsed time")
+                    + &table(changes, most_rows, screen)
+            }
+        });
+        if !unsure.is_empty() {
+            sections.push(
+                screen.heading("Moved, but with too few calls to tell from noise")
+                    + &table(unsure, most_rows, screen),
+            );
+        }
+        let drift = self.diff.drift.filter(|drift| drift.abs() >= 0.02).map(|drift| {
+            format!(" Host functions moved by {:+.1}% together, as a busier machine or another build would have them. That is left out of each one's change.", 100.0 * drift)
+        });
+        let (count, effect) =
+            (counted(noise.len() as u64, "name"), signed(noise.iter().map(Row::effect_ns).sum()));
+        sections.push(screen.hanging(
+            "",
+            &format!(
+                "Within the noise: {count}, with an effect of {effect} in all.{}",
+                drift.unwrap_or_default()
+            ),
+        ));
+
+        let mut classes = Table::new(&["effect", "A", "B"], "class");
+        for (class, [before, after]) in self.classes() {
+            classes.add(
+                [signed(after - before), duration(before as f64), duration(after as f64)],
+                class,
+            );
+        }
+        sections.push(screen.heading("Critical path") + &classes.render(screen));
+        let mut memory = Table::new(&["change", "A", "B"], "agent");
+        for (agent, peaks) in self.memory() {
+            let change = peaks[0]
+                .zip(peaks[1])
+                .filter(|it| it.0 > 0)
+                .map(|(a, b)| format!("{:+.1}%", growth(a as f64, b as f64)));
+            memory.add(
+                [change, peaks[0].map(bytes), peaks[1].map(bytes)].map(Option::unwrap_or_default),
+                agent,
+            );
+        }
+        sections.extend(
+            self.memory().next().map(|_| screen.heading("Peak memory") + &memory.render(screen)),
+        );
+        let warnings: String =
+            self.warnings.iter().map(|it| screen.hanging("warning: ", it)).collect();
+        sections.extend((!warnings.is_empty()).then_some(warnings));
+        sections.join("\n")
+    }
+}
+
+fn table(rows: &[Row], most_rows: usize, screen: Screen) -> String {
+    let mut table = Table::of_symbols(
+        &["effect", "is", "change", "self in A", "self in B", "noise", "calls"],
+        "name",
+    );
+    for record in rows.iter().take(most_rows).map(Record::of) {
+        let calls = record.calls_before.zip(record.calls_after).map(|(before, after)| {
+            match before == after {
+                true => print::count(after),
+                false => format!("{} -> {}", print::count(before), print::count(after)),
+            }
+        });
+        let cells = [
+            Some(signed(record.effect_ns)),
+            Some(record.verdict.into()),
+            record.change_percent.map(|it| format!("{it:+.1}%")),
+            Some(duration(record.self_before_ns as f64)),
+            Some(duration(record.self_after_ns as f64)),
+            record.noise_percent.map(|it| format!("{it:.1}%")),
+            calls,
+        ];
+        table.add(cells.map(Option::unwrap_or_default), &record.name);
+    }
+    table.render(screen) + &screen.left_out(rows.len(), most_rows)
+}
