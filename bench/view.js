@@ -58,14 +58,17 @@ async function measure(page, browser) {
     const [from, to] = new URLSearchParams(page.url()).get("time").split(",");
     assert(to - from < 100_000, "the keys did not zoom");
     times.push(...(await press(page, OUTWARDS)));
+    const { processInfo } = await (await browser.newBrowserCDPSession()).send("SystemInfo.getProcessInfo");
+    const renderers = processInfo.filter((it) => it.type === "renderer");
+    let page_mb = 0;
     for (const tab of ["Statistics", "Call tree", "What if"]) {
       await page.click(`text=${tab}`);
       await settle(page);
+      // The kernel's mark can fall again, when shared memory is let go.
+      page_mb = Math.max(page_mb, ...renderers.map((it) => peakMegabytes(it.id)));
     }
     await page.locator("input").first().press("End");
     await settle(page);
-    const { processInfo } = await (await browser.newBrowserCDPSession()).send("SystemInfo.getProcessInfo");
-    const page_mb = Math.max(...processInfo.filter((it) => it.type === "renderer").map((it) => peakMegabytes(it.id)));
     const [median_ms, p95_ms, early_p95_ms] = [quantile(times, 0.5), quantile(times, 0.95), quantile(early, 0.95)];
     const server_mb = peakMegabytes(server.pid);
     console.log(JSON.stringify({ paint_s, overview_s, median_ms, p95_ms, early_p95_ms, server_mb, page_mb }));

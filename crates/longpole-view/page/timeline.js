@@ -18,7 +18,7 @@ import { Painting, gaugeWords } from "./timeline_drawing.js";
 import { GUTTER, LEVEL, RULER, Rows, levelsBetween } from "./timeline_rows.js";
 
 const SHORTEST_NS = 20;
-const COLUMNS_PER_PIXEL = 0.75;
+const COLUMNS_PER_PIXEL = 0.6;
 /** Rows so many pixels beyond the screen are asked for too. */
 const MARGIN = 100;
 const HELP = "W S wheel: zoom · A D drag: pan · F: selection · 0: all";
@@ -123,7 +123,13 @@ class Timeline {
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.onkeydown = (event) => this.key(event);
     lanes.onscroll = () => (restate({ y: Math.round(lanes.scrollTop) || "" }), this.refresh());
-    new ResizeObserver(() => lanes.isConnected && this.resize()).observe(lanes);
+    const observer = new ResizeObserver(() => {
+      if (lanes.isConnected) return this.resize();
+      // Another view has taken its place.
+      observer.disconnect();
+      canvas.width = 0;
+    });
+    observer.observe(lanes);
   }
 
   resize() {

@@ -15,7 +15,7 @@ export class Painting {
     const style = getComputedStyle(canvas);
     this.colour = (name) => style.getPropertyValue(`--${name}`);
     this.scene = scene;
-    this.pen = canvas.getContext("2d");
+    this.pen = canvas.getContext("2d", { alpha: false });
     this.pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     this.pen.font = "12px system-ui, sans-serif";
     this.pen.textBaseline = "middle";
@@ -28,9 +28,9 @@ export class Painting {
     return Math.max(-1e5, Math.min(1e5, GUTTER + ((time - from) / (to - from)) * (width - GUTTER)));
   }
 
-  box(colour, ...rectangle) {
+  box(colour, x, y, width, height) {
     this.pen.fillStyle = colour;
-    this.pen.fillRect(...rectangle);
+    this.pen.fillRect(x, y, width, height);
   }
 
   words(colour, text, x, y, room = Infinity) {
@@ -109,29 +109,53 @@ export class Painting {
   }
 
   track(row) {
-    const { from, to, width, scroll, height, picture, search, dims } = this.scene;
+    const { scroll, height, picture } = this.scene;
     const [first, end] = levelsBetween(row, scroll, scroll + height);
     for (let depth = first; depth < end; depth++) {
-      const [items, y] = [picture.rows.get(`${row.track.id} ${depth}`) ?? [], row.top + depth * LEVEL];
-      let [painted, lastEnd] = [0, -Infinity];
-      for (let at = 0; at < items.length && items[at] <= to; at += ITEM) {
-        if (items[at + 1] < from) continue;
-        const left = Math.max(GUTTER, this.x(items[at]));
-        const right = Math.max(left + 1, Math.min(width, this.x(items[at + 1])));
-        // A span that overlaps another leaves a sliver of it to see.
-        const inset = items[at] < lastEnd && painted - left > 3 ? 4 : 0;
-        if (right < painted + 0.5 && !inset) continue;
-        [painted, lastEnd] = [Math.max(painted, right), Math.max(lastEnd, items[at + 1])];
-        const [name, isMany, isWide] = [picture.names[items[at + 2]], items[at + 3] > 1, right - left > 4];
-        name.tint ??= tintOf(name.text);
-        name.lower ??= name.text.toLowerCase();
-        const strength = isMany ? 0.7 + 0.003 * items[at + 4] : 1;
-        this.pen.globalAlpha = search && !dims && !name.lower.includes(search) ? 0.3 : strength;
-        this.box(name.tint, left, y + inset, right - left - (isWide && !isMany ? 1 : 0), LEVEL - 1 - inset);
-        if (!isMany) this.words("#111", name.text, left + 3, y + (LEVEL + inset) / 2, right - left - 6);
-      }
+      this.level(picture.rows.get(`${row.track.id} ${depth}`) ?? [], row.top + depth * LEVEL);
     }
     this.pen.globalAlpha = 1;
+  }
+
+  /** Narrow neighbours of one colour are one rectangle, which saves the browser most of its memory. */
+  level(items, y) {
+    const { from, to, width, picture, search, dims } = this.scene;
+    const run = { left: 0, right: 0, tint: "", alpha: 1 };
+    const paintRun = () => {
+      this.pen.globalAlpha = run.alpha;
+      if (run.tint) this.box(run.tint, run.left, y, run.right - run.left, LEVEL - 1);
+      run.tint = "";
+    };
+    let painted = 0;
+    for (let at = 0; at < items.length && items[at] <= to; at += ITEM) {
+      if (items[at + 1] < from) continue;
+      const left = Math.max(GUTTER, Math.round(this.x(items[at])));
+      const right = Math.max(left + 1, Math.min(width, Math.round(this.x(items[at + 1]))));
+      // A span that overlaps another leaves a sliver of it to see.
+      const inset = painted - left > 3 ? 4 : 0;
+      if (right <= painted && !inset) continue;
+      painted = Math.max(painted, right);
+      const name = picture.names[items[at + 2]];
+      const isMany = items[at + 3] > 1;
+      name.tint ??= tintOf(name.text);
+      const isOther = search && !dims && !(name.lower ??= name.text.toLowerCase()).includes(search);
+      const alpha = isOther ? 0.3 : isMany && items[at + 4] < 33 ? 0.7 : 1;
+      if (inset || (!isMany && right - left > 4)) {
+        paintRun();
+        this.pen.globalAlpha = alpha;
+        this.box(name.tint, left, y + inset, Math.max(1, right - left - 1), LEVEL - 1 - inset);
+        this.words("#111", name.text, left + 3, y + (LEVEL + inset) / 2, right - left - 6);
+      } else if (name.tint === run.tint && alpha === run.alpha && left <= run.right) {
+        run.right = right;
+      } else {
+        paintRun();
+        run.left = left;
+        run.right = right;
+        run.tint = name.tint;
+        run.alpha = alpha;
+      }
+    }
+    paintRun();
   }
 
   gauge({ gauge, top, height }) {

@@ -29,12 +29,15 @@ pub fn secret() -> std::io::Result<String> {
     Ok(longpole_trace::text::hex(&bytes))
 }
 
+fn after_imports(module: &str) -> &str {
+    let last = module.rfind("\nimport ").and_then(|at| module[at..].split_once(';'));
+    last.map_or(module, |(_, rest)| rest)
+}
+
 /// With `answers`, which are by their questions, it needs no server.
 pub fn html(answers: Option<&Value>) -> std::io::Result<String> {
-    let lines = MODULES.iter().chain([&MAIN]).flat_map(|module| module.lines());
-    let lines = lines
-        .filter(|line| !line.starts_with("import "))
-        .map(|line| line.strip_prefix("export ").unwrap_or(line));
+    let lines = MODULES.into_iter().chain([MAIN]).flat_map(|module| after_imports(module).lines());
+    let lines = lines.map(|line| line.strip_prefix("export ").unwrap_or(line));
     // With no `<` in it, no name can end the element.
     let data = answers.map_or("null".into(), |answers| answers.to_string().replace('<', "\\u003c"));
     let page = FRAME
