@@ -41,7 +41,9 @@ def build(compiler: str, source: Path, folder: Path) -> str:
 
 def python_with_library(folder: Path) -> str:
     """Debian's own python3 has libpython linked in statically."""
-    (folder / "main.c").write_text("int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }")
+    (folder / "main.c").write_text(
+        "int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }"
+    )
     line = "gcc main.c -o python $(x86_64-linux-gnu-python3-config --embed --ldflags)"
     subprocess.run(line, shell=True, cwd=folder, check=True)
     return str(folder / "python")

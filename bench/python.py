@@ -28,9 +28,7 @@ def budget(trace: list[str], rounds: int, folder: Path) -> bool:
     traced = [*trace, "--module-include", "libpython", "--overhead", "10", "--"]
     cold, _ = measured([*traced, python, "-c", ""], folder / "output")
     bare, warm = medians([[python, "-c", ""], [*traced, python, "-c", ""]], 5, folder)
-    print(
-        f"an empty script: {bare:.2f} s untraced, {warm:.2f} s traced, {cold:.2f} s with no cached plan"
-    )
+    print(f"an empty script: {bare:.2f} s untraced, {warm:.2f} s traced, {cold:.2f} s with no cached plan")
     size = round(100 * 12 / measured([python, SCRIPT, "100"], folder / "output")[0])
     script = [python, SCRIPT, str(size)]
     plain, ours = medians([script, [*traced, *script]], rounds, folder)

@@ -125,6 +125,11 @@ impl Measure {
                         if kind == Kind::Host { LEAST_CHANGE_OF_A_CALL_NS / SIGMAS } else { 0.0 };
                     (typical * calls, (1.5 * spread / calls.sqrt()).max(blur) / typical)
                 }
+                Kind::Host => (
+                    usage.own_ns().saturating_sub(usage.preempted_ns).max(usage.own_ns().min(1))
+                        as f64,
+                    0.0,
+                ),
                 _ => (usage.own_ns() as f64, 0.0),
             });
         (before > 0.0 && after > 0.0).then(|| Self {
@@ -202,11 +207,13 @@ fn judge(usages: [Usage; 2], measure: Option<&Measure>, peers: Peers, elapsed_ns
         };
         return Row { usages, verdict, change: None, noise: None };
     };
+    // Nothing shows its noise, and it may have lost the CPU for a few time slices.
+    let is_lone = kind == Kind::Host && !has_many_calls && peers.count < 4 * MANY_PEERS;
     let floor = 0.03 + 0.12 / (peers.count.max(1) as f64).sqrt();
     let floor = match kind {
         Kind::Gpu if has_many_calls => floor / 3.0,
         Kind::Waiting | Kind::Gap => 0.7,
-        Kind::Host if !has_many_calls && peers.count < 4 * MANY_PEERS => 0.4,
+        _ if is_lone => 0.4,
         Kind::Sampled if peers.count < MANY_PEERS => 0.3,
         _ => floor,
     };
@@ -214,7 +221,10 @@ fn judge(usages: [Usage; 2], measure: Option<&Measure>, peers: Peers, elapsed_ns
     let has_moved =
         size_ns > least_size_ns(kind, has_many_calls, elapsed_ns) && change.abs() > UNMOVED;
     let is_measured = has_many_calls && matches!(kind, Kind::Host | Kind::Gpu);
-    let changed = (has_moved && own.abs() > noise).then_some(own);
+    let changed = (has_moved
+        && own.abs() > noise
+        && (!is_lone || size_ns > least_size_ns(Kind::Waiting, false, elapsed_ns).max(2e7)))
+    .then_some(own);
     let changed =
         changed.or_else(|| mean_change(&usages, peers.drift, elapsed_ns).filter(|_| is_measured));
     let verdict = match changed {

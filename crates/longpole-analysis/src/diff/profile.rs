@@ -26,6 +26,8 @@ pub struct Usage {
     pub samples: u64,
     pub sampled_ns: u64,
     pub on_path_ns: i64,
+    /// Of its own time, where the trace says so.
+    pub(super) preempted_ns: u64,
 }
 
 impl Usage {
@@ -112,6 +114,11 @@ impl Profile {
         }
         for entry in path.entries.iter().filter(|entry| entry.on_path_ns > 0) {
             usage_of(&mut usages, &entry.name).on_path_ns += entry.on_path_ns;
+        }
+        for entry in path.entries.iter().filter(|entry| entry.class == Class::Preempted) {
+            if let Some(usage) = usages.get_mut(&common_name(&entry.name)) {
+                usage.preempted_ns += entry.total_ns.max(0).cast_unsigned();
+            }
         }
         let mut peak_bytes = BTreeMap::<_, u64>::new();
         for (agent, memory) in &summary.memory.by_agent {

@@ -50,8 +50,11 @@ impl Binary {
         let mut planned =
             longpole_patch::plan(&self.bytes, self.debug_file.as_deref(), loops, wish)?;
         let has_types = labels.result || labels.arguments;
-        let types =
-            has_types.then(|| longpole_unwind::signatures(self.debug_image())).unwrap_or_default();
+        let types = if has_types {
+            longpole_unwind::signatures(self.debug_image())
+        } else {
+            Default::default()
+        };
         for index in 0..planned.functions.len() {
             let function = &planned.functions[index];
             if function.probe.is_none() && labels == Labels::default() {

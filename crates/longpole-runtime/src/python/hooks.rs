@@ -62,7 +62,8 @@ extern "C" fn on_audit(event: *const c_char, _arguments: Object, _: usize) -> c_
         match (IS_HOOKED.load(Relaxed), sys::c_bytes(event)) {
             (true, b"sys.setprofile") => give_way(api),
             (false, event) if event.starts_with(b"cpython.run_") || event == b"exec" => {
-                if (api.is_initialized)() != 0 && (api.current_frame)().is_null() {
+                let is_outermost = (api.is_initialized)() != 0 && (api.current_frame)().is_null();
+                if is_outermost {
                     install(api);
                 }
             }
@@ -192,7 +193,8 @@ unsafe fn begin(api: &Api, frame: Object) {
                 ))
             };
             stacks::with(|stacks| stacks.enter_function(frame, code, describe))??;
-            Some((api.keep)(frame))
+            (api.keep)(frame);
+            Some(())
         });
     }
 }

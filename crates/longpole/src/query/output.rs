@@ -40,7 +40,7 @@ pub fn print(statement: &mut Statement, format: Format, most_rows: usize) -> Res
             .map(|n| if n == 1 { name.into() } else { format!("{name}:{n}") })
             .find(|it| seen.insert(it.clone()))
     };
-    let titles: Vec<String> = statement.column_names().into_iter().filter_map(distinct).collect();
+    let titles: Vec<String> = statement.column_names().filter_map(distinct).collect();
     let rows = statement.query_map([], |row| {
         (0..titles.len()).map(|at| row.get_ref(at).map(value)).collect::<Result<Vec<_>, _>>()
     })?;
