@@ -137,10 +137,12 @@ export async function callTree({ trace }) {
   const from = ["spans", "samples"].includes(stated("source")) ? stated("source") : trace.tree_source;
   const shape = stated("shape") === "bottom-up" ? "bottom-up" : "top-down";
   const tree = await askOnce("tree", { from, shape });
-  const offersGpu = tree.gpu_ns > 0 && shape === "top-down";
+  const offersGpu = tree.gpu_ns > 0;
   const isByGpu = offersGpu && (stated("weight") || (tree.total_ns > 0 ? "host" : "gpu")) === "gpu";
   const key = shape === "top-down" ? "inclusive_ns" : "self_ns";
-  const [root, nodes] = isByGpu ? nest(tree.rows, tree.gpu_ns, "gpu_ns") : nest(tree.rows, tree.total_ns, key);
+  // Bottom-up, a host function has the GPU time of its kernels a second time.
+  const rows = isByGpu && shape === "bottom-up" ? tree.rows.filter((row) => !row.inclusive_ns) : tree.rows;
+  const [root, nodes] = isByGpu ? nest(rows, tree.gpu_ns, "gpu_ns") : nest(rows, tree.total_ns, key);
   const tools = element(
     "div",
     { class: "tools" },
@@ -176,5 +178,5 @@ export async function callTree({ trace }) {
     element("span", { class: "faint" }, "Click a frame to zoom. Rows under 0.1% are left out."),
   );
   if (tree.rows.length === 0) return [tools, problem(`There are no ${from} to make a tree from.`)];
-  return [tools, flameGraph(root, nodes), element("h2", {}, "Call tree"), treeTable(root, tree.rows)];
+  return [tools, flameGraph(root, nodes), element("h2", {}, "Call tree"), treeTable(root, rows)];
 }

@@ -60,7 +60,7 @@ function speedOfLight({ id, title, rows }, formulas, runs) {
   const shown = rows.filter((row) => runs.some((_, run) => typeof ofPeak(row, run) === "number"));
   if (shown.length === 0) return null;
   const figures = runs.map((_, run) => ({
-    title: run ? `(${run + 1})` : "of peak",
+    title: runs.length > 1 ? `of peak (${run + 1})` : "of peak",
     value: (row) => ofPeak(row, run),
     show: (it) => `${decimal(it)}%`,
   }));
@@ -106,7 +106,9 @@ function countersReport({ workloads, tables, chart, roofline, warnings }, formul
   const cards = (verdicts) => element("div", { class: "cards" }, verdicts.map(verdictCard));
   const verdicts = workloads.map((it, run) => [
     element("h2", {}, workloads.length > 1 ? `Verdicts of (${run + 1}) ${it.path}` : "Verdicts"),
-    it.verdicts.length > 0 ? cards(it.verdicts.slice(0, OPEN_VERDICTS)) : "None, for lack of counters.",
+    it.verdicts.length > 0
+      ? cards(it.verdicts.slice(0, OPEN_VERDICTS))
+      : "None: the metrics that they need are missing.",
     it.verdicts.length > OPEN_VERDICTS &&
       element("details", {}, element("summary", {}, "More kernels"), cards(it.verdicts.slice(OPEN_VERDICTS))),
   ]);
@@ -125,6 +127,8 @@ function countersReport({ workloads, tables, chart, roofline, warnings }, formul
   };
   return [
     warnings.map(problem),
+    warnings.some((it) => it.includes(" --")) &&
+      element("p", { class: "faint" }, "Those flags are for longpole analyze --gui."),
     verdicts,
     element(
       "div",

@@ -11,6 +11,7 @@ function scaled(amount, step, units) {
 export const duration = (ns) => scaled(ns, 1000, ["ns", "us", "ms", "s"]);
 export const bytes = (amount) => scaled(amount, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
 export const count = (number) => number.toLocaleString("en-US");
+export const counted = (number, one, many) => `${count(number)} ${number === 1 ? one : many}`;
 export const percent = (share) => `${(100 * (share || 0)).toFixed(1)}%`;
 
 export function decimal(number) {

@@ -1,10 +1,9 @@
 // The run at a glance.
 import { askOnce, element, later, problem } from "./base.js";
-import { bytes, count, duration, figure, percent } from "./numbers.js";
+import { bytes, count, counted, duration, figure, percent } from "./numbers.js";
 import { CLASS_COLUMN, NAME_COLUMN, keyed, shareColumns, timeColumn, titledTable } from "./table.js";
 
 const deviceName = (it) => [it.host, it.agent].filter(Boolean).join(" ");
-const counted = (number, one, many) => `${count(number)} ${number === 1 ? one : many}`;
 
 function resourceFigures({ gpus, memory }) {
   const sum = (key) => gpus.reduce((all, gpu) => all + gpu[key], 0);

@@ -1,21 +1,23 @@
 // The tables of `report`.
 import { askOnce, element, problem, restate, stated } from "./base.js";
-import { count, decimal, duration } from "./numbers.js";
+import { count, counted, decimal, duration } from "./numbers.js";
 import { NAME_COLUMN, keyed, shareColumns, timeColumn, titledTable } from "./table.js";
 
 const SPREAD = ["mean", "min", "max", "stddev"];
 
 function statisticsTables(report, text) {
   const matching = (rows) => rows.filter((row) => (row.name ?? row.kernel).toLowerCase().includes(text));
-  const ofDomain = ({ domain, calls, busy_ns, total_ns, rows }) => {
+  const ofDomain = ({ domain, calls, busy_ns, rows }) => {
+    const own = rows.reduce((sum, it) => sum + it.self_ns, 0);
     const totals = [
       keyed("calls", "calls", count),
       timeColumn("total", "total_ns"),
-      ...shareColumns((it) => it.total_ns / total_ns),
+      timeColumn("self", "self_ns"),
+      ...shareColumns((it) => it.self_ns / own, "of all self"),
     ];
-    const columns = [NAME_COLUMN, ...totals, ...["self", ...SPREAD].map((it) => timeColumn(it, `${it}_ns`))];
+    const columns = [NAME_COLUMN, ...totals, ...SPREAD.map((it) => timeColumn(it, `${it}_ns`))];
     return titledTable(
-      `${domain}: ${count(calls)} calls, busy for ${duration(busy_ns)}`,
+      `${domain}: ${counted(calls, "call", "calls")}, busy for ${duration(busy_ns)}`,
       domain,
       columns,
       matching(rows),
@@ -34,7 +36,7 @@ function statisticsTables(report, text) {
     titledTable(
       "Sampled functions",
       "sampled",
-      [NAME_COLUMN, keyed("samples", "samples", count), ...sampled],
+      [keyed("name", "name", String, "name"), keyed("samples", "samples", count), ...sampled],
       matching(report.sampled_functions?.rows ?? []),
       15,
     ),

@@ -13,12 +13,14 @@ import { bar, classWords, duration, percent } from "./numbers.js";
 export const keyed = (title, key, show, kind) => ({ title, value: (row) => row[key], show, kind });
 export const timeColumn = (title, key) => keyed(title, key, duration);
 export const CLASS_COLUMN = keyed("class", "class", classWords, "words");
-const toTimeline = (name) => link({ view: "timeline", search: name.slice(0, 200), span: "" }, name);
+/** A name in brackets is the path's own, and no span has it. */
+const toTimeline = (name) =>
+  name.startsWith("(") ? name : link({ view: "timeline", search: name.slice(0, 200), span: "" }, name);
 export const NAME_COLUMN = keyed("name", "name", toTimeline, "name");
 
-export function shareColumns(share) {
+export function shareColumns(share, title = "share") {
   return [
-    { title: "share", value: share, show: percent },
+    { title, value: share, show: percent },
     { title: "", value: share, show: (it) => bar(it) },
   ];
 }

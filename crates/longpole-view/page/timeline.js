@@ -121,12 +121,14 @@ class Timeline {
     };
     canvas.onpointerleave = () => ((this.pointer = null), hideTip());
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    canvas.onkeydown = (event) => this.key(event);
+    const onKey = (event) => event.target !== this.box && this.key(event);
+    addEventListener("keydown", onKey);
     lanes.onscroll = () => (restate({ y: Math.round(lanes.scrollTop) || "" }), this.refresh());
     const observer = new ResizeObserver(() => {
       if (lanes.isConnected) return this.resize();
       // Another view has taken its place.
       observer.disconnect();
+      removeEventListener("keydown", onKey);
       canvas.width = 0;
     });
     observer.observe(lanes);

@@ -207,7 +207,6 @@ fn judge(usages: [Usage; 2], measure: Option<&Measure>, peers: Peers, elapsed_ns
         };
         return Row { usages, verdict, change: None, noise: None };
     };
-    // Nothing shows its noise, and it may have lost the CPU for a few time slices.
     let is_lone = kind == Kind::Host && !has_many_calls && peers.count < 4 * MANY_PEERS;
     let floor = 0.03 + 0.12 / (peers.count.max(1) as f64).sqrt();
     let floor = match kind {
@@ -221,10 +220,13 @@ fn judge(usages: [Usage; 2], measure: Option<&Measure>, peers: Peers, elapsed_ns
     let has_moved =
         size_ns > least_size_ns(kind, has_many_calls, elapsed_ns) && change.abs() > UNMOVED;
     let is_measured = has_many_calls && matches!(kind, Kind::Host | Kind::Gpu);
-    let changed = (has_moved
-        && own.abs() > noise
-        && (!is_lone || size_ns > least_size_ns(Kind::Waiting, false, elapsed_ns).max(2e7)))
-    .then_some(own);
+    // One call may have been interrupted for this long, and nothing would show it.
+    let interruption_ns = match kind {
+        _ if is_lone => (elapsed_ns / 50.0).max(2e7),
+        Kind::Host if !has_many_calls => 2e6,
+        _ => 0.0,
+    };
+    let changed = (has_moved && own.abs() > noise && size_ns > interruption_ns).then_some(own);
     let changed =
         changed.or_else(|| mean_change(&usages, peers.drift, elapsed_ns).filter(|_| is_measured));
     let verdict = match changed {
@@ -239,7 +241,7 @@ fn judge(usages: [Usage; 2], measure: Option<&Measure>, peers: Peers, elapsed_ns
         usages,
         verdict,
         change: Some(changed.unwrap_or(own).exp_m1()),
-        noise: Some(noise.exp_m1()),
+        noise: Some(noise.copysign(changed.unwrap_or(own)).exp_m1().abs()),
     }
 }
 

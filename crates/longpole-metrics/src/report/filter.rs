@@ -96,8 +96,10 @@ impl Filter {
                 match kernels.iter().position(|kernel| common_name(&kernel.name) == name) {
                     Some(rank) => vec![rank],
                     None => {
-                        return Err(Place::of(workload)
-                            .error("that kernel has no counters here", LIST_THEM));
+                        return Err(Place::of(workload).error(
+                            "that kernel has no counters here",
+                            "Choose another, or profile it",
+                        ));
                     }
                 }
             }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use longpole_analysis::diff::{Diff, Profile, Row, Verdict};
-use longpole_analysis::path::Question;
+use longpole_analysis::path::{Class, Question};
 use serde::Serialize;
 use serde_json::json;
 
@@ -52,7 +52,7 @@ enum Gate {
     Time,
     /// The peak memory of any agent
     Memory,
-    /// Any function or kernel that is slower beyond its noise
+    /// Any function or kernel that is slower beyond its noise, or new and on the critical path
     Name,
 }
 
@@ -102,9 +102,12 @@ struct Comparison {
     profiles: [Profile; 2],
     diff: Diff,
     warnings: Vec<String>,
+    /// The program failed in B, and not in A.
+    has_failed: bool,
 }
 
-fn profile(input: &Path, warnings: &mut Vec<String>) -> Result<Profile> {
+/// With whether the program failed.
+fn profile(input: &Path, warnings: &mut Vec<String>) -> Result<(Profile, bool)> {
     let trace = inputs::open(&[input.into()])?.trace;
     if trace.elapsed_ns() == 0 {
         bail!(
@@ -116,7 +119,10 @@ fn profile(input: &Path, warnings: &mut Vec<String>) -> Result<Profile> {
     warnings.extend(
         crate::report::problems(&trace).iter().map(|it| format!("{}: {it}", input.display())),
     );
-    Ok(Profile::of(&trace, &print::summarise(&trace)?, &path)?)
+    let mut processes = trace.catalog.processes.rows().iter();
+    let has_failed =
+        processes.any(|it| it.signal.is_some() || it.exit_code.is_some_and(|code| code != 0));
+    Ok((Profile::of(&trace, &print::summarise(&trace)?, &path)?, has_failed))
 }
 
 fn growth(before: f64, after: f64) -> f64 {
@@ -133,10 +139,10 @@ fn signed(time_ns: i64) -> String {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut warnings = Vec::new();
-    let profiles =
-        [profile(&arguments.before, &mut warnings)?, profile(&arguments.after, &mut warnings)?];
-    let comparison =
-        Comparison { diff: Diff::between(&profiles[0], &profiles[1]), profiles, warnings };
+    let (before, had_failed) = profile(&arguments.before, &mut warnings)?;
+    let (after, has_failed) = profile(&arguments.after, &mut warnings)?;
+    let (diff, has_failed) = (Diff::between(&before, &after), has_failed && !had_failed);
+    let comparison = Comparison { diff, profiles: [before, after], warnings, has_failed };
     let records = comparison.diff.rows.iter().map(Record::of);
     match arguments.format {
         Format::Text => {
@@ -152,6 +158,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
     }
     let Some(limit) = arguments.fail_above else { return Ok(()) };
+    if comparison.has_failed {
+        bail!(
+            "the program failed in {}, so its times prove nothing. Record it again",
+            arguments.after.display()
+        );
+    }
+    let has_memory = !comparison.growths(Gate::Memory).is_empty();
+    if !has_memory && arguments.fail_on.iter().any(|gate| matches!(gate, Gate::Memory)) {
+        bail!(
+            "no agent has allocations in both runs. Record them with --memory-allocation-trace, or leave out --fail-on memory"
+        );
+    }
     let figures = arguments.fail_on.iter().flat_map(|&gate| comparison.growths(gate));
     match figures.filter(|it| it.1 > limit).max_by(|a, b| a.1.total_cmp(&b.1)) {
         Some((what, percent)) => {
@@ -175,13 +193,13 @@ impl Comparison {
     }
 
     /// By how much their time on the path has changed.
-    fn classes(&self) -> Vec<(&'static str, [i64; 2])> {
+    fn classes(&self) -> Vec<(Class, [i64; 2])> {
         let mut classes = BTreeMap::<_, [i64; 2]>::new();
         for (side, profile) in self.profiles.iter().enumerate() {
             profile
                 .classes
                 .iter()
-                .for_each(|&(class, ns)| classes.entry(class.as_str()).or_default()[side] = ns);
+                .for_each(|&(class, ns)| classes.entry(class).or_default()[side] = ns);
         }
         let mut classes = Vec::from_iter(classes);
         classes.sort_by_key(|(_, [before, after])| -(after - before).abs());
@@ -193,8 +211,15 @@ impl Comparison {
             Some((format!("the peak memory of {agent}"), growth(before? as f64, after? as f64)))
         };
         let of_row = |row: &Row| {
-            let change = row.change.filter(|_| row.verdict == Verdict::Slower)?;
-            Some((format!("the time of {}", row.latest().name), 100.0 * change))
+            let (name, elapsed_ns) = (&row.latest().name, self.profiles[0].elapsed_ns as f64);
+            match row.verdict {
+                Verdict::Slower => Some((format!("the time of {name}"), 100.0 * row.change?)),
+                Verdict::Added => Some((
+                    format!("through {name}, which is new, the run"),
+                    100.0 * row.effect_ns() as f64 / elapsed_ns,
+                )),
+                _ => None,
+            }
         };
         match gate {
             Gate::Time => vec![("the elapsed time".into(), self.elapsed_percent())],
@@ -206,7 +231,7 @@ impl Comparison {
     fn json(&self, mut changes: Vec<Record>) -> serde_json::Value {
         let others =
             changes.split_off(self.diff.rows.partition_point(|row| row.verdict.is_change()));
-        let class = |(class, [before, after]): (_, [_; 2])| json!({"class": class, "on_path_before_ns": before, "on_path_after_ns": after});
+        let class = |(class, [before, after]): (Class, [_; 2])| json!({"class": class.as_str(), "on_path_before_ns": before, "on_path_after_ns": after});
         let agent = |(agent, [before, after]): (_, [_; 2])| json!({"agent": agent, "peak_before_bytes": before, "peak_after_bytes": after});
         json!({
             "elapsed_before_ns": self.profiles[0].elapsed_ns,
@@ -263,7 +288,7 @@ impl Comparison {
         for (class, [before, after]) in self.classes() {
             classes.add(
                 [signed(after - before), duration(before as f64), duration(after as f64)],
-                class,
+                crate::path::in_words(class),
             );
         }
         sections.push(screen.heading("Critical path") + &classes.render(screen));

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::print::{self, Format};
@@ -12,13 +12,13 @@ Examples:
   longpole query results.db 'select * from kernels order by duration_ns desc limit 5' --format json";
 
 #[derive(Args)]
+#[command(override_usage = "longpole query [OPTIONS] <INPUT>... <SQL>")]
 #[command(after_help = format!("Views:\n{}\n{EXAMPLES}", query::schema()))]
 pub struct Arguments {
-    #[arg(required = true, value_name = "INPUT", help = inputs::HELP)]
-    inputs: Vec<PathBuf>,
-    /// One SELECT, in SQLite's dialect
-    #[arg(value_name = "SQL")]
-    sql: String,
+    /// Recordings, other tools' traces or folders of them, and last one SELECT in SQLite's dialect
+    // One list, so that flags may stand anywhere.
+    #[arg(required = true, value_name = "INPUT")]
+    words: Vec<PathBuf>,
     /// JSON and CSV hold every row, and whole texts
     #[arg(long, default_value = "text")]
     format: Format,
@@ -28,10 +28,15 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let trace = inputs::open(&arguments.inputs)?.trace;
+    let split =
+        arguments.words.split_last().filter(|(sql, paths)| !paths.is_empty() && !sql.exists());
+    let Some((sql, paths)) = split else {
+        bail!("give the inputs first and the SQL last, in quotes")
+    };
+    let trace = inputs::open(paths)?.trace;
     print::warn_of(&trace);
     let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
-    query::run(trace, &arguments.sql, |rows| {
+    query::run(trace, &sql.to_string_lossy(), |rows| {
         query::output::print(rows, arguments.format, most_rows)
     })
 }

@@ -3,6 +3,8 @@
 mod json;
 mod text;
 
+pub use text::in_words;
+
 use anyhow::Result;
 use longpole_analysis::path::{CriticalPath, Question, Speedup};
 use longpole_trace::{Domain, Name, Trace};

@@ -18,7 +18,7 @@ fn time(ns: i64) -> String {
     print::duration(ns as f64)
 }
 
-fn in_words(class: Class) -> &'static str {
+pub fn in_words(class: Class) -> &'static str {
     match class {
         Class::Cpu => "CPU",
         Class::Gpu => "GPU",

@@ -1,6 +1,7 @@
 //! SQL over a trace. The database is a temporary one, and a query can only read it.
 
 mod columns;
+mod functions;
 pub mod output;
 mod spans;
 mod tables;
@@ -43,6 +44,7 @@ pub fn schema() -> String {
 /// Hands the prepared query to `read`.
 pub fn run(trace: Trace, sql: &str, read: impl FnOnce(&mut Statement) -> Result<()>) -> Result<()> {
     let (trace, mut connection) = (Arc::new(trace), Connection::open("")?);
+    functions::register(&connection)?;
     spans::register(&connection, &trace)?;
     for (name, select) in views() {
         connection.execute_batch(&format!(

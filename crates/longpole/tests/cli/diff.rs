@@ -6,6 +6,7 @@ use crate::support::{Work, messages, real_trace};
 
 crate::tests![
     one_function_among_a_hundred,
+    a_gate_does_not_pass_for_lack_of_data,
     across_vendors,
     a_trace_does_not_differ_from_its_export
 ];
@@ -55,6 +56,28 @@ fn one_function_among_a_hundred(work: &Work) {
         gate(20).status.success()
             && gate(5).status.code() == Some(1)
             && messages(&gate(5)).contains("f37")
+    );
+}
+
+fn a_gate_does_not_pass_for_lack_of_data(work: &Work) {
+    work.run(
+        "$LONGPOLE trace -q -o a -- sleep 0.2; $LONGPOLE trace -q -o b -- sh -c 'kill -SEGV $$'",
+    );
+    for (arguments, message) in
+        [("b.longpole", "failed in b.longpole"), ("a.longpole --fail-on memory", "no agent")]
+    {
+        let output = work.run(&format!("$LONGPOLE diff a.longpole {arguments} --fail-above 5"));
+        assert!(
+            output.status.code() == Some(1) && messages(&output).contains(message),
+            "{}",
+            messages(&output)
+        );
+    }
+    write_steps(work, "a.json", "cuda", &[("old", 1, 100)]);
+    write_steps(work, "b.json", "cuda", &[("old", 1, 100), ("new", 2, 900)]);
+    assert!(
+        messages(&work.run("$LONGPOLE diff a.json b.json --fail-on name --fail-above 50"))
+            .contains("new, which is new")
     );
 }
 

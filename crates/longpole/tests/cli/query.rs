@@ -159,6 +159,9 @@ fn formats(work: &Work) {
         work.check(&format!("{line} --format csv")),
         "a,a:2,b\n'=1+\x1b,-2,\n\"x,y\",10.5,3\n"
     );
+    let figures =
+        "select median(value), stddev(value), sqrt(2.25) from json_each('[0, 0, 4, null, 0]')";
+    assert_eq!(ask(work, "run", figures), json!([[0.0, 2.0, 1.5]]));
     assert_eq!(ask(work, "run", "select 1 where 0"), json!([]));
     assert_eq!(ask(work, "run", "select value from json_each('[4]')"), json!([[4]]));
 }

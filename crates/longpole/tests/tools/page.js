@@ -143,7 +143,7 @@ async function timeline(page) {
   await act(page, page.check("#dims"));
   assert.ok((await pixels(page)) !== whole);
 
-  await page.press("canvas", "/");
+  await page.keyboard.press("/");
   await page.keyboard.insertText(first.name.slice(0, 200).toUpperCase());
   await act(page, page.keyboard.press("Enter"));
   while ((await details(page)).Kind === "samples") await act(page, page.keyboard.press("Enter"));
@@ -192,14 +192,15 @@ const SCENARIOS = {
         id,
       );
     }
+    const ofPeak = workloads.length > 1 ? "of peak (1)" : "of peak";
     const peaks = tables
       .find((it) => it.id === "2.1")
       .rows.map((it) => it.values)
       .filter((it) => it["Pct of Peak"] !== null);
     assert.deepEqual(
       texts(
-        (await readTable(page, "bars-2.1")).filter((it) => it["of peak"]),
-        "of peak",
+        (await readTable(page, "bars-2.1")).filter((it) => it[ofPeak]),
+        ofPeak,
       ),
       texts(peaks, "Pct of Peak"),
     );
