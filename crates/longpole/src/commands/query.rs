@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -18,7 +19,7 @@ pub struct Arguments {
     /// Recordings, other tools' traces or folders of them, and last one SELECT in SQLite's dialect
     // One list, so that flags may stand anywhere.
     #[arg(required = true, value_name = "INPUT")]
-    words: Vec<PathBuf>,
+    words: Vec<OsString>,
     /// JSON and CSV hold every row, and whole texts
     #[arg(long, default_value = "text")]
     format: Format,
@@ -28,12 +29,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let split =
-        arguments.words.split_last().filter(|(sql, paths)| !paths.is_empty() && !sql.exists());
+    let split = arguments
+        .words
+        .split_last()
+        .filter(|(sql, paths)| !paths.is_empty() && !Path::new(sql).exists());
     let Some((sql, paths)) = split else {
         bail!("give the inputs first and the SQL last, in quotes")
     };
-    let trace = inputs::open(paths)?.trace;
+    let trace = inputs::open(&Vec::from_iter(paths.iter().map(PathBuf::from)))?.trace;
     print::warn_of(&trace);
     let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
     query::run(trace, &sql.to_string_lossy(), |rows| {

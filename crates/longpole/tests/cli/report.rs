@@ -57,7 +57,7 @@ fn json_keeps_to_the_contract(work: &Work) {
             {"name": "outer", "calls": 1, "total_ns": 100, "self_ns": 60, "min_ns": 100, "max_ns": 100, "mean_ns": 100.0, "stddev_ns": 0.0},
             {"name": "inner", "calls": 3, "total_ns": 60, "self_ns": 60, "min_ns": 10, "max_ns": 30, "mean_ns": 20.0, "stddev_ns": 10.0},
         ]}],
-        "memory": [], "memory_by_host": [], "modules": [],
+        "memory": [], "memory_by_host": [], "modules": [], "muted_functions": [],
         "health": {"dropped": 0, "invalid": 0, "warnings": []},
     });
     assert_eq!(work.report("run.longpole --domain function").0, expected);
