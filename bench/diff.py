@@ -1,4 +1,4 @@
-"""How often `diff` misses one function among a hundred that does 10% more work, and how often it reports what is not there.
+"""How often `diff` misses one function among a hundred that does 10% more work, and how often it errs.
 
 usage: diff.py LONGPOLE [ROUNDS]
 """

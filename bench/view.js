@@ -19,7 +19,7 @@ function press(page, keys) {
     const [canvas, times] = [document.querySelector("canvas"), []];
     for (const key of keys) {
       const began = performance.now();
-      canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
+      canvas.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
       await new Promise((resolve) => addEventListener("spanspainted", resolve, { once: true }));
       times.push(performance.now() - began);
     }

@@ -40,7 +40,7 @@ def measure(longpole: str, recording: Path) -> bool:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"XDG_CACHE_HOME": cache, "NODE_PATH": str(TOOLS / "node_modules")}
         command = ["node", str(HERE / "view.js"), longpole, str(recording)]
-        first, later = (json.loads(subprocess.check_output(command, env=environment)) for _ in range(2))
+        first, later = (json.loads(subprocess.check_output(command, env=environment, timeout=300)) for _ in range(2))
     print(f"{recording.name}: {spans_of(longpole, recording):,} spans")
     print(f"  all of the overview: {first['overview_s']:.1f} s at first, {later['overview_s']:.1f} s later")
     print(f"  pans and zooms while the path is being found: {first['early_p95_ms']:.0f} ms at the 95th percentile")
