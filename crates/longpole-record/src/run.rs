@@ -91,7 +91,7 @@ impl Run<'_> {
                 let time_ns = clock::now_ns();
                 if crate::is_being_recorded(pid) {
                     warnings.extend(attachment.detach());
-                } else if crate::loaded_files(pid).is_ok_and(|files| !files.is_empty()) {
+                } else if has_another_program(pid) {
                     warnings.push(format!("process {pid} turned into another program, which ended the recording. Attach again"));
                 }
                 Ok::<_, Error>((warnings, time_ns))
@@ -234,4 +234,16 @@ fn wait_for_children(recorder: &mut Recorder) {
         recorder.step(Duration::from_millis(10), None, || false);
         recorder.decoder.check_processes(recorder::is_running);
     }
+}
+
+/// No code is mapped in the middle of an exec, nor in the middle of an exit.
+fn has_another_program(pid: u32) -> bool {
+    let began = Instant::now();
+    while recorder::is_running(pid) && began.elapsed() < Duration::from_secs(2) {
+        if crate::loaded_files(pid).is_ok_and(|files| !files.is_empty()) {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    false
 }

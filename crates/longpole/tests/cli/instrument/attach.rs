@@ -108,10 +108,9 @@ fn a_blocked_write_goes_on_and_an_exec_is_noticed(work: &Work) {
     ));
     let mut longpole = attach(work, running.program);
     running.output.read_exact(&mut vec![0; 1 << 20]).unwrap();
-    assert!(
-        longpole.wait().unwrap().success()
-            && work.report(RECORDING).warnings().contains("turned into another program")
-    );
+    let said = std::io::read_to_string(longpole.stderr.take().unwrap()).unwrap();
+    assert!(longpole.wait().unwrap().success(), "{said}");
+    assert!(work.report(RECORDING).warnings().contains("turned into another program"), "{said}");
     assert_eq!(running.release(), "");
 }
 
