@@ -3,22 +3,22 @@ use longpole_trace::{Batch, Columns, Detail, Error, Span, Spans, Trace};
 /// Visits the spans that `is_wanted`, in no order. Only their batches have their details read.
 pub fn scan<'a>(
     batches: impl IntoIterator<Item = &'a Batch>,
-    is_wanted: impl Fn(&Span) -> bool,
+    is_wanted: impl Fn(&Span) -> bool + Sync,
     mut visit: impl FnMut(&Span, Option<&Detail>),
 ) -> Result<(), Error> {
-    let mut spans = Spans::default();
-    for batch in batches {
-        batch.load(Columns::Common, &mut spans)?;
-        if spans.spans().iter().any(&is_wanted) {
-            batch.load_details(&mut spans, &is_wanted)?;
-            spans
-                .spans()
-                .iter()
-                .filter(|span| is_wanted(span))
-                .for_each(|span| visit(span, spans.detail(span)));
+    let load = |batch: &Batch, spans: &mut Spans| {
+        batch.load(Columns::Common, spans)?;
+        match spans.spans().iter().any(&is_wanted) {
+            true => batch.load_details(spans, &is_wanted)?,
+            false => spans.clear(),
         }
-    }
-    Ok(())
+        Ok(())
+    };
+    Batch::load_ahead(&Vec::from_iter(batches), load, |_, spans| {
+        let wanted = spans.spans().iter().filter(|span| is_wanted(span));
+        wanted.for_each(|span| visit(span, spans.detail(span)));
+        Ok(())
+    })
 }
 
 /// The same over a whole trace, for the spans of one domain.

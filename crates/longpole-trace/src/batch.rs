@@ -115,6 +115,16 @@ impl Batch {
         spans: &mut Spans,
         is_wanted: impl Fn(&Span) -> bool,
     ) -> Result<(), Error> {
+        self.load_some_details(spans, is_wanted, |_| true)
+    }
+
+    /// The same, but the fields of [`Detail`] whose names are not needed may stay empty.
+    pub fn load_some_details(
+        &self,
+        spans: &mut Spans,
+        is_wanted: impl Fn(&Span) -> bool,
+        is_needed: impl Fn(&str) -> bool,
+    ) -> Result<(), Error> {
         match &self.source {
             Source::Memory { spans: held, range, details } => {
                 let all = spans.spans.iter_mut().zip(&held[range.clone()]);
@@ -128,7 +138,7 @@ impl Batch {
                 }
             }
             Source::Stored { part, file, group } => {
-                store::read_details(&file.group(*group)?, &part.ids, spans)?
+                store::read_details(&file.group(*group)?, &part.ids, is_needed, spans)?
             }
         }
         self.map_details(spans);

@@ -4,6 +4,7 @@
 //! [`Catalog`], is held in memory. The spans come in batches, each loaded on demand. Times are
 //! nanoseconds: of the host's `CLOCK_BOOTTIME` in a recording, and of the file's clock in an import.
 
+mod ahead;
 mod batch;
 mod builder;
 mod clocks;

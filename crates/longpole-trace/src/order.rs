@@ -41,25 +41,27 @@ impl Batch {
         mut visit: impl FnMut(&Span, Option<&Detail>) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut waiting: Vec<_> = batches.into_iter().collect();
-        waiting.sort_by_key(|batch| Reverse(batch.start_ns));
-        let mut runs = BinaryHeap::new();
-        let mut spare = Spans::default();
-        while let Some(batch) = waiting.pop() {
-            batch.load(Columns::WithDetails, &mut spare)?;
+        waiting.reverse();
+        waiting.sort_by_key(|batch| batch.start_ns);
+        let load = |batch: &Batch, loaded: &mut Spans| {
+            batch.load(Columns::WithDetails, loaded)?;
             // Spans are stored as they end, which reversed is nearly the order that we need.
-            spare.spans.reverse();
-            spare.spans.sort_by_key(|span| Reverse(key(span)));
-            runs.push(Run(std::mem::take(&mut spare)));
-
-            let limit = waiting.last().map_or(i64::MAX, |next| next.start_ns);
+            loaded.spans.reverse();
+            loaded.spans.sort_by_key(|span| Reverse(key(span)));
+            Ok(())
+        };
+        let mut runs = BinaryHeap::new();
+        Self::load_ahead(&waiting, load, |place, loaded| {
+            runs.push(Run(std::mem::take(loaded)));
+            let limit = waiting.get(place + 1).map_or(i64::MAX, |next| next.start_ns);
             while let Some(mut run) = runs.peek_mut() {
                 match run.0.spans.pop_if(|span| span.start_ns < limit) {
                     Some(span) => visit(&span, run.0.detail(&span))?,
-                    None if run.0.spans.is_empty() => spare = PeekMut::pop(run).0,
+                    None if run.0.spans.is_empty() => *loaded = PeekMut::pop(run).0,
                     None => break,
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

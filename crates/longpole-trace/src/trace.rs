@@ -167,7 +167,8 @@ impl Trace {
     /// The first process's start, and the last end of a process or a span.
     pub fn bounds(&self) -> Option<(i64, i64)> {
         let processes = self.catalog.processes.rows().iter().map(|process| {
-            (process.start_ns, process.end_ns.or(process.last_event_ns).unwrap_or(process.start_ns))
+            let end_ns = process.end_ns.or(process.last_event_ns).unwrap_or(process.start_ns);
+            (process.start_ns, end_ns.max(process.start_ns))
         });
         let all = processes.chain(self.batches.iter().map(|batch| (batch.start_ns, batch.end_ns)));
         // An imported process with no times at all has none of its own.

@@ -1,4 +1,4 @@
-//! What is written comes back. The reading side is the `parquet` crate's decoder, not ours.
+//! What is written comes back.
 
 use std::path::Path;
 
@@ -197,22 +197,57 @@ fn readers_see_only_whole_commits_and_the_latest_open_spans() {
 }
 
 #[test]
-fn a_long_quiet_run_keeps_few_files() {
+fn a_long_run_of_many_processes_keeps_few_files() {
+    const COMMITS: i64 = 1500;
     let folder = tempfile::tempdir().unwrap();
     let (mut writer, mut catalog) = begin(folder.path());
-    for step in 0..300 {
-        writer.spans(ProcessId(0)).push(span(step, step + 1));
-        writer.add_row(&Mapping { process: ProcessId(0), time_ns: step, base: 0, path: None });
-        catalog.processes.edit(ProcessId(0)).end_ns = Some(step);
+    let mapping = |time_ns| Mapping {
+        process: ProcessId(0),
+        time_ns,
+        base: 0,
+        path: (time_ns % 3 == 0).then(|| format!("lib{time_ns}")),
+    };
+    for step in 0..COMMITS {
+        let process = catalog.processes.push(Process::default());
+        let lane = catalog.lanes.push(Lane::thread(process, 1));
+        writer.spans(process).push(Span::new(lane, NameId(0), step, step + 1));
+        // Lengths that do not pack, so that no file of these is tiny.
+        for length in (0..3000).map(|at: i64| (at * at * at * at).wrapping_mul(step) % (1 << 58)) {
+            writer.spans(ProcessId(0)).push(span(0, length));
+        }
+        writer.add_row(&mapping(step));
         commit(&mut writer, &mut catalog, &[]);
     }
-    for table in ["spans", "mappings", "processes"] {
-        assert!(
-            folder.path().join(table).join("part=part").read_dir().unwrap().count() <= 65,
-            "{table}"
-        );
+    drop(writer);
+    for (table, series) in [("spans", 2), ("mappings", 1), ("processes", 1)] {
+        let files = folder.path().join(table).join("part=part").read_dir().unwrap().count();
+        assert!(files <= series * 150 + 10, "{table} has {files}");
     }
     let trace = Trace::open(&[folder.path()]).unwrap();
-    assert_eq!((trace.span_count(), trace.rows::<Mapping>().unwrap().len()), (300, 300));
-    assert_eq!(trace.catalog.processes.rows(), catalog.processes.rows());
+    assert_eq!(trace.span_count(), 3001 * COMMITS as u64);
+    assert_eq!(trace.rows::<Mapping>().unwrap(), Vec::from_iter((0..COMMITS).map(mapping)));
+    assert_eq!(trace.catalog.lanes.rows(), catalog.lanes.rows());
+    let mut loaded = Spans::default();
+    for batch in trace.batches().iter().filter(|batch| batch.process.0 > 0) {
+        batch.load(Columns::Common, &mut loaded).unwrap();
+        let of_process = |span: &Span| (trace.catalog.lanes[span.lane].process, span.end_ns);
+        let found = Vec::from_iter(loaded.spans().iter().map(of_process));
+        assert_eq!(found, [(batch.process, batch.process.0.into())]);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
+
+    /// The `parquet` crate encodes these times, and we decode them.
+    #[test]
+    fn times_of_every_width_come_back(bits in 0..64u32, times in prop::collection::vec(any::<i64>(), 1..600)) {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut writer, mut catalog) = begin(folder.path());
+        let at = |time: &i64| Mapping { process: ProcessId(0), time_ns: time >> bits, base: 0, path: None };
+        let rows = Vec::from_iter(times.iter().map(at));
+        rows.iter().for_each(|row| writer.add_row(row));
+        commit(&mut writer, &mut catalog, &[]);
+        prop_assert_eq!(Trace::open(&[folder.path()]).unwrap().rows::<Mapping>().unwrap(), rows);
+    }
 }

@@ -130,11 +130,12 @@ fn sweep_process(
         .collect();
 
     batches.sort_by_key(|batch| batch.end_ns);
-    let (mut loaded, mut busy) = (Spans::default(), Vec::new());
+    batches.reverse();
+    let mut busy = Vec::new();
     // Spans that stay behind are sorted again, which must not happen for every batch.
     let (mut left_behind, mut fresh) = (0, 0);
-    while let Some(batch) = batches.pop() {
-        batch.load(Columns::Common, &mut loaded)?;
+    let load = |batch: &Batch, loaded: &mut Spans| batch.load(Columns::Common, loaded);
+    Batch::load_ahead(&batches, load, |at, loaded| {
         for span in loaded.spans() {
             let place = span.lane.index().checked_sub(first_lane).and_then(|lane| places.get(lane));
             if let Some((&place, thread)) =
@@ -147,11 +148,12 @@ fn sweep_process(
                 (thread.is_sorted, fresh) = (false, fresh + 1);
             }
         }
-        (context.progress)(batch.rows as u64);
-        if fresh < left_behind && !batches.is_empty() {
-            continue;
+        (context.progress)(batches[at].rows as u64);
+        let next = batches.get(at + 1);
+        if fresh < left_behind && next.is_some() {
+            return Ok(());
         }
-        let limit_ns = batches.last().map_or(i64::MIN, |next| next.end_ns);
+        let limit_ns = next.map_or(i64::MIN, |next| next.end_ns);
         (left_behind, fresh) = (0, 0);
         busy.retain(|&place| {
             let Thread { sweep, spans, is_sorted } = &mut threads[place as usize];
@@ -167,7 +169,8 @@ fn sweep_process(
             left_behind += spans.len();
             !spans.is_empty()
         });
-    }
+        Ok::<(), Error>(())
+    })?;
     let mut all = Attribution::default();
     threads.into_iter().for_each(|thread| thread.sweep.finish(&mut all));
     Ok(all)

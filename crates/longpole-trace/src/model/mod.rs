@@ -32,8 +32,13 @@ impl Health {
         }
     }
 
+    /// For a count that comes from outside, and may be any number.
+    pub fn count_dropped(&mut self, count: u64) {
+        self.dropped = self.dropped.saturating_add(count);
+    }
+
     pub fn absorb(&mut self, other: Self) {
-        self.dropped = self.dropped.saturating_add(other.dropped);
+        self.count_dropped(other.dropped);
         self.invalid = self.invalid.saturating_add(other.invalid);
         other.warnings.into_iter().for_each(|warning| self.warn(warning));
     }

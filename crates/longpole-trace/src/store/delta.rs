@@ -1,7 +1,7 @@
 //! Parquet's `DELTA_BINARY_PACKED` encoding.
 //!
-//! The `parquet` crate takes 6 ns a value, and a span has seven. That alone is more than a traced
-//! call costs, so the recorder would hold the program up.
+//! The `parquet` crate takes 6 ns to encode a value, and a span has seven. That alone is more than a
+//! traced call costs, so the recorder would hold the program up. Its decoder would be most of a report's time.
 
 pub const BLOCK: usize = 128;
 const MINIBLOCK: usize = 32;
@@ -93,6 +93,80 @@ fn pack_wide(miniblock: &[i64; MINIBLOCK], width: usize, out: &mut [u8]) {
         out[start / 8..][..16].copy_from_slice(&word.to_le_bytes());
         carried = word >> ((end / 8 - start / 8) * 8);
     }
+}
+
+/// Adds the `count` values of a page to `values`. `None` if it is not such a page.
+pub fn decode(mut page: &[u8], count: usize, values: &mut Vec<i64>) -> Option<()> {
+    let [block, miniblocks, stated, first] = [(); 4].map(|()| take_varint(&mut page));
+    let miniblocks = usize::try_from(miniblocks?).ok()?;
+    let runs = usize::try_from(block?).ok()?.checked_div(miniblocks)? / MINIBLOCK;
+    (stated? == count as u64 && count > 0 && runs > 0).then_some(())?;
+    let (mut previous, end) = (unzigzag(first?), values.len() + count);
+    values.push(previous);
+    let mut run = [0; MINIBLOCK];
+    while values.len() < end {
+        let least = unzigzag(take_varint(&mut page)?);
+        for &width in page.split_off(..miniblocks)? {
+            let (width, bytes) = (usize::from(width), usize::from(width) * MINIBLOCK / 8);
+            for _ in 0..runs.min(end.saturating_sub(values.len()).div_ceil(MINIBLOCK)) {
+                match page.get(..bytes + SPILL) {
+                    Some(packed) => unpack(packed, width, &mut run),
+                    None => unpack(&[page, &[0; SPILL]].concat(), width, &mut run),
+                }?;
+                page.split_off(..bytes)?;
+                for value in &mut run {
+                    previous = previous.wrapping_add(value.wrapping_add(least));
+                    *value = previous;
+                }
+                values.extend_from_slice(&run);
+            }
+        }
+    }
+    values.truncate(end);
+    Some(())
+}
+
+#[inline(always)]
+fn unpack(packed: &[u8], width: usize, run: &mut [i64; MINIBLOCK]) -> Option<()> {
+    macro_rules! by_width {
+        ($($narrow:literal)*) => {
+            match width {
+                0 => run.fill(0),
+                $($narrow => unpack_bits(packed, $narrow, run)?,)*
+                ..=64 => unpack_bits(packed, width, run)?,
+                _ => return None,
+            }
+        };
+    }
+    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+    Some(())
+}
+
+/// With a constant width, every place and shift is a constant.
+#[inline(always)]
+fn unpack_bits(packed: &[u8], width: usize, run: &mut [i64; MINIBLOCK]) -> Option<()> {
+    let (packed, mask) = (packed.get(..width * MINIBLOCK / 8 + SPILL)?, u64::MAX >> (64 - width));
+    for (index, value) in run.iter_mut().enumerate() {
+        let word = u128::from_le_bytes(*packed[index * width / 8..].first_chunk()?);
+        *value = ((word >> (index * width % 8)) as u64 & mask) as i64;
+    }
+    Some(())
+}
+
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let mut number = 0;
+    for shift in (0..u64::BITS).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}
+
+fn unzigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
 }
 
 fn zigzag(number: i64) -> u64 {

@@ -11,6 +11,7 @@ mod keyed;
 mod merge;
 mod parquet_io;
 mod reader;
+mod rows;
 pub(crate) mod schema;
 mod seat;
 mod shared;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parquet::basic::{Compression, Encoding};
-use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::page::{CompressedPage, Page, PageReader, PageWriter};
 use parquet::column::reader::{ColumnReader, get_column_reader};
 use parquet::column::writer::{ColumnCloseResult, ColumnWriter};
 use parquet::errors::{ParquetError, Result as ParquetResult};
@@ -25,7 +25,7 @@ use parquet::schema::parser::parse_message_type;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::delta::put_varint;
+use super::delta::{self, put_varint};
 use super::schema::{Column, ColumnType, Kind};
 use crate::Error;
 
@@ -321,7 +321,17 @@ impl Group<'_> {
             return if wanted.optional { Ok(()) } else { Err(missing()) };
         };
         guarded(self.path, || {
-            let pages = SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None)?;
+            let open = || SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None);
+            if chunk.column_descr().max_def_level() == 0
+                && chunk.encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
+                && let Some(page) = open()?.get_next_page()?
+                && page.encoding() == Encoding::DELTA_BINARY_PACKED
+                && delta::decode(page.buffer(), self.rows, ints).is_some()
+            {
+                return Ok(());
+            }
+            ints.clear();
+            let pages = open()?;
             // One more than there should be, to notice a footer that claims too few.
             let (most, present) = (self.rows + 1, Some(present));
             let (rows, ..) = match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
@@ -348,10 +358,20 @@ impl Group<'_> {
     }
 
     pub fn read(&self, wanted: &[ColumnType]) -> Result<Vec<Column>, Error> {
+        self.read_some(wanted, |_| true)
+    }
+
+    /// The columns that are not needed come out as nulls.
+    pub fn read_some(
+        &self,
+        wanted: &[ColumnType],
+        is_needed: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Column>, Error> {
         let mut columns = vec![Column::default(); wanted.len()];
         wanted
             .iter()
             .zip(&mut columns)
+            .filter(|(wanted, _)| is_needed(wanted.name))
             .try_for_each(|(wanted, column)| self.read_into(wanted, column))?;
         Ok(columns)
     }

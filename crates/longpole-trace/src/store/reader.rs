@@ -35,7 +35,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
         trace.health.absorb(health.clone());
         trace.is_instrumented |= part.state.instrumented;
         if stored < *spans {
-            trace.health.dropped = trace.health.dropped.saturating_add(spans - stored);
+            trace.health.count_dropped(spans - stored);
             trace.health.warn(format!(
                 "files are missing from {}: it holds {stored} of its {spans} spans",
                 root.display()

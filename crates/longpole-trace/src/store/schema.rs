@@ -62,6 +62,15 @@ impl Column {
         self.ends.push(self.joined.len());
     }
 
+    /// Adds values that were read to those that are to be written.
+    pub fn append(&mut self, read: &Self) {
+        self.present.extend(&read.present);
+        self.bools.extend(&read.bools);
+        self.ints.extend(&read.ints);
+        self.floats.extend(&read.floats);
+        read.bytes.iter().for_each(|bytes| self.push_bytes(bytes.data()));
+    }
+
     /// Leaves room for as many again.
     pub fn take_values(&mut self) -> Self {
         let empty = Self {

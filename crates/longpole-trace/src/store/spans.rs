@@ -159,12 +159,17 @@ pub fn read_group(
             ))
         }
     })?;
-    if wanted == Columns::WithDetails { read_details(group, ids, batch) } else { Ok(()) }
+    if wanted == Columns::WithDetails { read_details(group, ids, |_| true, batch) } else { Ok(()) }
 }
 
 /// Adds their details to the spans that [`read_group`] read without them.
-pub fn read_details(group: &Group, ids: &IdRanges, batch: &mut Spans) -> Result<(), Error> {
-    let mut columns = group.read(Detail::COLUMNS)?;
+pub fn read_details(
+    group: &Group,
+    ids: &IdRanges,
+    is_needed: impl Fn(&str) -> bool,
+    batch: &mut Spans,
+) -> Result<(), Error> {
+    let mut columns = group.read_some(Detail::COLUMNS, is_needed)?;
     let mut has_detail = vec![0; group.rows];
     for column in
         columns.iter().filter(|column| !column.ints.is_empty() || !column.bytes.is_empty())

@@ -10,15 +10,18 @@ use parquet::errors::Result as ParquetResult;
 use super::calls::Calls;
 use super::files::{self, ONLY_SERIES, OPEN_SERIES, PartState, Segment};
 use super::keyed::{self, KeyedTable};
-use super::parquet_io::{ColumnData, TableBuilder};
+use super::parquet_io::TableBuilder;
 use super::reader::Part;
-use super::schema::{Column, ColumnType, Row};
+use super::rows::PendingRows;
+use super::schema::Row;
 use super::{merge, spans};
 use crate::{Catalog, Detail, Error, ProcessId, Spans};
 
 const GROUP_ROWS: usize = 24 << 10;
 const RESERVE_BYTES: usize = 128 << 10;
-/// While recording, a series's tiny files are joined after it has got this many more.
+/// So many processes have files of their own for their spans. Any others share.
+const OWN_SERIES: u32 = 8;
+/// While recording, a series's small files are joined after it has got this many more.
 const FILES_BETWEEN_MERGES: u32 = 64;
 /// Sealing leaves the remaining files as they are after this long.
 const MERGE_TIME: Duration = Duration::from_millis(300);
@@ -27,13 +30,6 @@ const MERGE_TIME: Duration = Duration::from_millis(300);
 struct PendingSpans {
     batch: Spans,
     calls: Calls,
-    encoded: Option<TableBuilder>,
-}
-
-struct PendingRows {
-    types: &'static [ColumnType],
-    columns: Vec<Column>,
-    rows: usize,
 }
 
 /// Nothing but making the part can fail: what cannot be written is counted in the part's health.
@@ -42,11 +38,14 @@ pub struct PartWriter {
     name: String,
     pub state: PartState,
     spans: BTreeMap<ProcessId, PendingSpans>,
+    /// For the next commit, by series.
+    encoded: BTreeMap<u32, TableBuilder>,
     /// The buffer of the last commit's busiest process, to spare the next the page faults.
     spare_batch: Spans,
     tables: BTreeMap<&'static str, PendingRows>,
     /// For each table and series, the files added since it was last merged.
     new_files: BTreeMap<(&'static str, String), u32>,
+    merging: merge::Background,
 }
 
 impl PartWriter {
@@ -82,8 +81,9 @@ impl PartWriter {
     }
 
     fn new(root: &Path, name: &str, state: PartState) -> Self {
-        let (spans, spare_batch, tables, new_files) = Default::default();
-        Self { root: root.into(), name: name.into(), state, spans, spare_batch, tables, new_files }
+        let (spans, encoded, spare_batch, tables, new_files, merging) = Default::default();
+        let (root, name) = (root.into(), name.into());
+        Self { root, name, state, spans, encoded, spare_batch, tables, new_files, merging }
     }
 
     /// Where to push a process's spans. Ask again after every few thousand.
@@ -103,20 +103,14 @@ impl PartWriter {
             ..PendingSpans::default()
         });
         if pending.batch.spans.len().max(pending.calls.spans.len()) >= GROUP_ROWS {
-            pending.encode(process, &mut self.state);
+            pending.encode(process, &mut self.encoded, &mut self.state);
         }
         pending
     }
 
     /// For the tables other than spans and the catalog.
     pub fn add_row<T: Row>(&mut self, row: &T) {
-        let pending = self.tables.entry(T::TABLE).or_insert_with(|| PendingRows {
-            types: T::COLUMNS,
-            columns: vec![Column::default(); T::COLUMNS.len()],
-            rows: 0,
-        });
-        row.put(&mut pending.columns);
-        pending.rows += 1;
+        self.tables.entry(T::TABLE).or_insert_with(|| PendingRows::new(T::COLUMNS)).push(row);
     }
 
     /// Writes the next commit's files. Readers see them after [`Self::publish`]. `open` holds the
@@ -128,21 +122,20 @@ impl PartWriter {
         // Rows that refer to a catalog entry that is not on disk would make the part unreadable.
         let described = self.write_catalog(catalog);
         for (process, mut pending) in std::mem::take(&mut self.spans) {
-            pending.encode(process, &mut self.state);
-            if let Some(table) = pending.encoded {
-                let rows = table.rows as u64;
-                let written = described
-                    && self.write_segment(Detail::TABLE, &format!("p{}", process.0), Ok(table));
-                *(if written { &mut self.state.spans } else { &mut self.state.health.dropped }) +=
-                    rows;
-            }
+            pending.encode(process, &mut self.encoded, &mut self.state);
             if pending.batch.spans.capacity() > self.spare_batch.spans.capacity() {
                 self.spare_batch = pending.batch;
             }
         }
-        let filled = self.tables.iter_mut().filter(|(_, pending)| pending.rows > 0);
+        for (process, table) in std::mem::take(&mut self.encoded) {
+            let series = if process < OWN_SERIES { format!("p{process}") } else { "rest".into() };
+            let rows = table.rows as u64;
+            let written = described && self.write_segment(Detail::TABLE, &series, Ok(table));
+            *(if written { &mut self.state.spans } else { &mut self.state.health.dropped }) += rows;
+        }
+        let filled = self.tables.iter_mut().filter(|(_, pending)| pending.count > 0);
         let encoded: Vec<_> =
-            filled.map(|(&name, pending)| (name, pending.rows, pending.encode())).collect();
+            filled.map(|(&name, pending)| (name, pending.count, pending.encode())).collect();
         for (name, rows, table) in encoded {
             if !(described && self.write_segment(name, ONLY_SERIES, table)) {
                 self.state.health.dropped += rows as u64;
@@ -219,18 +212,26 @@ impl PartWriter {
     pub fn publish(&mut self, catalog: &mut Catalog) {
         // If this fails, a later commit makes this one visible too.
         let _ = self.write_state();
-        let crowded = self.new_files.extract_if(.., |(_, series), count| {
-            *count >= FILES_BETWEEN_MERGES && series != OPEN_SERIES
-        });
+        // The last ones may still be being joined. They are waited for only if files pile up.
+        let most = FILES_BETWEEN_MERGES * if self.merging.is_busy() { 2 } else { 1 };
+        let crowded = self
+            .new_files
+            .extract_if(.., |(_, series), count| *count >= most && series != OPEN_SERIES);
+        let mut plain = Vec::new();
         for ((table, series), _) in crowded.collect::<Vec<_>>() {
-            self.compact(
-                catalog,
-                table,
-                Some(&series),
-                (64 << 10, 1 << 20),
-                Instant::now() + MERGE_TIME,
-            );
+            match keyed::tables(catalog).into_iter().find(|rows| rows.name() == table) {
+                Some(rows) => self.rewrite(rows),
+                None => plain.push((self.table(table), series)),
+            }
         }
+        if !plain.is_empty() {
+            self.merging.start(plain, self.state.clone());
+        }
+    }
+
+    fn table(&self, name: &str) -> merge::Table {
+        let columns = self.tables.get(name).map(|pending| pending.types);
+        merge::Table { folder: self.folder(name), columns }
     }
 
     fn write_state(&self) -> Result<(), Error> {
@@ -245,15 +246,16 @@ impl PartWriter {
 
     /// Ends the part after its last [`Self::write_commit`].
     pub fn seal(mut self, catalog: &mut Catalog) -> Result<(), Error> {
+        self.merging.finish();
         let _ = fs::remove_file(files::reserve_path(&self.root, &self.name));
         self.state.sealed = true;
         // The state first, since it counts the losses. The catalog may then fit the space that is left.
         self.write_state()?;
         self.write_catalog(catalog);
         let deadline = Instant::now() + MERGE_TIME;
-        let keyed = keyed::tables(catalog).map(|table| table.name());
-        for table in keyed.into_iter().chain(self.tables.keys().copied()).chain([Detail::TABLE]) {
-            self.compact(catalog, table, None, (4 << 20, 16 << 20), deadline);
+        keyed::tables(catalog).into_iter().for_each(|rows| self.rewrite(rows));
+        for table in self.tables.keys().copied().chain([Detail::TABLE]) {
+            self.table(table).seal(&self.state, deadline);
         }
         // Only now, since a reader waits at the spool until files have stopped being replaced. If
         // this fails, the state names a spool that is gone, which does no harm.
@@ -262,59 +264,38 @@ impl PartWriter {
         Ok(())
     }
 
-    /// Joins files under `small` bytes into files of at most `most`. Failing leaves them as they are.
-    fn compact(
-        &self,
-        catalog: &mut Catalog,
-        table: &str,
-        only: Option<&str>,
-        (small, most): (u64, u64),
-        deadline: Instant,
-    ) {
-        let folder = self.folder(table);
-        let mut segments = files::current_segments(&folder, &self.state).unwrap_or_default();
-        segments.retain(|segment| only.is_none_or(|series| segment.series == series));
-        if let Some(rows) = keyed::tables(catalog).into_iter().find(|rows| rows.name() == table) {
-            return self.rewrite(rows, &segments);
-        }
-        for series in segments.chunk_by(|a, b| a.series == b.series) {
-            for run in merge::runs(&folder, series, small, most)
-                .iter()
-                .take_while(|_| Instant::now() < deadline)
-            {
-                let empty = self
-                    .tables
-                    .get(table)
-                    .map_or_else(spans::builder, |pending| TableBuilder::new(pending.types));
-                let _ = empty.map(|empty| merge::merge(&folder, run, empty));
-            }
-        }
-    }
-
     /// Leaves one row for each id.
-    fn rewrite(&self, table: &dyn KeyedTable, segments: &[Segment]) {
-        if let ([first, .., last], false) = (segments, table.has_unsaved()) {
+    fn rewrite(&self, table: &dyn KeyedTable) {
+        let folder = self.folder(table.name());
+        let segments = files::current_segments(&folder, &self.state).unwrap_or_default();
+        if let ([first, .., last], false) = (&segments[..], table.has_unsaved()) {
             let whole = Segment { last: last.last, ..first.clone() };
             if self.write_file(table.name(), &whole, table.encode(true)).is_ok() {
-                merge::remove(&self.folder(table.name()), segments);
+                merge::remove(&folder, &segments);
             }
         }
     }
 }
 
 impl PendingSpans {
-    fn encode(&mut self, process: ProcessId, state: &mut PartState) {
+    fn encode(
+        &mut self,
+        process: ProcessId,
+        encoded: &mut BTreeMap<u32, TableBuilder>,
+        state: &mut PartState,
+    ) {
         let new_rows = self.batch.spans.len() + self.calls.spans.len();
         if new_rows == 0 {
             return;
         }
-        let rows = self.encoded.as_ref().map_or(0, |table| table.rows) + new_rows;
-        let table = self.encoded.take().map_or_else(spans::builder, Ok);
+        let series = process.0.min(OWN_SERIES);
+        let rows = encoded.get(&series).map_or(0, |table| table.rows) + new_rows;
+        let table = encoded.remove(&series).map_or_else(spans::builder, Ok);
         match table.and_then(|mut table| {
             spans::add_group(&mut table, process, &self.batch)?;
             self.calls.move_to(&mut table, process).map(|()| table)
         }) {
-            Ok(table) => self.encoded = Some(table),
+            Ok(table) => _ = encoded.insert(series, table),
             Err(cause) => {
                 self.calls = Calls::default();
                 state.health.dropped += rows as u64;
@@ -322,20 +303,6 @@ impl PendingSpans {
             }
         }
         self.batch.clear();
-    }
-}
-
-impl PendingRows {
-    fn encode(&mut self) -> ParquetResult<TableBuilder> {
-        let columns = self
-            .columns
-            .iter_mut()
-            .map(|column| ColumnData::Values(std::mem::take(column)))
-            .collect();
-        let rows = std::mem::take(&mut self.rows);
-        let mut table = TableBuilder::new(self.types)?;
-        table.add_group(rows, columns, None)?;
-        Ok(table)
     }
 }
 

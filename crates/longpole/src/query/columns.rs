@@ -50,6 +50,7 @@ pub const END: usize = 4;
 /// From here on, a column takes the details.
 pub const FIRST_OF_DETAILS: usize = 13;
 pub const CORRELATION: usize = 13;
+pub const ARGUMENT: usize = 34;
 
 pub const COLUMNS: [Column; 37] = [
     ("id INTEGER", |row| Some(Integer(row.id))),
@@ -98,6 +99,14 @@ pub const COLUMNS: [Column; 37] = [
         Value::Text(value) => text(value),
     }),
 ];
+
+/// Whether a field of [`Detail`] is needed, by the used columns' bits from [`FIRST_OF_DETAILS`] on.
+pub fn needs_field(used: i32, field: &str) -> bool {
+    let used =
+        (FIRST_OF_DETAILS..COLUMNS.len()).filter(|at| used >> (at - FIRST_OF_DETAILS) & 1 != 0);
+    used.map(|at| if at >= ARGUMENT { "arguments" } else { COLUMNS[at].0 })
+        .any(|column| column.split(' ').next() == Some(field))
+}
 
 pub fn value<'a>(row: &Row<'a>, column: usize) -> ValueRef<'a> {
     COLUMNS.get(column).and_then(|(_, read)| read(row)).unwrap_or(Null)

@@ -1,6 +1,6 @@
 //! The spans as virtual tables, which hold one batch at a time.
 //!
-//! Conditions on time pass over whole batches, and details are read only if a column needs them.
+//! Conditions on time pass over whole batches, and only the details that a column needs are decoded.
 //! SQLite checks every condition again, so a scan may return too much.
 
 use std::borrow::Cow;
@@ -18,7 +18,9 @@ use rusqlite::vtab::{
 };
 use rusqlite::{Connection, Error, Result, ffi};
 
-use super::columns::{self, COLUMNS, CORRELATION, DOMAIN, END, FIRST_OF_DETAILS, ID, Row, START};
+use super::columns::{
+    self, ARGUMENT, COLUMNS, CORRELATION, DOMAIN, END, FIRST_OF_DETAILS, ID, Row, START,
+};
 
 const SPANS: &CStr = c"all_spans";
 const ARGUMENTS: &CStr = c"all_arguments";
@@ -104,7 +106,8 @@ unsafe impl VTab for Table {
             usage.set_argv_index(plan.len() as c_int);
             rows = (rows * share).max(2.0);
         }
-        info.set_idx_num((self.has_arguments || info.col_used() >> FIRST_OF_DETAILS != 0).into());
+        let used = info.col_used() | u64::from(self.has_arguments) << ARGUMENT;
+        info.set_idx_num((used >> FIRST_OF_DETAILS) as c_int);
         info.set_idx_str(&plan)?;
         info.set_estimated_cost(rows);
         info.set_estimated_rows(rows as i64);
@@ -126,7 +129,10 @@ impl Table {
         if self.by_correlation.get().is_none() {
             let (mut all, mut spans) = (HashMap::<_, Vec<_>>::new(), Spans::default());
             for (batch, place) in self.trace.batches().iter().zip(0i64..) {
-                batch.load(Columns::WithDetails, &mut spans).map_err(failure)?;
+                batch.load(Columns::Common, &mut spans).map_err(failure)?;
+                batch
+                    .load_some_details(&mut spans, |_| true, |field| field == "correlation")
+                    .map_err(failure)?;
                 for (span, id) in spans.spans().iter().zip(place << ROW_BITS..) {
                     let correlation = spans.detail(span).and_then(|detail| detail.correlation);
                     correlation
@@ -149,7 +155,8 @@ struct Scan {
     /// Runs of ids within a batch that are still to come, the next last. The current row is its first.
     runs: Vec<std::ops::Range<i64>>,
     argument: usize,
-    has_details: bool,
+    /// As [`columns::needs_field`] takes them.
+    details: c_int,
     domain: Option<String>,
 }
 
@@ -180,11 +187,12 @@ impl Cursor<'_> {
             if self.loaded.len() == KEPT { self.loaded.remove(0).1 } else { Spans::default() };
         let batch = &self.table.trace.batches()[place];
         batch.load(Columns::Common, &mut spans).map_err(failure)?;
-        if self.scan.has_details
+        if self.scan.details != 0
             && (is_look_up || spans.spans().iter().any(|span| self.is_of_domain(span)))
         {
-            batch.load_details(&mut spans, |_| true).map_err(failure)?;
-        } else if self.scan.has_details {
+            let is_needed = |field: &str| columns::needs_field(self.scan.details, field);
+            batch.load_some_details(&mut spans, |_| true, is_needed).map_err(failure)?;
+        } else if self.scan.details != 0 {
             // No row of it is wanted now, and a later scan must not take it for whole.
             self.loaded.push((usize::MAX, Spans::default()));
             return Ok(());
@@ -241,7 +249,7 @@ impl Cursor<'_> {
 
 // SAFETY: the struct is `repr(C)`, and begins with `sqlite3_vtab_cursor`.
 unsafe impl VTabCursor for Cursor<'_> {
-    fn filter(&mut self, has_details: c_int, plan: Option<&CStr>, values: &Filters) -> Result<()> {
+    fn filter(&mut self, details: c_int, plan: Option<&CStr>, values: &Filters) -> Result<()> {
         let (mut from_ns, mut to_ns, mut ids, mut domain) = (i64::MIN, i64::MAX, None, None);
         for (letter, value) in plan.unwrap_or_default().to_bytes().iter().zip(values.iter()) {
             match (letter, value) {
@@ -267,10 +275,10 @@ unsafe impl VTabCursor for Cursor<'_> {
                 .collect(),
         };
         runs.reverse();
-        if self.scan.has_details != (has_details != 0) {
+        if self.scan.details != details {
             self.loaded.clear();
         }
-        self.scan = Scan { runs, argument: 0, has_details: has_details != 0, domain };
+        self.scan = Scan { runs, argument: 0, details, domain };
         self.settle()
     }
 
