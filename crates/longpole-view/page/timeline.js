@@ -1,4 +1,4 @@
-// The timeline's controls, and what it asks for.
+// What the timeline shows, and what it asks for.
 import {
   IS_SHARED_FILE,
   ask,
@@ -8,13 +8,12 @@ import {
   oneAtATime,
   problem,
   restate,
-  showTip,
   stated,
   statedNumbers,
 } from "./base.js";
-import { classWords, count, duration } from "./numbers.js";
-import { describeSpan, findSpan, itemsOf, spanDetails } from "./timeline_details.js";
-import { Painting, gaugeWords } from "./timeline_drawing.js";
+import { describeSpan, findSpan, spanDetails } from "./timeline_details.js";
+import { Painting } from "./timeline_drawing.js";
+import { listenTo } from "./timeline_input.js";
 import { GUTTER, LEVEL, RULER, Rows, levelsBetween } from "./timeline_rows.js";
 
 const SHORTEST_NS = 20;
@@ -49,7 +48,7 @@ class Timeline {
     this.loaders = [this.loadSpans, this.loadCurves, this.loadPath, this.loadArrows].map((load) =>
       oneAtATime(() => this.load(load)),
     );
-    this.listen();
+    listenTo(this);
   }
 
   tools() {
@@ -100,40 +99,6 @@ class Timeline {
     );
   }
 
-  listen() {
-    const { canvas, lanes } = this;
-    let drag = null;
-    canvas.onpointerdown = (event) => {
-      drag = { x: event.clientX, y: event.clientY, from: this.from, scroll: lanes.scrollTop, hasMoved: false };
-      canvas.setPointerCapture(event.pointerId);
-    };
-    canvas.onpointermove = (event) => {
-      if (!drag) return this.hover(event);
-      const [x, y] = [event.clientX - drag.x, event.clientY - drag.y];
-      drag.hasMoved ||= Math.hypot(x, y) > 3;
-      if (!drag.hasMoved) return;
-      lanes.scrollTop = drag.scroll - y;
-      this.pan(drag.from - x * this.pixelNs() - this.from);
-    };
-    canvas.onpointerup = (event) => {
-      if (drag && !drag.hasMoved) this.click(event);
-      drag = null;
-    };
-    canvas.onpointerleave = () => ((this.pointer = null), hideTip());
-    canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    const onKey = (event) => event.target !== this.box && this.key(event);
-    addEventListener("keydown", onKey);
-    lanes.onscroll = () => (restate({ y: Math.round(lanes.scrollTop) || "" }), this.refresh());
-    const observer = new ResizeObserver(() => {
-      if (lanes.isConnected) return this.resize();
-      // Another view has taken its place.
-      observer.disconnect();
-      removeEventListener("keydown", onKey);
-      canvas.width = 0;
-    });
-    observer.observe(lanes);
-  }
-
   resize() {
     const isFirst = this.width === undefined;
     [this.width, this.height] = [this.lanes.clientWidth, this.lanes.clientHeight];
@@ -182,74 +147,6 @@ class Timeline {
   zoom(factor, x = this.pointer ?? (GUTTER + this.width) / 2) {
     const [fixed, scale] = [this.timeAt(x), Math.max(factor, SHORTEST_NS / (this.to - this.from))];
     this.show(fixed - (fixed - this.from) * scale, fixed + (this.to - fixed) * scale);
-  }
-
-  /** Over the labels, the wheel scrolls. */
-  wheel(event) {
-    if (event.offsetX < GUTTER) return;
-    event.preventDefault();
-    const [x, y] = [event.deltaX, event.deltaY].map((it) => it * (event.deltaMode ? 30 : 1));
-    if (event.shiftKey || Math.abs(x) > Math.abs(y)) this.pan((x || y) * this.pixelNs());
-    else this.zoom(1.003 ** y, event.offsetX);
-  }
-
-  key(event) {
-    const step = (this.to - this.from) / 8;
-    const actions = {
-      w: () => this.zoom(0.7),
-      s: () => this.zoom(1 / 0.7),
-      a: () => this.pan(-step),
-      d: () => this.pan(step),
-      arrowleft: () => this.pan(-step),
-      arrowright: () => this.pan(step),
-      n: () => this.findNext(false),
-      p: () => this.findNext(true),
-      f: () => this.selected && this.reveal(this.selected.place),
-      e: () => this.selected && this.toggle(this.rows.tracks.get(this.selected.place.track)),
-      c: () => this.scrollToPath(),
-      0: () => this.show(0, this.elapsed),
-      "/": () => this.box.select(),
-      escape: () => this.select(null),
-    };
-    const action = !(event.ctrlKey || event.metaKey || event.altKey) && actions[event.key.toLowerCase()];
-    if (!action) return;
-    event.preventDefault();
-    action();
-  }
-
-  /** The row under the mouse, and the item there. */
-  under({ offsetX, offsetY }) {
-    const [y, time, slop] = [offsetY + this.scroll, this.timeAt(offsetX), 2 * this.pixelNs()];
-    const [row] = offsetY < RULER ? [] : this.rows.between(y, y);
-    if (!row?.track || offsetX < GUTTER) return { row, time };
-    const items = itemsOf(this.picture, row.track.id, Math.min(row.depths - 1, Math.floor((y - row.top) / LEVEL)));
-    const within = (margin) =>
-      items.findLast(({ place }) => place.start - margin <= time && time <= place.end + margin);
-    return { row, time, item: within(0) ?? within(slop) };
-  }
-
-  hover(event) {
-    const { row, time, item } = this.under(event);
-    const isLabel = event.offsetX < GUTTER;
-    const segment =
-      row?.lane && this.segments.find(([lane, start, end]) => lane === row.lane.id && start <= time && time <= end);
-    const point = row?.gauge && this.curves[row.gauge.id]?.findLast((it) => it[0] <= time);
-    const length = item && duration(item.place.end - item.place.start);
-    const lines =
-      (isLabel && row?.label && [row.label]) ||
-      (item && [item.name, item.count > 1 ? `among ${count(item.count)} spans in ${length}` : length]) ||
-      (segment && [segment[4], `on the critical path: ${classWords(segment[3])}`]) ||
-      (point && [row.label, gaugeWords(row.gauge, point[2])]);
-    this.pointer = isLabel ? null : event.offsetX;
-    this.canvas.style.cursor = item || (row?.key && (isLabel || row.process)) ? "pointer" : "";
-    if (lines) showTip(event.clientX, event.clientY, element("b", {}, lines[0]), element("span", {}, lines[1]));
-    else hideTip();
-  }
-
-  click(event) {
-    const { row, item } = this.under(event);
-    if (row?.process || event.offsetX < GUTTER) this.toggle(row);
-    else this.load(() => this.select(item?.place));
   }
 
   toggle(row) {

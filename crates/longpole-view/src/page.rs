@@ -5,7 +5,7 @@ use serde_json::Value;
 const FRAME: &str = include_str!("../page/index.html");
 const STYLE: &str = include_str!("../page/style.css");
 /// Each after those that it imports. They become one script, so no two may define one name.
-const MODULES: [&str; 13] = [
+const MODULES: [&str; 14] = [
     include_str!("../page/base.js"),
     include_str!("../page/numbers.js"),
     include_str!("../page/table.js"),
@@ -13,6 +13,7 @@ const MODULES: [&str; 13] = [
     include_str!("../page/timeline_rows.js"),
     include_str!("../page/timeline_drawing.js"),
     include_str!("../page/timeline_details.js"),
+    include_str!("../page/timeline_input.js"),
     include_str!("../page/timeline.js"),
     include_str!("../page/what_if.js"),
     include_str!("../page/statistics.js"),
