@@ -1,10 +1,11 @@
 """`view` on two recordings of 100 million spans: CPython with all of libpython traced, and four threads of tiny calls.
 
-usage: view.py LONGPOLE [FOLDER]. Recordings that are in FOLDER are used again.
+usage: view.py LONGPOLE [ROUNDS [FOLDER]]. Recordings that are in FOLDER are used again.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,11 +37,12 @@ def record(longpole: str, folder: Path) -> list[Path]:
     return [python, calls]
 
 
-def measure(longpole: str, recording: Path) -> bool:
+def measure(longpole: str, recording: Path, rounds: int) -> bool:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"XDG_CACHE_HOME": cache, "NODE_PATH": str(TOOLS / "node_modules")}
         command = ["node", str(HERE / "view.js"), longpole, str(recording)]
-        first, later = (json.loads(subprocess.check_output(command, env=environment, timeout=300)) for _ in range(2))
+        runs = [json.loads(subprocess.check_output(command, env=environment, timeout=300)) for _ in range(1 + rounds)]
+    first, later = runs[0], {key: statistics.median(run[key] for run in runs[1:]) for key in runs[0]}
     print(f"{recording.name}: {spans_of(longpole, recording):,} spans")
     print(f"  all of the overview: {first['overview_s']:.1f} s at first, {later['overview_s']:.1f} s later")
     print(f"  pans and zooms while the path is being found: {first['early_p95_ms']:.0f} ms at the 95th percentile")
@@ -58,8 +60,8 @@ def measure(longpole: str, recording: Path) -> bool:
 def main() -> None:
     longpole = str(Path(sys.argv[1]).resolve())
     with tempfile.TemporaryDirectory() as scratch:
-        recordings = record(longpole, Path(sys.argv[2] if len(sys.argv) > 2 else scratch).resolve())
-        results = [measure(longpole, recording) for recording in recordings]
+        recordings = record(longpole, Path(sys.argv[3] if sys.argv[3:] else scratch).resolve())
+        results = [measure(longpole, recording, int(sys.argv[2]) if sys.argv[2:] else 1) for recording in recordings]
     sys.exit(not all(results))
 
 

@@ -29,6 +29,17 @@ need_command() {
     command -v "$1" >/dev/null || need_packages "${2:-$1}"
 }
 
+# An environment cannot be moved, so a file says that it is whole.
+from_conda_forge() {
+    local folder=$1
+    shift
+    [[ -f $folder/installed ]] && return
+    command -v micromamba >/dev/null || fail "micromamba is needed, to install from conda-forge: $*"
+    rm -rf "$folder"
+    micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@"
+    touch "$folder/installed"
+}
+
 need_rust() {
     command -v cargo >/dev/null || fail "Rust 1.95 or later is needed. Install it with rustup"
     need_command cc build-essential

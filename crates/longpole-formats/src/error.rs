@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::limits::Bomb;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -29,6 +31,9 @@ impl Error {
     /// For a failure to read an input. A bare `?` on an I/O error would call it one to write.
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| match cause.kind() {
+            _ if Bomb::is_behind(&cause) => {
+                Self::input(path, cause, "If you trust it, unpack it with gunzip")
+            }
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Self::damaged(path, cause),
             _ => Self::input(path, cause, "Check its path and its permissions"),
         }

@@ -1,7 +1,8 @@
 //! A file to be read, whatever wraps its contents: gzip, a byte order mark, UTF-16 or a pipe.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +12,7 @@ use longpole_trace::Health;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
+use crate::limits::{Bomb, HARMLESS_BYTES, MOST_EXPANSION};
 
 const HEAD_BYTES: u64 = 1 << 16;
 
@@ -29,9 +31,12 @@ pub struct Input {
 impl Input {
     pub fn new(path: &Path) -> Result<Self, Error> {
         let failed = Error::reading(path);
-        let mut file = File::open(path).map_err(&failed)?;
-        let is_file = file.metadata().map_err(&failed)?.is_file();
-        let copy = (!is_file).then(|| temporary_copy(path, &mut file)).transpose()?;
+        let file = File::open(path).map_err(&failed)?;
+        let kind = file.metadata().map_err(&failed)?.file_type();
+        // A device such as /dev/zero has no end.
+        let mut file =
+            file.take(if kind.is_fifo() || kind.is_socket() { u64::MAX } else { HEAD_BYTES });
+        let copy = (!kind.is_file()).then(|| temporary_copy(path, &mut file)).transpose()?;
         let mut input = Self {
             path: path.into(),
             head: Vec::new(),
@@ -61,9 +66,12 @@ impl Input {
         let failed = Error::reading(&self.path);
         let file = File::open(self.place()).map_err(&failed)?;
         let mut contents: Box<dyn Read> = match self.is_gzip {
-            true => {
-                Box::new(Gzip { decoder: MultiGzDecoder::new(file), is_cut: &self.gzip_is_cut })
-            }
+            true => Box::new(Gzip {
+                decoder: MultiGzDecoder::new(file),
+                is_cut: &self.gzip_is_cut,
+                bytes: 0,
+                most_bytes: HARMLESS_BYTES,
+            }),
             false => Box::new(file),
         };
         let start = first_bytes(&mut contents, 3).map_err(&failed)?;
@@ -124,6 +132,7 @@ fn temporary_copy(path: &Path, contents: &mut dyn Read) -> Result<TempPath, Erro
         io::copy(contents, &mut file).map(|_| file.into_temp_path())
     };
     copy().map_err(|cause| match cause.kind() {
+        _ if Bomb::is_behind(&cause) => Error::reading(path)(cause),
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Error::damaged(path, cause),
         _ => Error::input(
             path,
@@ -136,11 +145,21 @@ fn temporary_copy(path: &Path, contents: &mut dyn Read) -> Result<TempPath, Erro
 struct Gzip<'a> {
     decoder: MultiGzDecoder<File>,
     is_cut: &'a AtomicBool,
+    /// Unpacked so far, and how many the packed ones allowed when we last looked.
+    bytes: u64,
+    most_bytes: u64,
 }
 
 impl Read for Gzip<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.decoder.read(buffer).or_else(|cause| {
+        if self.bytes > self.most_bytes {
+            self.most_bytes =
+                HARMLESS_BYTES + MOST_EXPANSION * self.decoder.get_mut().stream_position()?;
+            if self.bytes > self.most_bytes {
+                return Err(io::Error::other(Bomb));
+            }
+        }
+        self.decoder.read(buffer).inspect(|&count| self.bytes += count as u64).or_else(|cause| {
             if cause.kind() != io::ErrorKind::UnexpectedEof {
                 return Err(cause);
             }

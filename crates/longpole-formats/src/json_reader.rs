@@ -11,16 +11,27 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::input::Input;
+use crate::limits::LONGEST_ITEM_BYTES;
 
 const BUFFER_BYTES: usize = 1 << 18;
 const DEEPEST: usize = 128;
+/// In a part of a file that is held as a tree.
+const MOST_VALUES: usize = 100_000;
 /// Most strings are shorter than this, and too short to pay for a call to `memchr` or `memcpy`.
 const SHORT: usize = 32;
 
 #[derive(Debug)]
 pub enum Fault {
     Truncated,
-    Syntax { offset: u64, expected: &'static str },
+    Syntax {
+        offset: u64,
+        expected: &'static str,
+    },
+    /// What the file has at that place, beyond a limit.
+    Excess {
+        offset: u64,
+        what: String,
+    },
     Io(io::Error),
 }
 
@@ -33,6 +44,9 @@ pub fn settle(outcome: Result<(), Fault>, input: &Input, health: &mut Health) ->
         Err(Fault::Syntax { offset, expected }) => {
             let cause = format!("it is not valid JSON: byte {offset} should be {expected}");
             return Err(Error::damaged(&input.path, cause));
+        }
+        Err(Fault::Excess { offset, what }) => {
+            return Err(Error::damaged(&input.path, format!("at byte {offset} it has {what}")));
         }
     }
     Ok(())
@@ -62,6 +76,9 @@ impl<'a> JsonReader<'a> {
         self.dropped_bytes += self.at as u64;
         (self.at, self.end) = (0, self.end - self.at);
         if self.end == self.buffer.len() {
+            if self.end >= LONGEST_ITEM_BYTES {
+                return Err(self.excess(format!("a value of over {} MB", LONGEST_ITEM_BYTES >> 20)));
+            }
             self.buffer.resize(self.end * 2, 0);
         }
         match self.source.read(&mut self.buffer[self.end..]).map_err(Fault::Io)? {
@@ -74,6 +91,11 @@ impl<'a> JsonReader<'a> {
     #[cold]
     pub fn expected(&self, expected: &'static str) -> Fault {
         Fault::Syntax { offset: self.dropped_bytes + self.at as u64, expected }
+    }
+
+    #[cold]
+    fn excess(&self, what: String) -> Fault {
+        Fault::Excess { offset: self.dropped_bytes + self.at as u64, what }
     }
 
     /// The first byte of the next token. At the end of the file it fails as [`Fault::Truncated`].
@@ -107,7 +129,7 @@ impl<'a> JsonReader<'a> {
         }
         self.depth += 1;
         if self.depth > DEEPEST {
-            return Err(self.expected("less deeply nested"));
+            return Err(self.excess(format!("more than {DEEPEST} levels of nesting")));
         }
         while !self.take_if(close)? {
             item(self)?;
@@ -236,16 +258,25 @@ impl<'a> JsonReader<'a> {
 
     /// The whole value. It is slow and large, so keep it for the small parts of a file.
     pub fn value(&mut self) -> Result<Value, Fault> {
+        self.counted_value(&mut 0)
+    }
+
+    fn counted_value(&mut self, count: &mut usize) -> Result<Value, Fault> {
+        *count += 1;
+        if *count > MOST_VALUES {
+            return Err(self.excess(format!("a description of more than {MOST_VALUES} values")));
+        }
         match self.peek()? {
             b'[' => {
                 let mut list = Vec::new();
-                self.array(|json| json.value().map(|value| list.push(value)))?;
+                self.array(|json| json.counted_value(count).map(|value| list.push(value)))?;
                 Ok(list.into())
             }
             b'{' => {
                 let mut map = serde_json::Map::new();
                 self.object(|json, key| {
-                    json.value().map(|value| drop(map.insert(text::from_bytes(key), value)))
+                    json.counted_value(count)
+                        .map(|value| drop(map.insert(text::from_bytes(key), value)))
                 })?;
                 Ok(map.into())
             }
@@ -425,7 +456,7 @@ mod tests {
     fn what_the_tools_write() {
         let parsed = parse(b"[\"a\xff\n\\q\", \"\\ud83d\\ude00\\ud83d!\", nan, ]").unwrap();
         assert_eq!(parsed, serde_json::json!(["a\\xff\n\\q", "\u{1f600}\u{fffd}!", "nan"]));
-        assert!(matches!(parse(&[b'['; 1000]), Err(Fault::Syntax { .. })));
+        assert!(matches!(parse(&[b'['; 1000]), Err(Fault::Excess { .. })));
     }
 
     proptest! {

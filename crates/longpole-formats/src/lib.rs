@@ -11,6 +11,7 @@ mod input;
 mod json;
 mod json_reader;
 mod layout;
+pub mod limits;
 mod otf2;
 mod output;
 mod perfetto;

@@ -11,6 +11,8 @@ use serde_saphyr::{DuplicateKeyPolicy, Options, Spanned};
 
 use crate::{Error, Place};
 
+const LARGEST_FILE_BYTES: usize = 8 << 20;
+
 pub struct Node {
     pub line: usize,
     /// In a map, that of its key.
@@ -28,7 +30,15 @@ pub enum Value {
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let failed = longpole_formats::Error::reading(path);
-    Input::new(path)?.open()?.read_to_end(&mut bytes).map_err(failed)?;
+    Input::new(path)?
+        .open()?
+        .take(LARGEST_FILE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(failed)?;
+    if bytes.len() > LARGEST_FILE_BYTES {
+        let cause = format!("it is larger than {} MB", LARGEST_FILE_BYTES >> 20);
+        return Err(Place::of(path).error(cause, "Check that it is the file that you mean"));
+    }
     Ok(String::from_utf8_lossy(&bytes).into())
 }
 

@@ -17,7 +17,7 @@ const FIRST_INTERVAL_NS: i64 = 2_000_000;
 const LONGEST_INTERVAL_NS: i64 = 2_000_000_000;
 const MOST_PIECES: usize = 1024;
 /// Keeps a damaged tick inside what a recording can hold.
-const LATEST_NS: i64 = 1 << 61;
+pub const LATEST_NS: i64 = 1 << 61;
 
 pub fn now_ns() -> i64 {
     let time = clock_gettime(ClockId::Boottime);

@@ -11,6 +11,7 @@ mod decode;
 mod drain;
 mod error;
 mod functions;
+pub mod fuzzing;
 mod launch;
 mod options;
 mod ranks;

@@ -148,8 +148,10 @@ impl<'map> Recorder<'map> {
         let Output { writer, index, notes, clock, .. } = &mut self.out;
         let dropped = self.spool.header().dropped.load(Relaxed);
         if dropped > notes.counted_drops {
-            writer.state.health.dropped +=
-                dropped - std::mem::replace(&mut notes.counted_drops, dropped);
+            writer
+                .state
+                .health
+                .count_dropped(dropped - std::mem::replace(&mut notes.counted_drops, dropped));
             writer.state.health.warn("records were dropped because the recorder fell behind or was stopped. Trace fewer functions, or record to a faster disk".into());
         }
         let is_consistent = writer.write_commit(&mut index.catalog, &self.decoder.open_spans());

@@ -44,6 +44,11 @@ pub fn nanoseconds(text: &str) -> Option<i64> {
     (digits.checked_mul(unit_ns)? / 10i128.checked_pow(fraction.len() as u32)?).try_into().ok()
 }
 
+pub fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    number.filter(|it| *it >= 0.0 && it.is_finite()).ok_or("give a percentage, such as 5")
+}
+
 /// Flags that make no sense together, or a bad value. The exit status is 2.
 #[derive(Debug)]
 pub struct Misuse(String);

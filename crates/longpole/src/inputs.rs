@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use longpole_analysis::clocks;
 use longpole_formats::{Format, Source};
-use longpole_trace::{Trace, store};
+use longpole_trace::{SyncStep, Trace, store};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -42,6 +42,38 @@ fn as_texts<S: serde::Serializer>(paths: &[PathBuf], out: S) -> Result<S::Ok, S:
 }
 
 pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
+    let mut inputs = open_unaligned(inputs)?;
+    clocks::align(&mut inputs.trace)?;
+    Ok(inputs)
+}
+
+/// In memory that does not follow the run's length. Statistics hardly depend on the hosts' clocks.
+pub fn open_for_statistics(inputs: &[PathBuf]) -> Result<Inputs> {
+    /// Matching them takes about 400 bytes each.
+    const MOST_STEPS: u64 = 3_000_000;
+    let mut inputs = open_unaligned(inputs)?;
+    let trace = &mut inputs.trace;
+    if trace.stored_row_count::<SyncStep>()? <= MOST_STEPS {
+        clocks::align(trace)?;
+    } else if clocks::align_roughly(trace) {
+        trace.health.warn(
+            "the recording is large, so its hosts are set by their wall clocks alone, which bears on the elapsed and busy times. `longpole path` corrects them".into(),
+        );
+    }
+    Ok(inputs)
+}
+
+/// Inputs are never written to. No trace has the endings of our own files.
+pub fn refuse_as_output(inputs: &[PathBuf], file: &Path) -> Result<()> {
+    let Ok(real) = file.canonicalize() else { return Ok(()) };
+    let is_ours = real.extension().is_some_and(|it| it == "svg" || it == "folded" || it == "html");
+    let is_input =
+        inputs.iter().filter_map(|it| it.canonicalize().ok()).any(|it| real.starts_with(it));
+    ensure!(is_ours || !is_input, "{} is an input. Choose another name", file.display());
+    Ok(())
+}
+
+fn open_unaligned(inputs: &[PathBuf]) -> Result<Inputs> {
     let found = longpole_formats::find(inputs)?;
     found.iter().filter_map(|found| found.recording()).for_each(recover);
     let sources: Vec<_> = print::with_spinner("reading", || match &found[..] {
@@ -61,9 +93,7 @@ pub fn open(inputs: &[PathBuf]) -> Result<Inputs> {
         )
     });
     let (traces, sources) = parts.unzip();
-    let mut trace = Trace::merge(traces);
-    clocks::align(&mut trace)?;
-    Ok(Inputs { trace, sources })
+    Ok(Inputs { trace: Trace::merge(traces), sources })
 }
 
 /// A recording's exports have its times on one clock, so that is how it is compared with them.

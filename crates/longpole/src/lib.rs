@@ -1,10 +1,13 @@
-//! The `longpole` command: arguments and printing.
+//! The `longpole` command: arguments and printing. It is a library only so that fuzzers can call it, and
+//! offers no stable API.
 
 mod analyze;
 mod call_tree;
 mod commands;
 mod export;
 mod flags;
+#[doc(hidden)]
+pub mod fuzzing;
 mod inputs;
 mod path;
 mod print;
@@ -15,6 +18,7 @@ mod report;
 mod vendor;
 mod view;
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -22,14 +26,20 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, FromArgMatches, Parser, Subcommand};
 
-use commands::{instrument, trace};
+use commands::{install, instrument, trace};
 
 /// The library that `trace` preloads; see `build.rs`.
 const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblongpole_runtime.so"));
 
 /// A profiler for programs that run on CPUs and GPUs.
 #[derive(Parser)]
-#[command(version, after_help = "Start with:  longpole trace --function-trace -- ./app")]
+#[command(
+    version,
+    after_help = "Examples:
+  longpole trace -o run -- ./app    record it
+  longpole path run.longpole        what to speed up, and what that would win
+  longpole view run.longpole        look at it in the browser"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -56,6 +66,12 @@ enum Command {
     Analyze(Box<commands::analyze::Arguments>),
     /// Show what can be recorded on this machine, and how to get the rest
     Doctor(commands::doctor::Arguments),
+    /// Make the links named rocprofv3, rocprof-compute and hosttrace
+    Links(install::Links),
+    /// Print a shell's completions
+    Completions(install::Completions),
+    /// Write the manual pages
+    Man(install::Man),
     /// Started by `trace`, to finish the recording if `trace` is killed
     #[command(hide = true)]
     Watchdog { spool: PathBuf },
@@ -76,8 +92,12 @@ enum Command {
     Probe { question: String },
 }
 
-fn run() -> anyhow::Result<()> {
-    let mut words: Vec<_> = std::env::args_os().collect();
+fn command() -> clap::Command {
+    let from_tables = [trace::command(), instrument::command()];
+    Arguments::augment_args(clap::Command::new("longpole").subcommands(from_tables))
+}
+
+fn run(mut words: Vec<OsString>) -> anyhow::Result<()> {
     let name = words.first().and_then(|path| Path::new(path).file_name()).unwrap_or_default();
     let first = words.get(1).and_then(|word| word.to_str());
     // A copy under that name is also what a process on another host starts.
@@ -93,15 +113,13 @@ fn run() -> anyhow::Result<()> {
             true,
         );
     }
-    let trace = trace::command();
     let flags = match first {
-        Some("trace") => Some(trace::words::normalise(&trace, &words[2..], false)?),
+        Some("trace") => Some(trace::words::normalise(&trace::command(), &words[2..], false)?),
         Some("instrument") => Some(instrument::normalise(&words[2..])?),
         _ => None,
     };
     flags.into_iter().for_each(|flags| drop(words.splice(2.., flags)));
-    let command = clap::Command::new("longpole").subcommands([trace, instrument::command()]);
-    let matches = Arguments::augment_args(command).get_matches_from(words);
+    let matches = command().get_matches_from(words);
     match matches.subcommand() {
         Some(("trace", matches)) => return trace::run(matches),
         Some(("instrument", matches)) => return instrument::run(matches, false),
@@ -118,6 +136,9 @@ fn run() -> anyhow::Result<()> {
         Command::Profile(arguments) => commands::profile::run(&arguments),
         Command::Probe { question } => profile::probe::answer(&question),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
+        Command::Links(arguments) => install::link(&arguments),
+        Command::Completions(arguments) => install::complete(&arguments),
+        Command::Man(arguments) => install::write_manual(&arguments),
         Command::HipTest { library } => commands::hip_test::run(&library),
         Command::Join(arguments) => commands::join::run(&arguments),
         Command::Instrumented(arguments) => instrument::run_instrumented(&arguments),
@@ -126,14 +147,15 @@ fn run() -> anyhow::Result<()> {
     }
 }
 
-fn main() -> ExitCode {
+#[doc(hidden)]
+pub fn main() -> ExitCode {
     // The Parquet library panics on some damage, which the reader turns into an error. So a panic
     // is reported only if it gets as far as here.
     static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
     let last_panic = || LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner);
     std::panic::set_hook(Box::new(move |panic| *last_panic() = panic.to_string()));
 
-    match std::panic::catch_unwind(run) {
+    match std::panic::catch_unwind(|| run(std::env::args_os().collect())) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         // The reader, such as `head`, has seen enough.
         Ok(Err(error))

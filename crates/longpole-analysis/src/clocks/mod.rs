@@ -28,7 +28,7 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
     }
     let by_wall = set_by_wall_clock(trace, &finest);
     let (start_ns, end_ns) = trace.bounds().unwrap_or_default();
-    let dependencies = Dependencies::find(trace)?;
+    let dependencies = Dependencies::between_ranks(trace)?;
 
     // An imported file may name one host for ranks that cannot have shared a clock.
     let hosts = Grouping::new(trace, |_| false);
@@ -75,12 +75,13 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
     Ok(())
 }
 
-/// The first step of [`align`] alone, which reads no records.
-pub fn align_roughly(trace: &mut Trace) {
+/// The first step of [`align`] alone, which reads no records. Returns whether there may be several clocks.
+pub fn align_roughly(trace: &mut Trace) -> bool {
     let finest = Grouping::new(trace, |_| true);
     if finest.first.len() > 1 {
         set_by_wall_clock(trace, &finest);
     }
+    finest.first.len() > 1
 }
 
 fn set_by_wall_clock(trace: &mut Trace, clocks: &Grouping) -> Vec<i64> {

@@ -6,7 +6,7 @@ mod mpi;
 
 use std::collections::BTreeMap;
 
-use longpole_trace::{Error, LaneId, NameId, SyncStep, Trace};
+use longpole_trace::{Error, LaneId, NameId, Span, SyncStep, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkId(pub u32);
@@ -23,6 +23,12 @@ pub struct Work {
     pub end_ns: i64,
     /// The call that launched it, if that took most of a long time until its start.
     pub slow_call: Option<NameId>,
+}
+
+impl Work {
+    fn of(&Span { lane, name, start_ns, end_ns, .. }: &Span) -> Self {
+        Self { lane, name, start_ns, end_ns, slow_call: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,14 +110,26 @@ pub struct Dependencies {
     pub problems: BTreeMap<&'static str, u64>,
 }
 
+fn steps_in_order(trace: &Trace) -> Result<Vec<SyncStep>, Error> {
+    let mut steps: Vec<SyncStep> = trace.rows()?;
+    steps.sort_by_key(|step| step.start_ns);
+    Ok(steps)
+}
+
 impl Dependencies {
     pub fn find(trace: &Trace) -> Result<Self, Error> {
-        let mut steps: Vec<SyncStep> = trace.rows()?;
-        steps.sort_by_key(|step| step.start_ns);
-        let mut found = Self::default();
+        let (steps, mut found) = (steps_in_order(trace)?, Self::default());
         gpu::find(trace, &steps, &mut found)?;
         mpi::find(trace, &steps, &mut found)?;
         host::find(trace, &steps, &mut found)?;
+        Ok(found)
+    }
+
+    /// Only messages and collectives, which take far less memory than all GPU work does.
+    pub fn between_ranks(trace: &Trace) -> Result<Self, Error> {
+        let mut found = Self::default();
+        gpu::find_collectives(trace, &mut found)?;
+        mpi::find(trace, &steps_in_order(trace)?, &mut found)?;
         Ok(found)
     }
 

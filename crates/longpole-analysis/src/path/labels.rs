@@ -8,54 +8,35 @@ use super::graph::{Edge, Graph, Role, Tie};
 use crate::dependencies::LinkKind;
 use crate::work_class::WorkClass;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Class {
-    Cpu,
-    Gpu,
-    Copy,
-    Communication,
-    LaunchLatency,
-    StreamGap,
-    WakeUp,
-    Preempted,
-    Sleep,
-    Io,
-    Unknown,
+macro_rules! classes {
+    ($($class:ident = $name:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Class {
+            $($class,)*
+        }
+
+        impl Class {
+            pub const ALL: &[Self] = &[$(Self::$class),*];
+
+            pub fn as_str(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Class {
-    pub const ALL: [Self; 11] = {
-        use Class::*;
-        [
-            Cpu,
-            Gpu,
-            Copy,
-            Communication,
-            LaunchLatency,
-            StreamGap,
-            WakeUp,
-            Preempted,
-            Sleep,
-            Io,
-            Unknown,
-        ]
-    };
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Gpu => "gpu",
-            Self::Copy => "copy",
-            Self::Communication => "communication",
-            Self::LaunchLatency => "launch_latency",
-            Self::StreamGap => "stream_gap",
-            Self::WakeUp => "wake_up",
-            Self::Preempted => "preempted",
-            Self::Sleep => "sleep",
-            Self::Io => "io",
-            Self::Unknown => "unknown",
-        }
-    }
+classes! {
+    Cpu = "cpu",
+    Gpu = "gpu",
+    Copy = "copy",
+    Communication = "communication",
+    LaunchLatency = "launch_latency",
+    StreamGap = "stream_gap",
+    WakeUp = "wake_up",
+    Preempted = "preempted",
+    Sleep = "sleep",
+    Io = "io",
+    Unknown = "unknown",
 }
 
 /// A name's text. Names that differ only in domain or file have one label.

@@ -10,11 +10,11 @@ use super::row::{Fault, Problem, Row};
 use super::split::{self, Cell, End};
 use crate::Error;
 use crate::input::Input;
+use crate::limits::LONGEST_ITEM_BYTES;
 
 const CHUNK_BYTES: usize = 1 << 18;
 /// How much is read before a line is given up as damaged.
 const LOOKAHEAD_BYTES: usize = 1 << 20;
-const LONGEST_ROW_BYTES: usize = 1 << 26;
 const USE_THE_ORIGINAL: &str = "Give the file as the profiler wrote it. To edit it in a spreadsheet, import every column as text";
 
 pub struct Table<'a> {
@@ -273,7 +273,7 @@ impl<'a> Buffer<'a> {
     fn read_more(&mut self) -> Result<(), Error> {
         self.lines_dropped = self.line_number() - 1;
         self.bytes.drain(..std::mem::take(&mut self.start));
-        if self.bytes.len() > LONGEST_ROW_BYTES {
+        if self.bytes.len() > LONGEST_ITEM_BYTES {
             let cause = format!("the row on line {} never ends", self.line_number());
             return Err(Error::damaged(&self.input.path, cause));
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use longpole_formats::Input;
 use longpole_formats::csv_split::{self as split, End};
+use longpole_formats::limits::LONGEST_ITEM_BYTES;
 use memchr::{memchr_iter, memrchr_iter};
 use rayon::prelude::*;
 
@@ -173,6 +174,10 @@ impl<'a> Blocks<'a> {
         bytes.clear();
         bytes.append(&mut self.rest);
         while !self.has_ended {
+            if bytes.len() >= LONGEST_ITEM_BYTES {
+                let cause = format!("the row is longer than {} MB", LONGEST_ITEM_BYTES >> 20);
+                return Err(self.sheet.file.at(self.line).error(cause, RESTORE));
+            }
             let more = BLOCK_BYTES.max(bytes.len());
             self.fill(&mut bytes, more)?;
             if let Some(end) = last_row_end(&bytes).filter(|_| !self.has_ended) {

@@ -201,7 +201,13 @@ fn add_to_thread(
 }
 
 pub fn times(Interval { start, end, in_boot_ns }: Interval, out: &Output) -> (i64, i64) {
-    let ns = |time: u64| if in_boot_ns { time.min(1 << 62) as i64 } else { out.clock.ns(time) };
+    let ns = |time: u64| {
+        if in_boot_ns {
+            time.min(crate::clock::LATEST_NS as u64) as i64
+        } else {
+            out.clock.ns(time)
+        }
+    };
     (ns(start), ns(end.max(start)))
 }
 

@@ -107,7 +107,7 @@ impl Decoder {
             let progress = stream
                 .cursor
                 .advance(spool, chunks, writer, |words| stream.thread.read(words, image, out));
-            out.writer.state.health.dropped += progress.holes;
+            out.writer.state.health.count_dropped(progress.holes);
             changed |= progress.read_anything;
             if progress.ended || closing {
                 stream.thread.waits.finish(stream.thread.calls.lane, out);

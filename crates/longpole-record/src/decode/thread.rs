@@ -243,7 +243,7 @@ impl Thread {
                 image.if_cut_short = Some(text::from_bytes(text))
             }
             Message::Dropped { count } => {
-                out.writer.state.health.dropped += count;
+                out.writer.state.health.count_dropped(count);
                 out.writer.state.health.warn("some GPU work was lost: it had not finished when its process ended, or the GPU's library ran out of buffers".into());
             }
             _ if !self.started => return image.gpus.apply(message, process, out),

@@ -37,7 +37,7 @@ pub struct TreeFlags {
     #[arg(long, requires = "any_tree")]
     per_thread: bool,
     /// Leave out rows with less of the time [default: 0.5 in text, and else 0]
-    #[arg(long, value_name = "PERCENT", requires = "tree", value_parser = percentage)]
+    #[arg(long, value_name = "PERCENT", requires = "tree", value_parser = share)]
     min_share: Option<f64>,
     /// Find each function's source file and line, in the binaries as they are now
     #[arg(long, requires = "tree")]
@@ -102,9 +102,11 @@ impl Source {
     }
 }
 
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
+fn share(text: &str) -> Result<f64, &'static str> {
+    crate::flags::percentage(text)
+        .ok()
+        .filter(|&number| number <= 100.0)
+        .ok_or("give a number from 0 to 100")
 }
 
 impl TreeFlags {
@@ -114,7 +116,7 @@ impl TreeFlags {
 
     pub fn run(&self, inputs: &[PathBuf], trace: &Trace, format: Format) -> Result<()> {
         for file in self.folded.iter().chain(&self.flame_graph) {
-            ensure!(!is_among(inputs, file), "{} is an input. Choose another name", file.display());
+            crate::inputs::refuse_as_output(inputs, file)?;
         }
         ensure!(
             self.folded.is_none() || self.folded != self.flame_graph,
@@ -180,13 +182,6 @@ impl TreeFlags {
         }
         text
     }
-}
-
-/// No trace has the endings of our own files.
-pub fn is_among(inputs: &[PathBuf], file: &Path) -> bool {
-    let Ok(file) = file.canonicalize() else { return false };
-    let is_ours = file.extension().is_some_and(|it| it == "svg" || it == "folded" || it == "html");
-    !is_ours && inputs.iter().filter_map(|it| it.canonicalize().ok()).any(|it| file.starts_with(it))
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {

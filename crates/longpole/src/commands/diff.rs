@@ -8,6 +8,7 @@ use longpole_analysis::path::{Class, Question};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::flags::percentage;
 use crate::inputs;
 use crate::print::{self, Format, Screen, Table, bytes, counted, duration};
 
@@ -54,11 +55,6 @@ enum Gate {
     Memory,
     /// Any function or kernel that is slower beyond its noise, or new and on the critical path
     Name,
-}
-
-fn percentage(text: &str) -> Result<f64, &'static str> {
-    let number = text.trim_end_matches('%').parse::<f64>().ok();
-    number.filter(|it| *it >= 0.0 && it.is_finite()).ok_or("give a percentage, such as 5")
 }
 
 #[derive(Default, Serialize)]

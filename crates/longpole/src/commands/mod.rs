@@ -5,6 +5,7 @@ pub mod doctor;
 mod epilogue;
 pub mod export;
 pub mod hip_test;
+pub mod install;
 pub mod instrument;
 pub mod join;
 pub mod list_avail;

@@ -81,16 +81,12 @@ impl Order {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(file) = &arguments.html {
-        anyhow::ensure!(
-            !crate::call_tree::is_among(&arguments.inputs, file),
-            "{} is an input. Choose another name",
-            file.display()
-        );
+        inputs::refuse_as_output(&arguments.inputs, file)?;
         return super::view::with_content(&arguments.inputs, |content| {
             crate::view::write_file(content, file)
         });
     }
-    let Inputs { trace, sources } = inputs::open(&arguments.inputs)?;
+    let Inputs { trace, sources } = inputs::open_for_statistics(&arguments.inputs)?;
     if arguments.skipped_functions {
         return list_skipped(&trace, arguments.format);
     } else if arguments.muted_functions {

@@ -10,6 +10,7 @@ mod window;
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -58,7 +59,7 @@ impl OutputFormat {
 }
 
 /// Gives the critical path's segments in a part of the trace.
-type PathIn<'a> = &'a dyn Fn(&Trace) -> Vec<PathSegment>;
+type PathIn<'a> = &'a (dyn Fn(&Trace) -> Vec<PathSegment> + Sync);
 
 pub struct Job<'a> {
     pub formats: &'a [OutputFormat],
@@ -213,17 +214,27 @@ impl Job<'_> {
     ) -> Result<Vec<PathBuf>, Error> {
         let mut output = Output::new(prefix)?;
         output.omits_suffix = self.manner != Manner::Rocprofv3;
-        for format in
-            OutputFormat::value_variants().iter().filter(|format| self.formats.contains(format))
-        {
-            print::with_progress(trace, "exporting", |progress| {
+        let all = OutputFormat::value_variants().iter();
+        let formats = Vec::from_iter(all.filter(|format| self.formats.contains(format)));
+        let style = self.flags.style();
+        print::with_progress(trace, "exporting", |progress| {
+            let progress = |spans| progress(spans / formats.len() as u64);
+            let write = |format: OutputFormat| {
                 let (mut export, path) = (Export::new(trace), || path(trace));
-                (export.memory, export.path, export.progress) = (memory, &path, progress);
-                export.style = self.flags.style();
+                (export.memory, export.path, export.progress) = (memory, &path, &progress);
+                export.style = style;
                 export.statistics = summary.map_or(&[], |summary| &summary.domains);
                 format.writer().write(&export, &output)
-            })?;
-        }
+            };
+            // Not in the pool, where one that waits for the path would hold up the finding of it.
+            std::thread::scope(|scope| {
+                let writers =
+                    Vec::from_iter(formats.iter().map(|&&it| scope.spawn(move || write(it))));
+                writers
+                    .into_iter()
+                    .try_for_each(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            })
+        })?;
         if let Some(summary) = summary.filter(|_| self.flags.wants_files_of_statistics()) {
             statistics_files::write(summary, &output)?;
         }

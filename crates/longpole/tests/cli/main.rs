@@ -15,6 +15,7 @@ mod cuda_memory;
 mod cuda_paths;
 mod cuda_samples;
 mod cuda_syncs;
+mod damage;
 mod diff;
 mod endings;
 mod export;
@@ -32,7 +33,9 @@ mod guest;
 mod hip;
 mod host_paths;
 mod imports;
+mod install;
 mod instrument;
+mod kills;
 mod markers;
 mod mpi;
 mod openmp;
@@ -53,7 +56,9 @@ mod rocprofv3_flags;
 mod rocprofv3_jobs;
 mod rocprofv3_regions;
 mod sampling;
+mod scale;
 mod sdk;
+mod simulation;
 mod statistics;
 mod support;
 mod usage;
@@ -114,6 +119,7 @@ fn main() {
         cuda_paths::TESTS,
         cuda_samples::TESTS,
         cuda_syncs::TESTS,
+        damage::TESTS,
         diff::TESTS,
         endings::TESTS,
         export::TESTS,
@@ -139,6 +145,8 @@ fn main() {
         instrument::attach::TESTS,
         instrument::copies::TESTS,
         instrument::flags::TESTS,
+        install::TESTS,
+        kills::TESTS,
         markers::TESTS,
         openmp::TESTS,
         probe_costs::TESTS,
@@ -159,6 +167,7 @@ fn main() {
         rocprofv3_jobs::TESTS,
         rocprofv3_regions::TESTS,
         sampling::TESTS,
+        scale::TESTS,
         sdk::attachment::TESTS,
         sdk::job_scripts::TESTS,
         sdk::layouts::TESTS,

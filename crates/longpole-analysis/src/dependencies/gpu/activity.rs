@@ -176,7 +176,7 @@ fn processes_to_read(catalog: &Catalog) -> Vec<bool> {
 
 impl Job {
     fn add(span: &Span, detail: &Detail, transfer: Transfer, found: &mut Dependencies) -> Self {
-        let Span { lane, name, start_ns, end_ns, .. } = *span;
+        let Span { lane, start_ns, end_ns, .. } = *span;
         let transfer = match transfer {
             Transfer::ToHost => match text(detail, "destination memory") {
                 Some("Pageable") => Transfer::ToPageable,
@@ -189,7 +189,7 @@ impl Job {
             _ => transfer,
         };
         Self {
-            id: found.add_work(Work { lane, name, start_ns, end_ns, slow_call: None }),
+            id: found.add_work(Work::of(span)),
             lane,
             start_ns,
             end_ns,

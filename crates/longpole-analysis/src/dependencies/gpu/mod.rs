@@ -20,6 +20,7 @@ mod timeline;
 use longpole_trace::{Error, SyncStep, Trace};
 
 use super::Dependencies;
+pub use collectives::find as find_collectives;
 
 /// `steps` are in the order of their starts.
 pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {

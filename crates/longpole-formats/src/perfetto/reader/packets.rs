@@ -6,6 +6,7 @@ use flate2::bufread::ZlibDecoder;
 
 use crate::Error;
 use crate::input::Input;
+use crate::limits::MOST_EXPANSION;
 use crate::perfetto::proto::{clock, event, packet, private, trace, track};
 use crate::perfetto::wire::Field::{Bytes, Number};
 use crate::perfetto::wire::{all_bytes_in, fields, number_in, take_field, take_varint};
@@ -132,10 +133,12 @@ pub fn visit(input: &Input, mut visit: impl FnMut(Option<&Packet>)) -> Result<En
         let Some(compressed) = packet.as_ref().and_then(|packet| packet.compressed) else {
             return visit(packet.as_ref());
         };
-        let ending = split(BufReader::new(ZlibDecoder::new(compressed)), |bytes| {
+        let mut unpacked =
+            ZlibDecoder::new(compressed).take(MOST_EXPANSION * compressed.len() as u64);
+        let ending = split(BufReader::new(&mut unpacked), |bytes| {
             visit(Packet::decode(bytes).as_ref().filter(|packet| packet.compressed.is_none()))
         });
-        if !matches!(ending, Ok(Ending::Whole)) {
+        if !matches!(ending, Ok(Ending::Whole)) || unpacked.limit() == 0 {
             visit(None);
         }
     };

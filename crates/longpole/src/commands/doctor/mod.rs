@@ -16,6 +16,7 @@ use crate::print::{self, Format, Screen};
 use crate::vendor::library_path;
 
 #[derive(Args)]
+#[command(after_help = "Example:\n  longpole doctor > doctor.txt    to paste into a bug report")]
 pub struct Arguments {
     /// How to print the findings
     #[arg(long, default_value = "text")]

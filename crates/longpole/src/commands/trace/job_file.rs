@@ -1,5 +1,6 @@
 //! rocprofv3's job files: lines of counters, or a list of jobs in YAML or JSON.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -11,6 +12,9 @@ use longpole_metrics::yaml::{self, Node, Value};
 use super::settings::{Setting, Settings};
 use super::words::flag_named;
 use crate::print;
+
+/// Each is a run of the program.
+const MOST_JOBS: usize = 1000;
 
 pub struct Job {
     pub settings: Settings,
@@ -41,6 +45,7 @@ fn from_lines(text: &str, file: &Place, command: &mut Command) -> Result<Vec<Job
                 let (mut settings, origin) = (Settings::default(), format!("{place}: pmc"));
                 settings.insert(command, "pmc", Setting { values, origin })?;
                 jobs.push(Job { settings, subfolder: Some("pmc") });
+                refuse_too_many(jobs.len(), file)?;
                 continue;
             }
             _ if line.is_empty() => continue,
@@ -55,9 +60,15 @@ fn from_lines(text: &str, file: &Place, command: &mut Command) -> Result<Vec<Job
     Ok(jobs)
 }
 
+fn refuse_too_many(jobs: usize, file: &Place) -> Result<()> {
+    ensure!(jobs <= MOST_JOBS, "{file}: it has more than {MOST_JOBS} passes. Split it");
+    Ok(())
+}
+
 fn refuse_repeated_keys(map: &Node, file: &Place) -> Result<()> {
-    for (at, (key, node)) in map.entries().iter().enumerate() {
-        let is_new = map.entries()[..at].iter().all(|(earlier, _)| earlier != key);
+    let mut keys = HashSet::new();
+    for (key, node) in map.entries() {
+        let is_new = keys.insert(key);
         ensure!(is_new, "{}: {key} is given a second time. Join the two", file.at(node.key_line));
     }
     Ok(())
@@ -67,6 +78,7 @@ fn from_tree(root: &Node, file: &Place, command: &mut Command) -> Result<Vec<Job
     refuse_repeated_keys(root, file)?;
     let jobs = root.get("jobs").map(Node::items).unwrap_or_default();
     ensure!(!jobs.is_empty(), "{file}: it has no jobs. Put a list of them under the key 'jobs'");
+    refuse_too_many(jobs.len(), file)?;
     for (key, node) in root.entries().iter().filter(|(key, _)| key != "jobs") {
         let place = file.at(node.key_line);
         // A map may hold what the jobs refer to by an anchor.

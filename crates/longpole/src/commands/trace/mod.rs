@@ -43,13 +43,10 @@ pub fn without_extension(name: PathBuf) -> PathBuf {
     }
 }
 
-pub fn run(matches: &ArgMatches) -> Result<()> {
-    if matches.get_flag("version") {
-        return print::to_stdout(config::version());
-    }
+/// All are checked, since a mistake in the last job must not wait until the others have run.
+pub fn passes(matches: &ArgMatches) -> Result<Vec<Arguments>> {
     let passes = settings::resolve(matches)?;
     let is_resolved = matches.get_flag("resolved");
-    // A mistake in the last job must not wait until the others have run.
     let mut all = Vec::new();
     let mut remarks = Vec::new();
     for settings in &passes {
@@ -67,7 +64,14 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
         return Err(misuse("no program was given. Write it after --, as in: -- ./app"));
     }
     remarks.iter().for_each(|remark| print::warn(remark));
+    Ok(all)
+}
 
+pub fn run(matches: &ArgMatches) -> Result<()> {
+    if matches.get_flag("version") {
+        return print::to_stdout(config::version());
+    }
+    let mut all = passes(matches)?;
     if all.len() == 1 {
         return run_pass(all.remove(0));
     }

@@ -178,7 +178,7 @@ pub fn remarks(settings: &Settings, arguments: &Arguments) -> Vec<String> {
     }
     for name in [&arguments.output_directory].into_iter().chain(&arguments.output_file) {
         remarks.extend(PathKeys::unknown(name).map(|key| {
-            format!("{key} in {} is no key. docs/commands.md lists them", name.display())
+            format!("{key} in {} is no key. docs/export.md lists them", name.display())
         }));
     }
     let size = longpole_record::Launch::find().and_then(|launch| launch.size);

@@ -98,14 +98,14 @@ gpu_model,gpu_arch,cu_per_gpu,simd_per_cu,se_per_gpu,wave_size,max_waves_per_cu,
 MI200,gfx90a,100,4,8,64,32,1000,1000,2,50,1,32
 ";
 /// `copy` runs for 1 and 3 us, and `fill` for 2.
-const COUNTERS: &str = "\
+pub const COUNTERS: &str = "\
 Dispatch_ID,Kernel_Name,GPU_ID,Grid_Size,Workgroup_Size,SQ_WAVES,GRBM_GUI_ACTIVE,SQ_INSTS_SALU,TCC_REQ_sum,TCC_HIT[0],TCC_MISS[0],TCC_HIT[1],TCC_MISS[1],Start_Timestamp,End_Timestamp
 10,\"void copy<float, 4>(float*, int)\",2,6400,64,100,1000,2000,1000,10,30,20,20,5000,6000
 11,_Z4fillIiEvPT_,3,12800,64,200,2000,1000,500,0,0,5,15,7000,9000
 12,\"void copy<float, 4>(float*, int)\",2,6400,64,100,3000,4000,6000,30,10,40,0,10000,13000
 ";
 
-fn write_workload(work: &Work, folder: &str, counters: &str) {
+pub fn write_workload(work: &Work, folder: &str, counters: &str) {
     fs::create_dir_all(work.path(folder)).unwrap();
     fs::write(work.path(folder).join("sysinfo.csv"), SPECS).unwrap();
     fs::write(work.path(folder).join("pmc_perf.csv"), counters).unwrap();

@@ -97,6 +97,11 @@ impl Kernels {
         Self { shapes, ..Self::default() }
     }
 
+    /// For each name, whether [`Self::add`] keeps its spans.
+    pub fn kept_names(&self) -> Vec<bool> {
+        self.shapes.iter().map(Option::is_some).collect()
+    }
+
     /// Ignores other work.
     pub fn add(&mut self, id: WorkId, span: &Span, detail: &Detail) {
         let Some(shape) = self.shapes[span.name.index()] else { return };

@@ -9,9 +9,10 @@ mod links;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use longpole_trace::{AgentId, Catalog, LaneId, ProcessId};
+use longpole_trace::{AgentId, Catalog, Detail, Error, Id, LaneId, ProcessId, Span, Trace};
 
-use crate::dependencies::Dependencies;
+use crate::dependencies::{Dependencies, Work};
+use crate::scan::scan;
 use alignment::Pairs;
 pub use kernels::Kernels;
 use kernels::{Kernel, Shape};
@@ -38,6 +39,21 @@ struct Sequence {
 
 /// Sequences, each with the pairs of the first one's kernels and its own.
 type Communicator<'a> = Vec<(&'a Sequence, Pairs)>;
+
+/// With no other GPU work.
+pub fn find(trace: &Trace, found: &mut Dependencies) -> Result<(), Error> {
+    let (catalog, blank) = (&trace.catalog, Detail::default());
+    let mut kernels = Kernels::new(catalog);
+    let is_kept = kernels.kept_names();
+    let batches = if is_kept.contains(&true) { trace.batches() } else { &[] };
+    let is_wanted =
+        |span: &Span| is_kept[span.name.index()] && catalog.lanes[span.lane].kind.on_gpu();
+    scan(batches, is_wanted, |span, detail| {
+        kernels.add(found.add_work(Work::of(span)), span, detail.unwrap_or(&blank))
+    })?;
+    link(catalog, kernels, found);
+    Ok(())
+}
 
 pub fn link(catalog: &Catalog, kernels: Kernels, found: &mut Dependencies) {
     let channels = sequences(catalog, kernels.into_all());
