@@ -9,10 +9,18 @@
 
 static volatile long sink;
 
-/* Long enough for any tracer to patch. */
-__attribute__((noipa)) long leaf(long x) { return x * 1000003 + (x >> 7); }
+/* The floor: all that a tracer must do for a call is to read the clock twice. */
+#ifdef READS_CLOCK
+#define READ_CLOCK() __asm__ volatile("rdtsc" ::: "rax", "rdx")
+#else
+#define READ_CLOCK()
+#endif
+#define BODY(result) { READ_CLOCK(); long value = result; READ_CLOCK(); return value; }
 
-__attribute__((noipa)) long branch(long x) { return leaf(x) + leaf(x + 1) + leaf(x + 2); }
+/* Long enough for any tracer to patch. */
+__attribute__((noipa)) long leaf(long x) BODY(x * 1000003 + (x >> 7))
+
+__attribute__((noipa)) long branch(long x) BODY(leaf(x) + leaf(x + 1) + leaf(x + 2))
 
 static void *run(void *calls) {
     long sum = 0;

@@ -76,7 +76,14 @@ def compare(tracers: list[Tracer], program: Path, rounds: int, threads: int) -> 
 
 def main(longpole: str, rounds: int, folder: Path) -> bool:
     program, recording, data = folder / "calls", folder / "run.longpole", folder / "uftrace.data"
-    subprocess.run(["cc", "-O2", "-pthread", Path(__file__).with_name("calls.c"), "-o", program], check=True)
+    clocked, source = folder / "clocked", Path(__file__).with_name("calls.c")
+    subprocess.run(["cc", "-O2", "-pthread", source, "-o", program], check=True)
+    subprocess.run(["cc", "-O2", "-pthread", "-DREADS_CLOCK", source, "-o", clocked], check=True)
+
+    def plain_ns(path: Path) -> float:
+        return statistics.median(int(timed([str(path), str(CALLS)])[1].split()[0]) for _ in range(rounds)) / CALLS
+
+    floor_ns = plain_ns(clocked) - plain_ns(program)
     tracers = [
         Tracer(
             [longpole, "trace", "--function-trace", "--recording", str(recording), "--"],
@@ -97,7 +104,8 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
 
     rows: list[tuple[str, float, float, float | None]] = [
         ("ns added per call", ours.ns_per_call, theirs.ns_per_call, theirs.ns_per_call / 3),
-        ("the same in two threads", ours_in_two.ns_per_call, theirs_in_two.ns_per_call, None),
+        ("in times two clock readings", ours.ns_per_call / floor_ns, theirs.ns_per_call / floor_ns, 1.25),
+        ("ns per call in two threads", ours_in_two.ns_per_call, theirs_in_two.ns_per_call, None),
         ("seconds for the whole command", ours.command_s, theirs.command_s, theirs.command_s),
         ("bytes per call on disk", ours.bytes_per_call, theirs.bytes_per_call, 8),
         ("seconds for the report", ours.report_s, theirs.report_s, theirs.report_s / 5),

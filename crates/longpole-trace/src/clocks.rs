@@ -28,10 +28,11 @@ pub struct Shift {
     pub drift: f64,
 }
 
+/// Leaves room to subtract any two times.
+const FURTHEST_NS: i64 = (1 << 62) - 1;
+
 impl Shift {
     pub fn at(&self, time_ns: i64) -> i64 {
-        /// Leaves room to subtract any two times.
-        const FURTHEST_NS: i64 = (1 << 62) - 1;
         let drifted_ns = (time_ns.saturating_sub(self.origin_ns) as f64 * self.drift) as i64;
         time_ns
             .saturating_add(self.offset_ns)
@@ -43,12 +44,20 @@ impl Shift {
         self.offset_ns == 0 && self.drift == 0.0
     }
 
+    #[inline]
     pub(crate) fn apply(&self, span: &mut Span) {
+        let moved =
+            [span.start_ns, span.end_ns].map(|time_ns| time_ns.saturating_add(self.offset_ns));
+        if self.drift == 0.0 && -FURTHEST_NS <= moved[0] && moved[1] <= FURTHEST_NS {
+            [span.start_ns, span.end_ns] = moved;
+            return;
+        }
         let nested_ns = span.duration_ns() - span.self_ns;
         (span.start_ns, span.end_ns) = (self.at(span.start_ns), self.at(span.end_ns));
         if span.self_ns != 0 {
-            let nested_ns =
-                nested_ns.saturating_add((nested_ns as f64 * self.drift).round() as i64);
+            let nested_ns = nested_ns.saturating_add(
+                (nested_ns as f64 * self.drift + 0.5f64.copysign(self.drift)) as i64,
+            );
             span.self_ns = span.duration_ns().saturating_sub(nested_ns).max(0);
         }
     }

@@ -1,4 +1,4 @@
-//! What is written comes back.
+//! What is written comes back. The command's tests have other readers check the encoding.
 
 use std::path::Path;
 
@@ -233,21 +233,5 @@ fn a_long_run_of_many_processes_keeps_few_files() {
         let of_process = |span: &Span| (trace.catalog.lanes[span.lane].process, span.end_ns);
         let found = Vec::from_iter(loaded.spans().iter().map(of_process));
         assert_eq!(found, [(batch.process, batch.process.0.into())]);
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..ProptestConfig::default() })]
-
-    /// The `parquet` crate encodes these times, and we decode them.
-    #[test]
-    fn times_of_every_width_come_back(bits in 0..64u32, times in prop::collection::vec(any::<i64>(), 1..600)) {
-        let folder = tempfile::tempdir().unwrap();
-        let (mut writer, mut catalog) = begin(folder.path());
-        let at = |time: &i64| Mapping { process: ProcessId(0), time_ns: time >> bits, base: 0, path: None };
-        let rows = Vec::from_iter(times.iter().map(at));
-        rows.iter().for_each(|row| writer.add_row(row));
-        commit(&mut writer, &mut catalog, &[]);
-        prop_assert_eq!(Trace::open(&[folder.path()]).unwrap().rows::<Mapping>().unwrap(), rows);
     }
 }

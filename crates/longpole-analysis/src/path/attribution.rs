@@ -134,19 +134,26 @@ fn sweep_process(
     let mut busy = Vec::new();
     // Spans that stay behind are sorted again, which must not happen for every batch.
     let (mut left_behind, mut fresh) = (0, 0);
-    let load = |batch: &Batch, loaded: &mut Spans| batch.load(Columns::Common, loaded);
+    let place_of = |span: &Span| {
+        let place = *places.get(span.lane.index().checked_sub(first_lane)?)?;
+        (place != u32::MAX).then_some(place)
+    };
+    let load = |batch: &Batch, loaded: &mut Spans| {
+        batch.load(Columns::Common, loaded)?;
+        loaded.retain(|span| {
+            span.start_ns < span.end_ns && context.labels.nature(span.name) != Nature::Absent
+        });
+        Ok(())
+    };
+    // Buffers that are kept spare the page faults, but thousands of threads cannot each keep one.
+    let kept_spans = ((1 << 20) / threads.len().max(1)).max(1 << 10);
     Batch::load_ahead(&batches, load, |at, loaded| {
-        for span in loaded.spans() {
-            let place = span.lane.index().checked_sub(first_lane).and_then(|lane| places.get(lane));
-            if let Some((&place, thread)) =
-                place.and_then(|place| Some((place, threads.get_mut(*place as usize)?)))
-                && span.start_ns < span.end_ns
-                && context.labels.nature(span.name) != Nature::Absent
-            {
-                busy.extend(thread.spans.is_empty().then_some(place));
-                thread.spans.push(*span);
-                (thread.is_sorted, fresh) = (false, fresh + 1);
-            }
+        for run in loaded.spans().chunk_by(|a, b| a.lane == b.lane) {
+            let Some(place) = place_of(&run[0]) else { continue };
+            let thread = &mut threads[place as usize];
+            busy.extend(thread.spans.is_empty().then_some(place));
+            thread.spans.extend_from_slice(run);
+            (thread.is_sorted, fresh) = (false, fresh + run.len());
         }
         (context.progress)(batches[at].rows as u64);
         let next = batches.get(at + 1);
@@ -164,7 +171,7 @@ fn sweep_process(
                 sweep.enter(&span);
             }
             if spans.is_empty() {
-                spans.shrink_to(1 << 10);
+                spans.shrink_to(kept_spans);
             }
             left_behind += spans.len();
             !spans.is_empty()

@@ -1,5 +1,6 @@
 //! The critical path: the chain of work and dependencies that fixed the length of a run.
 
+mod accounts;
 mod attribution;
 mod blame;
 mod draft;

@@ -1,23 +1,14 @@
 //! Charges one thread's time, from its end to its start, to the innermost thing that it was doing.
 
-use foldhash::HashMap;
 use longpole_trace::{ProbeCost, ProcessId, Span, Stall};
 
+use super::accounts::{Account, Accounts};
 use super::attribution::{Attribution, Context};
-use super::labels::{Class, LONGEST_PLAIN_SYNC_NS, Label, Nature, Speed};
+use super::labels::{Class, LONGEST_PLAIN_SYNC_NS, Nature};
 use super::pieces::Share;
 use super::sampled::Sampled;
 use super::stacks::{Pause, Site, ThreadSamples, Tick};
 use super::timeline::Timeline;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Account {
-    label: Label,
-    class: Class,
-    speed: Speed,
-    /// The label holds only where no sample has a better one.
-    is_open_to_samples: bool,
-}
 
 #[derive(Clone, Copy)]
 struct Frame {
@@ -43,8 +34,8 @@ pub struct ThreadSweep<'a> {
     plain_since_ns: i64,
     /// The first stands for the time outside all spans.
     frames: Vec<Frame>,
-    /// Of the present piece: time and probe cost.
-    accounts: HashMap<Account, (i64, f64)>,
+    /// Of the present piece.
+    accounts: Accounts,
     shares: Vec<Share>,
     sampled: Sampled,
     timeline: Timeline,
@@ -82,7 +73,7 @@ impl<'a> ThreadSweep<'a> {
                 time_ns: 0,
                 probe_ns: 0.0,
             }],
-            accounts: HashMap::default(),
+            accounts: Accounts::default(),
             shares: Vec::new(),
             sampled: Sampled::default(),
             timeline: Timeline::new(context.grain_ns.unwrap_or(0)),
@@ -156,7 +147,7 @@ impl<'a> ThreadSweep<'a> {
             if top.start_ns >= self.now_ns {
                 let Frame { account, time_ns, probe_ns, .. } = *top;
                 self.frames.pop();
-                self.book(account, time_ns, probe_ns);
+                self.accounts.book(account, time_ns, probe_ns);
                 continue;
             }
             let from_ns = time_ns.max(top.start_ns);
@@ -169,14 +160,6 @@ impl<'a> ThreadSweep<'a> {
                 let account = top.account;
                 self.charge_back_to(from_ns, account);
             }
-        }
-    }
-
-    #[inline]
-    fn book(&mut self, account: Account, time_ns: i64, probe_ns: f64) {
-        if time_ns > 0 || probe_ns > 0.0 {
-            let booked = self.accounts.entry(account).or_default();
-            *booked = (booked.0 + time_ns, booked.1 + probe_ns);
         }
     }
 
@@ -214,7 +197,7 @@ impl<'a> ThreadSweep<'a> {
         if let Some(tick) = tick.filter(|tick| tick.time_ns == self.now_ns) {
             self.sampled.add_tick(index, *tick);
         }
-        self.book(account, now_ns - self.now_ns, cost_ns as f64);
+        self.accounts.book(account, now_ns - self.now_ns, cost_ns as f64);
         let is_drawn = self.context.grain_ns.is_some() && piece.is_on_path(self.context.graph);
         if is_drawn {
             let label = tick
@@ -243,7 +226,7 @@ impl<'a> ThreadSweep<'a> {
                 std::mem::take(&mut frame.time_ns),
                 std::mem::take(&mut frame.probe_ns),
             );
-            self.book(account, time_ns, probe_ns);
+            self.accounts.book(account, time_ns, probe_ns);
         }
         for (account, (time_ns, probe_ns)) in
             self.accounts.drain().filter(|(_, (time_ns, _))| *time_ns > 0)
@@ -263,8 +246,6 @@ impl<'a> ThreadSweep<'a> {
                 self.shares.push(share);
             }
         }
-        // Draining takes as long as the table is large.
-        self.accounts.shrink_to(16);
     }
 }
 

@@ -226,6 +226,9 @@ pub fn results(
     if !beyond.is_empty() {
         let cause = match has_wrong_specs {
             true => "The wrong specs above are the likely cause".into(),
+            false if specs.is_empty() => {
+                "Their counters come from passes that did not do quite the same".into()
+            }
             false => format!(
                 "Either the passes ran at different speeds, or one of {} is too small and needs --specs-correction",
                 some_of(specs)

@@ -211,6 +211,10 @@ impl Spans {
         self.details.get((span.detail as usize).checked_sub(1)?)
     }
 
+    pub fn retain(&mut self, is_kept: impl FnMut(&Span) -> bool) {
+        self.spans.retain(is_kept);
+    }
+
     pub fn clear(&mut self) {
         self.spans.clear();
         self.details.clear();

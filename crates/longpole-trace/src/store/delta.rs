@@ -95,60 +95,70 @@ fn pack_wide(miniblock: &[i64; MINIBLOCK], width: usize, out: &mut [u8]) {
     }
 }
 
-/// Adds the `count` values of a page to `values`. `None` if it is not such a page.
-pub fn decode(mut page: &[u8], count: usize, values: &mut Vec<i64>) -> Option<()> {
-    let [block, miniblocks, stated, first] = [(); 4].map(|()| take_varint(&mut page));
-    let miniblocks = usize::try_from(miniblocks?).ok()?;
-    let runs = usize::try_from(block?).ok()?.checked_div(miniblocks)? / MINIBLOCK;
-    (stated? == count as u64 && count > 0 && runs > 0).then_some(())?;
-    let (mut previous, end) = (unzigzag(first?), values.len() + count);
-    values.push(previous);
-    let mut run = [0; MINIBLOCK];
-    while values.len() < end {
-        let least = unzigzag(take_varint(&mut page)?);
-        for &width in page.split_off(..miniblocks)? {
-            let (width, bytes) = (usize::from(width), usize::from(width) * MINIBLOCK / 8);
-            for _ in 0..runs.min(end.saturating_sub(values.len()).div_ceil(MINIBLOCK)) {
-                match page.get(..bytes + SPILL) {
-                    Some(packed) => unpack(packed, width, &mut run),
-                    None => unpack(&[page, &[0; SPILL]].concat(), width, &mut run),
-                }?;
-                page.split_off(..bytes)?;
-                for value in &mut run {
-                    previous = previous.wrapping_add(value.wrapping_add(least));
-                    *value = previous;
-                }
-                values.extend_from_slice(&run);
+/// Decodes a page that [`Encoder`] made. Its methods give `None` for any other.
+pub struct Decoder<'a> {
+    page: &'a [u8],
+    /// The last value so far, which at the start is the page's first.
+    pub previous: i64,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(mut page: &'a [u8], count: usize) -> Option<Self> {
+        let [block, miniblocks, stated, first] = [(); 4].map(|()| take_varint(&mut page));
+        ([block?, miniblocks?, stated?] == [BLOCK as u64, MINIBLOCKS as u64, count as u64])
+            .then_some(Self { page, previous: unzigzag(first?) })
+    }
+
+    /// After the page's last value, the rest of the block means nothing.
+    #[inline]
+    pub fn next_block(&mut self, values: &mut [i64; BLOCK]) -> Option<()> {
+        let least = unzigzag(take_varint(&mut self.page)?);
+        let widths = self.page.split_off(..MINIBLOCKS)?;
+        for (&width, miniblock) in widths.iter().zip(values.as_chunks_mut().0) {
+            let (width, padded) = (usize::from(width), &mut Vec::new());
+            let packed = self.page.get(..width * MINIBLOCK / 8 + SPILL).unwrap_or_else(|| {
+                *padded = [self.page, &[0; SPILL]].concat();
+                padded
+            });
+            self.page.split_off(..width * MINIBLOCK / 8)?;
+            macro_rules! by_width {
+                ($($narrow:literal)*) => {
+                    match width {
+                        0 if least == 0 => miniblock.fill(self.previous),
+                        $($narrow => unpack(packed, $narrow, least, self.previous, miniblock)?,)*
+                        ..=64 => unpack(packed, width, least, self.previous, miniblock)?,
+                        _ => return None,
+                    }
+                };
             }
+            by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20);
+            self.previous = miniblock[MINIBLOCK - 1];
         }
+        Some(())
     }
-    values.truncate(end);
-    Some(())
 }
 
+/// Eight values make `width` whole bytes. With a constant width, every shift is a constant.
 #[inline(always)]
-fn unpack(packed: &[u8], width: usize, run: &mut [i64; MINIBLOCK]) -> Option<()> {
-    macro_rules! by_width {
-        ($($narrow:literal)*) => {
-            match width {
-                0 => run.fill(0),
-                $($narrow => unpack_bits(packed, $narrow, run)?,)*
-                ..=64 => unpack_bits(packed, width, run)?,
-                _ => return None,
-            }
-        };
-    }
-    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
-    Some(())
-}
-
-/// With a constant width, every place and shift is a constant.
-#[inline(always)]
-fn unpack_bits(packed: &[u8], width: usize, run: &mut [i64; MINIBLOCK]) -> Option<()> {
-    let (packed, mask) = (packed.get(..width * MINIBLOCK / 8 + SPILL)?, u64::MAX >> (64 - width));
-    for (index, value) in run.iter_mut().enumerate() {
-        let word = u128::from_le_bytes(*packed[index * width / 8..].first_chunk()?);
-        *value = ((word >> (index * width % 8)) as u64 & mask) as i64;
+fn unpack(
+    packed: &[u8],
+    width: usize,
+    least: i64,
+    mut previous: i64,
+    values: &mut [i64; MINIBLOCK],
+) -> Option<()> {
+    let mask = ((1u128 << width) - 1) as u64;
+    for (index, eight) in values.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+        let packed = packed.get(index * width..)?.get(..width + SPILL)?;
+        for (place, value) in eight.iter_mut().enumerate() {
+            let (bytes, shift) = (&packed[place * width / 8..], place * width % 8);
+            let word = match width {
+                ..=56 => u64::from_le_bytes(*bytes.first_chunk()?) >> shift,
+                _ => (u128::from_le_bytes(*bytes.first_chunk()?) >> shift) as u64,
+            };
+            previous = previous.wrapping_add(((word & mask) as i64).wrapping_add(least));
+            *value = previous;
+        }
     }
     Some(())
 }

@@ -25,7 +25,7 @@ use parquet::schema::parser::parse_message_type;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::delta::{self, put_varint};
+use super::delta::put_varint;
 use super::schema::{Column, ColumnType, Kind};
 use crate::Error;
 
@@ -304,34 +304,30 @@ pub struct Group<'file> {
 }
 
 impl Group<'_> {
-    /// Reads into `column`, whose memory is reused. An optional column that is missing is all null.
-    pub fn read_into(&self, wanted: &ColumnType, column: &mut Column) -> Result<(), Error> {
-        let Column { present, bools, ints, floats, bytes, next_row, next_value, .. } = column;
-        (*next_row, *next_value) = (0, 0);
-        present.clear();
-        bools.clear();
-        ints.clear();
-        floats.clear();
-        bytes.clear();
-        let Some(chunk) =
-            self.metadata.columns().iter().find(|chunk| chunk.column_descr().name() == wanted.name)
-        else {
-            let missing =
-                || Error::damaged(self.path, format!("it has no column `{}`", wanted.name));
-            return if wanted.optional { Ok(()) } else { Err(missing()) };
+    fn chunk(&self, name: &str) -> Result<&ColumnChunkMetaData, Error> {
+        let chunk =
+            self.metadata.columns().iter().find(|chunk| chunk.column_descr().name() == name);
+        chunk.ok_or_else(|| Error::damaged(self.path, format!("it has no column `{name}`")))
+    }
+
+    /// Of a column that was written as [`ColumnData::Packed`].
+    pub fn packed_page(&self, name: &str) -> Result<Bytes, Error> {
+        let chunk = self.chunk(name)?;
+        let open = || SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None);
+        let page = guarded(self.path, || open()?.get_next_page())?;
+        let page = page.filter(|page| page.encoding() == Encoding::DELTA_BINARY_PACKED);
+        page.map(|page| page.buffer().clone()).ok_or_else(|| self.bad_value(name))
+    }
+
+    /// An optional column that is missing is all null.
+    fn read_into(&self, wanted: &ColumnType, column: &mut Column) -> Result<(), Error> {
+        let Column { present, bools, ints, floats, bytes, .. } = column;
+        let chunk = match self.chunk(wanted.name) {
+            Err(_) if wanted.optional => return Ok(()),
+            chunk => chunk?,
         };
         guarded(self.path, || {
-            let open = || SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None);
-            if chunk.column_descr().max_def_level() == 0
-                && chunk.encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED)
-                && let Some(page) = open()?.get_next_page()?
-                && page.encoding() == Encoding::DELTA_BINARY_PACKED
-                && delta::decode(page.buffer(), self.rows, ints).is_some()
-            {
-                return Ok(());
-            }
-            ints.clear();
-            let pages = open()?;
+            let pages = SerializedPageReader::new(self.bytes.clone(), chunk, self.rows, None)?;
             // One more than there should be, to notice a footer that claims too few.
             let (most, present) = (self.rows + 1, Some(present));
             let (rows, ..) = match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {

@@ -1,12 +1,11 @@
 //! The `spans` table: seven columns that every span fills, then those of [`Detail`].
 
-use std::cell::RefCell;
-
+use bytes::Bytes;
 use parquet::errors::Result as ParquetResult;
 
-use super::delta::{BLOCK, Encoder};
+use super::delta::{BLOCK, Decoder, Encoder};
 use super::parquet_io::{ColumnData, Group, TableBuilder};
-use super::schema::{Column, ColumnType, IdRanges, Kind, Row, place_id};
+use super::schema::{Column, ColumnType, IdRanges, Kind, Row};
 use crate::{Columns, Detail, Error, LaneId, NameId, ProcessId, Span, Spans};
 
 /// Spans are written as they end, so ends rise in small steps where starts would jump back.
@@ -108,11 +107,6 @@ fn detail_columns(batch: &Spans) -> impl Iterator<Item = ColumnData> {
     })
 }
 
-thread_local! {
-    /// Reused, since fresh memory for each row group costs more than decoding it.
-    static SCRATCH: RefCell<[Column; 7]> = RefCell::default();
-}
-
 /// Replaces the contents of `batch`.
 pub fn read_group(
     group: &Group,
@@ -121,45 +115,48 @@ pub fn read_group(
     batch: &mut Spans,
 ) -> Result<(), Error> {
     batch.clear();
-    SCRATCH.with_borrow_mut(|columns| {
-        for (name, column) in COMMON.into_iter().zip(columns.iter_mut()) {
-            group.read_into(&common_type(name), column)?;
-            if column.ints.len() != group.rows {
-                return Err(group.bad_value(name));
-            }
-        }
-        let [lanes, names, ends, durations, selves, depths, flags] =
-            columns.each_ref().map(|column| &column.ints[..group.rows]);
-        // Half of the range, so that no sum or difference of two times can overflow.
-        let is_time = |time: i64| (time as u64) < 1 << 62;
-        let mut all_valid = true;
-        batch.spans.extend((0..group.rows).map(|row| {
-            let (lane, name) = (place_id(lanes[row], &ids.lanes), place_id(names[row], &ids.names));
-            let start_ns = ends[row].wrapping_sub(durations[row]);
-            all_valid &= lane.is_some()
-                & name.is_some()
-                & is_time(start_ns | ends[row] | durations[row] | selves[row]);
-            Span {
-                start_ns,
-                end_ns: ends[row],
-                self_ns: selves[row],
-                lane: LaneId(lane.unwrap_or(0)),
-                name: NameId(name.unwrap_or(0)),
-                depth: depths[row] as u16,
-                flags: flags[row] as u16,
-                detail: 0,
-            }
-        }));
-        if all_valid {
-            Ok(())
-        } else {
-            Err(Error::damaged(
-                group.path,
-                "a span has an unknown lane or name, or an impossible time",
-            ))
-        }
+    let pages = COMMON.iter().map(|name| group.packed_page(name)).collect::<Result<Vec<_>, _>>()?;
+    decode(&pages, group.rows, ids, &mut batch.spans).ok_or_else(|| {
+        Error::damaged(group.path, "a span has an unknown lane or name, or an impossible time")
     })?;
     if wanted == Columns::WithDetails { read_details(group, ids, |_| true, batch) } else { Ok(()) }
+}
+
+/// A block of each column at a time, since whole columns would not fit the processor's cache.
+fn decode(pages: &[Bytes], rows: usize, ids: &IdRanges, spans: &mut Vec<Span>) -> Option<()> {
+    let mut decoders =
+        pages.iter().map(|page| Decoder::new(page, rows)).collect::<Option<Vec<_>>>()?;
+    let (mut columns, mut count) = ([[0; BLOCK]; 7], rows.min(1));
+    columns.iter_mut().zip(&decoders).for_each(|(column, decoder)| column[0] = decoder.previous);
+    loop {
+        let [lanes, names, ends, durations, selves, depths, flags] =
+            columns.each_ref().map(|column| &column[..count]);
+        let all_times = (0..count).fold(0, |all, row| {
+            all | ends[row].wrapping_sub(durations[row]) | ends[row] | durations[row] | selves[row]
+        });
+        let are_below = |stored: &[i64], end: usize| {
+            stored.iter().fold(0, |all, &id| all | id | (end as i64 - 1).wrapping_sub(id)) >= 0
+        };
+        // Half of the range, so that no sum or difference of two times can overflow.
+        let are_times = (all_times as u64) < 1 << 62;
+        (are_times && are_below(lanes, ids.lanes.len()) && are_below(names, ids.names.len()))
+            .then_some(())?;
+        spans.extend((0..count).map(|row| Span {
+            start_ns: ends[row] - durations[row],
+            end_ns: ends[row],
+            self_ns: selves[row],
+            lane: LaneId(ids.lanes.start + lanes[row] as u32),
+            name: NameId(ids.names.start + names[row] as u32),
+            depth: depths[row] as u16,
+            flags: flags[row] as u16,
+            detail: 0,
+        }));
+        count = BLOCK.min(rows - spans.len());
+        if count == 0 {
+            return Some(());
+        }
+        decoders.iter_mut().zip(&mut columns).try_for_each(|(it, column)| it.next_block(column))?;
+    }
 }
 
 /// Adds their details to the spans that [`read_group`] read without them.

@@ -231,8 +231,11 @@ impl Critical {
                 text.extend(line.map(|line| screen.hanging(&format!("     {label}"), &line)));
             }
         }
-        text + &screen
-            .hanging("", &format!("With all of them at the roofline, {}.", outcome(together_ns)))
+        let last = match findings.iter().all(|finding| finding.most_win_ns == 0) {
+            true => "No kernel could win anything, since the GPU waits for the host. `longpole path` on the trace says for what.".into(),
+            false => format!("With all of them at the roofline, {}.", outcome(together_ns)),
+        };
+        text + &screen.hanging("", &last)
     }
 }
 

@@ -21,8 +21,8 @@ use crate::vendor::{Device, hiprtc, rocm_libraries};
 const ENTRY: &CStr = c"ceiling";
 const THREADS: u32 = 256;
 const BLOCKS_FOR_EACH_UNIT: u32 = 8;
-/// Several times the largest cache, which is MI300's 256 MB.
-const BUFFER_BYTES: usize = 1 << 30;
+/// The first that the GPU has room for. A cache serves about its own share of the buffer, and MI300's has 256 MB.
+const BUFFER_BYTES: [usize; 2] = [4 << 30, 1 << 30];
 /// Within the smallest L1, and within a workgroup's array in shared memory.
 const SMALL_BYTES: usize = 8 << 10;
 const LONG_ENOUGH_NS: f64 = 10e6;
@@ -110,7 +110,7 @@ fn cached(gpu: &Gpu) -> Result<Ceilings> {
     let sources: Vec<_> = benchmarks(gpu).into_iter().map(|benchmark| benchmark.source).collect();
     let visible = ["ROCR", "HIP", "CUDA"]
         .map(|runtime| std::env::var_os(format!("{runtime}_VISIBLE_DEVICES")));
-    (rustix::system::uname().nodename(), gpu.device, visible, &gpu.specs, sources)
+    (rustix::system::uname().nodename(), gpu.device, visible, &gpu.specs, sources, BUFFER_BYTES)
         .hash(&mut hasher);
     let path =
         Cache::open(crate::RUNTIME)?.folder.join(format!("ceilings-{:016x}.json", hasher.finish()));
@@ -144,10 +144,10 @@ pub(super) fn measure(gpu: &Gpu) -> Result<Ceilings> {
         .as_ref()
         .map_or_else(|| Device::of_cuda(gpu.device), |hip| Device::of_hip(hip, gpu.device))?;
     device.make_current()?;
-    let (buffer, blocks) = (
-        device.allocate(BUFFER_BYTES)?,
-        gpu.spec("cu_per_gpu").parse::<u32>()? * BLOCKS_FOR_EACH_UNIT,
-    );
+    let allocate = |bytes| device.allocate(bytes).map(|buffer| (buffer, bytes));
+    let (buffer, buffer_bytes) =
+        allocate(BUFFER_BYTES[0]).or_else(|_| allocate(BUFFER_BYTES[1]))?;
+    let blocks = gpu.spec("cu_per_gpu").parse::<u32>()? * BLOCKS_FOR_EACH_UNIT;
     // Far beyond the L1s, and within one half of an L2 that has two.
     let in_l2 =
         1 << (gpu.spec("gpu_l2").parse::<usize>().unwrap_or(4096).max(1024) * 1024 / 4).ilog2();
@@ -158,7 +158,7 @@ pub(super) fn measure(gpu: &Gpu) -> Result<Ceilings> {
         };
         let kernel = device.load(code.leak(), ENTRY)?;
         let bytes = match *column {
-            "HBMBw" => BUFFER_BYTES,
+            "HBMBw" => buffer_bytes,
             "L2Bw" => in_l2,
             _ => SMALL_BYTES,
         };
