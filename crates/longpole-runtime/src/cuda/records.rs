@@ -34,7 +34,7 @@ pub struct CallbackData {
     pub site: u32,
     function_name: *const c_char,
     pub parameters: *const usize,
-    result: *const i32,
+    pub result: *const i32,
     symbol: *const c_char,
     /// The thread's current one.
     pub context: usize,

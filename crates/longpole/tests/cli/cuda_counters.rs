@@ -47,7 +47,7 @@ fn launches_are_counted_and_analyzed(work: &Work) {
     let (is_done, said) = profile(work, "", "--no-roof");
     assert!(is_done && !said.contains("warning"), "{said}");
     assert!(
-        said.contains("104 counters in 1 run, with 11 passes over each counted launch"),
+        said.contains("105 counters in 1 run, with 11 passes over each counted launch"),
         "{said}"
     );
     assert_eq!(kernels(work), "cccccf");

@@ -7,6 +7,7 @@ use crate::support::Work;
 
 crate::tests![
     what_bounds_known_kernels,
+    the_example_workload_has_its_programs_work,
     mixbench_turns_from_memory_to_compute,
     a_wrong_count_of_dies_is_mended,
     the_memory_chart,
@@ -42,6 +43,27 @@ fn what_bounds_known_kernels(work: &Work) {
     // One wave for each of 104 CUs, where there is room for 32.
     let small = format!("{} --specs-correction cu_per_gpu:16384,hbm_bw:1e6", real("vcopy_MI200"));
     assert_eq!(verdicts(work, &small)[0]["bound"], "occupancy");
+}
+
+/// Recorded on an H200. The figures are those that `examples/kernels.cu` states.
+fn the_example_workload_has_its_programs_work(work: &Work) {
+    const GIB: f64 = (1 << 30) as f64;
+    let example = "$SOURCES/../../../../examples/workload";
+    let all = verdicts(work, example);
+    for (kernel, bound, metric, expected) in [
+        ("copy", "memory", "dram_write_bytes", 2.0 * GIB),
+        ("strided", "memory", "dram_read_bytes", 2.0 * GIB),
+        ("fma_loop", "compute", "f32_operations", 32.0 * GIB),
+        ("bank_conflicts", "lds_conflicts", "lds_conflicts", f64::from(31 << 23)),
+        ("gemm", "compute", "f32_operations", 128.0 * GIB),
+    ] {
+        let verdict = all.iter().find(|it| it["name"].as_str().unwrap().starts_with(kernel)).unwrap();
+        let report = json(work, &format!("-p {example} -k {}", verdict["kernel"]));
+        let mut rows = report["tables"].as_array().unwrap().iter().flat_map(|it| it["rows"].as_array().unwrap());
+        let found = rows.find(|row| row["name"] == metric).unwrap()["values"]["Avg"].as_f64().unwrap();
+        assert!((found / expected - 1.0).abs() < 0.02, "{kernel}: {found}");
+        assert_eq!((verdict["bound"].as_str(), &report["warnings"]), (Some(bound), &serde_json::json!([])));
+    }
 }
 
 /// The last template argument is the number of operations for each element that is read.

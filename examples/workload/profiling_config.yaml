@@ -1,0 +1,14 @@
+name: "kernels"
+remaining: ["--","./kernels"]
+filter_blocks: []
+kernel: []
+dispatch: []
+device: 0
+join_type: "grid"
+no_roof: false
+roof_only: false
+collectives: false
+single_run: false
+critical: null
+format_rocprof_output: "csv"
+launches_left_out: false
