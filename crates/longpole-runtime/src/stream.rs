@@ -88,19 +88,20 @@ impl Stream {
         self.write_piece(tag, 8 + values.len(), |at| if at == 0 { time } else { value(at - 1) });
     }
 
-    /// The same for up to a word of values, but only if the present chunk has room.
-    #[inline(always)]
-    pub fn try_write_call(&self, tag: Tag, time: u64, value: u64, bytes: usize) -> Option<()> {
-        let words = self.claim(self.next_room(2 * EVENT_BYTES)?, 2 * EVENT_BYTES)?;
-        fill_piece(words, tag, 8 + bytes, |at| [time, value][at]);
-        Some(())
-    }
-
     #[inline(always)]
     fn write_piece(&self, tag: Tag, length: usize, word_at: impl Fn(usize) -> u64) {
-        if let Some(words) = self.reserve(Piece { length, first: true, last: true }.stored_bytes())
-        {
-            fill_piece(words, tag, length, word_at);
+        let piece = Piece { length, first: true, last: true };
+        if let Some(words) = self.reserve(piece.stored_bytes()) {
+            words[0].store(piece.head(), Release);
+            for (at, word) in words[2..].iter().enumerate() {
+                word.store(word_at(at), Relaxed);
+            }
+            words[1].store(tag.0, Release);
+            // A locked instruction usually follows, and would wait for a store that missed the cache.
+            // SAFETY: a prefetch never faults.
+            unsafe {
+                asm!("prefetchw [{} + 256]", in(reg) words.as_ptr(), options(nostack, readonly))
+            };
         }
     }
 
@@ -118,31 +119,20 @@ impl Stream {
     #[inline(always)]
     fn reserve(&self, bytes: usize) -> Option<&'static [AtomicU64]> {
         loop {
-            match self.next_room(bytes).map(|start| self.claim(start, bytes)) {
-                None => self.make_room(bytes).then_some(())?,
-                Some(None) => {}
-                Some(words) => return words,
+            let start = self.cursor.load(Acquire);
+            if start + bytes > self.end.load(Acquire) & FORK_LOCAL.end_mask.load(Relaxed) {
+                self.make_room(bytes).then_some(())?;
+                continue;
             }
-        }
-    }
-
-    #[inline(always)]
-    fn next_room(&self, bytes: usize) -> Option<usize> {
-        let start = self.cursor.load(Acquire);
-        (start + bytes <= self.end.load(Acquire) & FORK_LOCAL.end_mask.load(Relaxed))
-            .then_some(start)
-    }
-
-    /// `start` is from [`Self::next_room`]. `None` if a signal handler has come between.
-    #[inline(always)]
-    fn claim(&self, start: usize, bytes: usize) -> Option<&'static [AtomicU64]> {
-        let found: usize;
-        // SAFETY: the cursor is ours. The claimed bytes lie in the spool, which stays mapped.
-        unsafe {
-            asm!("cmpxchg [{}], {}", in(reg) self.cursor.as_ptr(), in(reg) start + bytes,
-                inout("rax") start => found, options(nostack));
-            (found == start)
-                .then(|| std::slice::from_raw_parts(start as *const AtomicU64, bytes / 8))
+            let found: usize;
+            // SAFETY: the cursor is ours. The claimed bytes lie in the spool, which stays mapped.
+            unsafe {
+                asm!("cmpxchg [{}], {}", in(reg) self.cursor.as_ptr(), in(reg) start + bytes,
+                    inout("rax") start => found, options(nostack));
+                if found == start {
+                    return Some(std::slice::from_raw_parts(start as *const AtomicU64, bytes / 8));
+                }
+            }
         }
     }
 
@@ -278,18 +268,6 @@ pub enum Room {
     None,
     /// Nothing is being recorded, or the runtime itself made the call.
     Unwanted,
-}
-
-#[inline(always)]
-fn fill_piece(words: &[AtomicU64], tag: Tag, length: usize, word_at: impl Fn(usize) -> u64) {
-    words[0].store(Piece { length, first: true, last: true }.head(), Release);
-    for (at, word) in words[2..].iter().enumerate() {
-        word.store(word_at(at), Relaxed);
-    }
-    words[1].store(tag.0, Release);
-    // A locked instruction usually follows, and would wait for a store that missed the cache.
-    // SAFETY: a prefetch never faults.
-    unsafe { asm!("prefetchw [{} + 256]", in(reg) words.as_ptr(), options(nostack, readonly)) };
 }
 
 /// One system call for a chunk is much cheaper than a fault for each of its pages.

@@ -9,7 +9,7 @@ use super::counters::Launcher;
 use super::cupti::{self, Cupti, SUCCESS};
 use super::memory::{self, Effect};
 use super::records::{CallbackData, DOMAIN_DRIVER, DOMAIN_RUNTIME, SITE_ENTER};
-use super::{arguments, pc_sampling, quick};
+use super::{arguments, pc_sampling};
 use crate::gpu::api::Function;
 use crate::gpu::roles::Role;
 use crate::gpu::syncs::{self, Call as _, LEGACY_STREAM, PER_THREAD_STREAM};
@@ -17,7 +17,7 @@ use crate::gpu::{self, gate, recent};
 use crate::{clock, session, sys, thread};
 
 /// Above the highest callback id of any release.
-pub const CALLBACK_IDS: u32 = 2048;
+const CALLBACK_IDS: u32 = 2048;
 
 /// What every call reads comes first.
 #[derive(Default)]
@@ -110,8 +110,8 @@ impl Callback {
     }
 
     #[inline(always)]
-    fn write(&self, (domain, id): (u32, u32), data: &CallbackData, time: u64) {
-        let function = self.function.get().unwrap_or_else(|| self.describe(domain, id, data));
+    fn write(&self, data: &CallbackData, time: u64) {
+        let function = self.function.get().unwrap_or_else(|| self.describe(data));
         match data.site == SITE_ENTER {
             // SAFETY: CUPTI passes the parameters as the struct that its header declares.
             true => unsafe { function.enter(time, data.correlation, data.parameters.cast()) },
@@ -120,16 +120,9 @@ impl Callback {
     }
 
     #[cold]
-    fn describe(&self, domain: u32, id: u32, data: &CallbackData) -> &Function {
-        let function = (self.function).get_or_init(|| {
-            Function::new(Api::Cuda, data.name(), arguments::parameters(self.name))
-        });
-        if !(self.has_effect || self.is_left_out_inside || self.role.is_key)
-            && self.role.ordering.is_none()
-        {
-            quick::admit(domain, id, function, self.has_status);
-        }
-        function
+    fn describe(&self, data: &CallbackData) -> &Function {
+        (self.function)
+            .get_or_init(|| Function::new(Api::Cuda, data.name(), arguments::parameters(self.name)))
     }
 
     /// All that only a few functions need. `outer_calls` and `was_open` do not count a call that begins.
@@ -247,7 +240,7 @@ pub fn on_call(domain: u32, id: u32, data: &CallbackData) {
         recent::remember(data.correlation, entering, time);
     }
     if callback.is_written && caller.is_collected.get() {
-        callback.write((domain, id), data, time);
+        callback.write(data, time);
     }
     // The call during which CUDA loaded us has an exit and no entry.
     if was_open == u32::from(!entering) {

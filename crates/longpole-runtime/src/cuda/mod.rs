@@ -14,7 +14,6 @@ mod driver;
 mod libraries;
 mod memory;
 mod pc_sampling;
-mod quick;
 mod records;
 mod resources;
 mod rivals;
@@ -69,15 +68,6 @@ fn try_start() -> Result<(), String> {
 }
 
 extern "C" fn on_callback(_: usize, domain: u32, id: u32, data: *const c_void) {
-    let is_call = matches!(domain, records::DOMAIN_RUNTIME | records::DOMAIN_DRIVER);
-    // SAFETY: the domain tells the type of the data.
-    if !is_call || quick::on_call(domain, id, unsafe { &*data.cast() }).is_none() {
-        on_any_callback(domain, id, data);
-    }
-}
-
-#[inline(never)]
-extern "C" fn on_any_callback(domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the domain tells the type of the data.
     unsafe {
         match domain {

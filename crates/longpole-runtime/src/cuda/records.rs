@@ -34,7 +34,7 @@ pub struct CallbackData {
     pub site: u32,
     function_name: *const c_char,
     pub parameters: *const usize,
-    pub result: *const i32,
+    result: *const i32,
     symbol: *const c_char,
     /// The thread's current one.
     pub context: usize,

@@ -50,7 +50,6 @@ pub fn enable(cupti: &Cupti, subscriber: usize) {
     }
 }
 
-#[inline(never)]
 pub fn on_resource(id: u32, resource: &Resource) {
     let Some(cupti) = cupti::get() else { return };
     as_our_own(|| match id {
@@ -71,7 +70,6 @@ pub fn on_resource(id: u32, resource: &Resource) {
 }
 
 /// May come on one of CUPTI's threads, which have no lane.
-#[inline(never)]
 pub fn on_failure(failure: &Failure) {
     // SAFETY: the text is null or a C string.
     let text = String::from_utf8_lossy(unsafe { sys::c_bytes(failure.text) });

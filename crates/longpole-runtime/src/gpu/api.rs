@@ -14,9 +14,9 @@ use crate::{python, thread};
 /// Made when it is first called, so that ids are few.
 #[repr(C)]
 pub struct Function {
-    pub id: u32,
+    id: u32,
     pub api: Api,
-    pub value_bytes: usize,
+    value_bytes: usize,
     pub name: Box<[u8]>,
     /// Those whose arguments are recorded.
     parameters: Vec<Parameter>,
@@ -26,14 +26,6 @@ pub struct Function {
 pub struct Announced {
     image: Cell<u32>,
     functions: [Cell<u64>; 8],
-}
-
-#[inline(always)]
-pub fn has_announced(function: u32) -> bool {
-    let Announced { image, functions } = &thread::current().gpu.announced;
-    let word = functions.get(function as usize / 64);
-    let is_known = word.is_some_and(|word| word.get() >> (function % 64) & 1 != 0);
-    is_known && image.get() == FORK_LOCAL.image.load(Relaxed)
 }
 
 impl Function {
@@ -54,7 +46,7 @@ impl Function {
             // SAFETY: passed on to the caller.
             false => unsafe { std::slice::from_raw_parts(arguments, self.value_bytes) },
         };
-        if !has_announced(self.id) && !self.announce() {
+        if !self.is_announced() {
             return;
         }
         let (stream, tag) =
@@ -90,6 +82,14 @@ impl Function {
             None => stream.write_call(tag, time, &[]),
         }
         python::leave_line();
+    }
+
+    #[inline(always)]
+    fn is_announced(&self) -> bool {
+        let Announced { image, functions } = &thread::current().gpu.announced;
+        let word = functions.get(self.id as usize / 64);
+        let is_known = word.is_some_and(|word| word.get() >> (self.id % 64) & 1 != 0);
+        is_known && image.get() == FORK_LOCAL.image.load(Relaxed) || self.announce()
     }
 
     #[cold]

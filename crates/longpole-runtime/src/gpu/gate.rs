@@ -31,15 +31,10 @@ pub fn pause(is_paused: bool) {
     is_open(clock::now());
 }
 
-#[inline]
-pub fn may_close() -> bool {
-    MAY_CLOSE.load(Relaxed)
-}
-
 /// `now` is the tick of the call that asks.
 #[inline]
 pub fn is_open(now: u64) -> bool {
-    !may_close() || look(now)
+    !MAY_CLOSE.load(Relaxed) || look(now)
 }
 
 #[cold]
@@ -59,7 +54,7 @@ fn look(now: u64) -> bool {
 
 /// What [`is_open`] said at that tick.
 pub fn was_open(time: u64) -> bool {
-    !may_close() || turns().partition_point(|&turn| turn <= time).is_multiple_of(2)
+    !MAY_CLOSE.load(Relaxed) || turns().partition_point(|&turn| turn <= time).is_multiple_of(2)
 }
 
 fn turns() -> MutexGuard<'static, Vec<u64>> {

@@ -59,7 +59,5 @@ pub fn start() {
         conditions::prepare();
         stdio::redirect();
         IS_ON.store(true, Relaxed);
-    } else {
-        original::step_aside_from_locks();
     }
 }

@@ -6,9 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use longpole_spool::waits::Call;
 
-use crate::dynamic::Dynamic;
 use crate::loader::{self, Module};
-use crate::redirection::{self, Change};
 use crate::{next, thread};
 
 pub const EINTR: c_int = 4;
@@ -55,26 +53,6 @@ pub fn find_originals() {
             IS_REPLACED[call as usize].store(!is_libcs, Relaxed);
         }
     }
-}
-
-/// A GPU's runtime takes several locks in each call, and a detour through us would only cost time.
-pub fn step_aside_from_locks() -> Option<()> {
-    use Call::*;
-    let locks = [
-        pthread_mutex_lock,
-        pthread_mutex_unlock,
-        pthread_rwlock_rdlock,
-        pthread_rwlock_wrlock,
-        pthread_rwlock_unlock,
-    ];
-    let own =
-        loader::modules().into_iter().find(|it| it.contains(&raw const ORIGINALS as usize))?;
-    let symbols = Dynamic::of(&own)?;
-    let change = |call: Call| {
-        Some(Change { function: symbols.functions(call.symbol()).pop()?, thunk: address(call) })
-    };
-    // SAFETY: with waits off ours only call the originals, and the program has no other thread yet.
-    unsafe { redirection::apply(&own, locks.into_iter().filter_map(change).collect()) }
 }
 
 /// Whether another library stands between us and libc: a sanitizer, or its own C11 threads.

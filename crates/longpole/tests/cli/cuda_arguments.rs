@@ -97,7 +97,7 @@ fn of_every_call_in_cuda_12(work: &Work) {
 fn of_every_call_in_cuda_13(work: &Work) {
     check_every_call(work, &releases()[1]);
     let has_arguments = || work.spans(RECORDING).1.iter().any(|it| it.1.arguments.is_some());
-    assert!(work.trace("", "./app").1.figure("CUDA_API", "cudaMalloc", "calls") == 2);
+    assert!(work.trace("", "./app").1.figure("CUDA_API", "cudaMalloc", "calls") == 1);
     assert!(!has_arguments(), "they cost time, so the default has none");
 
     work.check("mkdir toolkit && mv cupti/include toolkit && mkdir toolkit/lib64");

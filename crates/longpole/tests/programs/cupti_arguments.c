@@ -19,13 +19,11 @@ void play(void) {
     start_runtime();
     _Alignas(8) unsigned char parameters[128];
     for (int i = 0; i < 128; i++) parameters[i] = 128 + i;
-    /* Twice, since a function that is known already takes a quicker way. */
-    for (size_t turn = 0; turn < 2 * sizeof calls / sizeof *calls; turn++) {
-        size_t i = turn / 2;
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         printf("%s", names[calls[i].domain][calls[i].id]);
         for (__auto_type it = calls[i].members; it->name; it++) printf(" %s:%d:%d:%d", it->name, it->offset, it->size, it->is_float);
         puts("");
         /* They fail, so that nobody follows the pointers. */
-        whole_call(calls[i].domain, calls[i].id, parameters, 1 + turn);
+        whole_call(calls[i].domain, calls[i].id, parameters, 1 + i);
     }
 }
