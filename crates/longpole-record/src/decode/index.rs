@@ -172,7 +172,7 @@ impl Index {
         let is_free = |&free: &u32| {
             agents.rows().iter().all(|agent| (agent.kind, agent.index) != (kind, free))
         };
-        let index = (index..).find(is_free).unwrap_or(index);
+        let index = (index..=u32::MAX).chain(0..index).find(is_free).unwrap_or(index);
         agents.push(Agent::new(&self.host, kind, index))
     }
 }

@@ -50,21 +50,25 @@ FUNCTION(cuptiProfilerGetCounterAvailability, CUpti_Profiler_GetCounterAvailabil
 
 static struct counts counted, *image;
 static int is_counting;
+/* As on a real GPU, an object takes one set of metrics. */
+static size_t sized_metrics;
 
 RANGES(Enable) { return assert(p->ctx == current && !enabled_kinds[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL]), 0; }
-RANGES(Disable) { return 0; }
-RANGES(GetCounterDataSize) { return p->counterDataSize = sizeof counted, 0; }
+RANGES(Disable) { return sized_metrics = 0; }
+RANGES(GetCounterDataSize) { return assert(!sized_metrics), sized_metrics = p->numMetrics, p->counterDataSize = sizeof counted + sized_metrics, 0; }
 RANGES(GetCounterDataInfo) { return p->numTotalRanges = ((struct counts *)p->pCounterDataImage)->ranges, 0; }
 RANGES(Start) { return assert(!is_counting++), counted = (struct counts){0}, 0; }
 RANGES(Stop) { return assert(is_counting--), 0; }
 RANGES(DecodeData) { return *image = counted, 0; }
 
 FUNCTION(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params) {
+    if (p->counterDataSize != sizeof counted + sized_metrics) return CUPTI_ERROR_UNKNOWN;
     return memset(p->pCounterData, 0, p->counterDataSize), 0;
 }
 
 RANGES(SetConfig) {
     assert(p->range == CUPTI_AutoRange && p->replayMode == CUPTI_KernelReplay);
+    assert(*(size_t *)p->pConfig == sized_metrics);
     assert(p->numNestingLevels == 1 && p->minNestingLevel == 1 && p->targetNestingLevel == 1 && !p->passIndex);
     return image = (struct counts *)p->pCounterDataImage, 0;
 }

@@ -12,14 +12,13 @@ const PROFILER: Profiler = Profiler(cupti::find);
 /// More than the one that we want, so that a stray kernel is noticed.
 const MOST_RANGES: usize = 4;
 
-struct Group {
-    metrics: Metrics,
-    counts: Vec<u8>,
-}
-
 pub struct Session {
     object: usize,
-    groups: Vec<Group>,
+    groups: Vec<Metrics>,
+    /// The group that `counts` are for.
+    current: Option<usize>,
+    counts: Vec<u8>,
+    context: usize,
 }
 
 impl Session {
@@ -44,32 +43,41 @@ impl Session {
                 .map(of_group)
                 .collect::<Result<Vec<_>, _>>()?;
             let [_, object] = PROFILER.call(c"cuptiRangeProfilerEnable", [context, 0])?;
-            let mut session = Self { object, groups: Vec::new() };
-            for metrics in all {
-                let words = [
-                    object,
-                    metrics.addresses.as_ptr() as usize,
-                    metrics.names.len(),
-                    MOST_RANGES,
-                    MOST_RANGES,
-                    0,
-                ];
-                let [.., bytes] = PROFILER.call(c"cuptiRangeProfilerGetCounterDataSize", words)?;
-                session.groups.push(Group { metrics, counts: vec![0; bytes] });
-            }
-            Ok(session)
+            Ok(Self { object, groups: all, current: None, counts: Vec::new(), context })
         }
     }
 
-    fn group(&mut self, turn: usize) -> &mut Group {
-        let count = self.groups.len();
-        &mut self.groups[turn % count]
+    /// An object counts only its first configuration. For another it gives no values, and no error.
+    fn turn_to(&mut self, group: usize) -> Result<(), Failure> {
+        let Metrics { addresses, names, .. } = &self.groups[group];
+        // SAFETY: as in `new`. The old object is not used again.
+        let [.., bytes] = unsafe {
+            if self.current.take().is_some() {
+                PROFILER.call(c"cuptiRangeProfilerDisable", [std::mem::take(&mut self.object)])?;
+                [_, self.object] = PROFILER.call(c"cuptiRangeProfilerEnable", [self.context, 0])?;
+            }
+            let words = [
+                self.object,
+                addresses.as_ptr() as usize,
+                names.len(),
+                MOST_RANGES,
+                MOST_RANGES,
+                0,
+            ];
+            PROFILER.call(c"cuptiRangeProfilerGetCounterDataSize", words)?
+        };
+        (self.current, self.counts) = (Some(group), vec![0; bytes]);
+        Ok(())
     }
 
     pub fn start(&mut self, turn: usize) -> Result<(), Failure> {
         const EACH_KERNEL_REPLAYED: usize = 1 | 2 << 32;
         const ONE_LEVEL_FROM_THE_FIRST: usize = 1 | 1 << 16;
-        let (object, Group { metrics, counts }) = (self.object, self.group(turn));
+        let group = turn % self.groups.len();
+        if self.current != Some(group) {
+            self.turn_to(group)?;
+        }
+        let (object, metrics, counts) = (self.object, &self.groups[group], &mut self.counts);
         let (bytes, counts, configuration) =
             (counts.len(), counts.as_mut_ptr() as usize, &metrics.configuration);
         let settings = [
@@ -84,7 +92,7 @@ impl Session {
             0,
             1,
         ];
-        // SAFETY: as in `new`. The images stay in place for as long as the session.
+        // SAFETY: as in `new`. The images stay in place until the next start.
         unsafe {
             PROFILER
                 .call(c"cuptiRangeProfilerCounterDataImageInitialize", [object, bytes, counts])?;
@@ -95,7 +103,8 @@ impl Session {
 
     /// The names and values, the duration first. None unless just one kernel has run.
     pub fn stop(&mut self, turn: usize) -> Result<Vec<(&[u8], f64)>, Failure> {
-        let (object, Group { metrics, counts }) = (self.object, self.group(turn));
+        let (object, counts) = (self.object, &self.counts);
+        let metrics = &self.groups[turn % self.groups.len()];
         // SAFETY: as in `new`.
         let [.., ranges] = unsafe {
             PROFILER.call_short(c"cuptiRangeProfilerStop", [object, 0, 0, 0], 1)?;

@@ -57,12 +57,21 @@ fn the_example_workload_has_its_programs_work(work: &Work) {
         ("bank_conflicts", "lds_conflicts", "lds_conflicts", f64::from(31 << 23)),
         ("gemm", "compute", "f32_operations", 128.0 * GIB),
     ] {
-        let verdict = all.iter().find(|it| it["name"].as_str().unwrap().starts_with(kernel)).unwrap();
+        let verdict =
+            all.iter().find(|it| it["name"].as_str().unwrap().starts_with(kernel)).unwrap();
         let report = json(work, &format!("-p {example} -k {}", verdict["kernel"]));
-        let mut rows = report["tables"].as_array().unwrap().iter().flat_map(|it| it["rows"].as_array().unwrap());
-        let found = rows.find(|row| row["name"] == metric).unwrap()["values"]["Avg"].as_f64().unwrap();
+        let mut rows = report["tables"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|it| it["rows"].as_array().unwrap());
+        let found =
+            rows.find(|row| row["name"] == metric).unwrap()["values"]["Avg"].as_f64().unwrap();
         assert!((found / expected - 1.0).abs() < 0.02, "{kernel}: {found}");
-        assert_eq!((verdict["bound"].as_str(), &report["warnings"]), (Some(bound), &serde_json::json!([])));
+        assert_eq!(
+            (verdict["bound"].as_str(), &report["warnings"]),
+            (Some(bound), &serde_json::json!([]))
+        );
     }
 }
 
