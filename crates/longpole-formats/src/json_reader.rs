@@ -46,7 +46,13 @@ pub fn settle(outcome: Result<(), Fault>, input: &Input, health: &mut Health) ->
             return Err(Error::damaged(&input.path, cause));
         }
         Err(Fault::Excess { offset, what }) => {
-            return Err(Error::damaged(&input.path, format!("at byte {offset} it has {what}")));
+            let remedy =
+                "That is beyond longpole's limits. Check that it is the profiler's own file";
+            return Err(Error::input(
+                &input.path,
+                format!("at byte {offset} it has {what}"),
+                remedy,
+            ));
         }
     }
     Ok(())

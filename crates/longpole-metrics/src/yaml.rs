@@ -55,8 +55,11 @@ impl Node {
             // The library's advice for several documents is for programmers.
             let error = error.to_string();
             let error = error.split("; use ").next().unwrap_or_default();
-            Place { line, ..Place::of(path) }
-                .error(format!("it is not {syntax}: {error}"), "Mend that line")
+            let cause = match error.contains("recursion limit") {
+                true => "it is nested too deeply".into(),
+                false => format!("it is not {syntax}: {error}"),
+            };
+            Place { line, ..Place::of(path) }.error(cause, "Mend that line")
         })
     }
 

@@ -83,7 +83,10 @@ impl Filter {
     ) -> Result<Vec<usize>, Error> {
         let rank = |&index: &i64| {
             let remedy = || {
-                format!("Kernels count from 0 to {}; {LIST_THEM}", kernels.len().saturating_sub(1))
+                let last = kernels.len().saturating_sub(1);
+                let is_narrowed = !(self.dispatches.is_empty() && self.gpus.is_empty());
+                let among = if is_narrowed { " among the chosen dispatches" } else { "" };
+                format!("Kernels count from 0 to {last}{among}; {LIST_THEM}")
             };
             let rank = usize::try_from(index).ok().filter(|&rank| rank < kernels.len());
             rank.ok_or_else(|| {

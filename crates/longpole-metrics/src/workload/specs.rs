@@ -163,6 +163,10 @@ impl Specs {
         let refuse = |cause: String, remedy: &str| {
             Place::of(Path::new("--specs-correction")).error(cause, remedy)
         };
+        let rate_per_clock = self
+            .positive("hbm_bw")
+            .zip(self.positive("max_mclk"))
+            .map(|(rate, clock)| rate / clock);
         for (given, value) in corrections {
             let name = spec_name(given);
             if NUMERIC_SPECS.contains(&&*name) {
@@ -186,7 +190,14 @@ impl Specs {
         }
         let has = |name: &str| self.corrected.iter().any(|known| known == name);
         if (has("max_mclk") || has("num_hbm_channels")) && !has("hbm_bw") {
-            self.derive_bandwidth();
+            // NVIDIA's specs have no channels.
+            match rate_per_clock
+                .zip(self.number("max_mclk"))
+                .filter(|_| is_nvidia(&self.architecture()))
+            {
+                Some((rate, clock)) => self.set_number("hbm_bw", rate * clock),
+                None => self.derive_bandwidth(),
+            }
         }
         Ok(())
     }

@@ -47,6 +47,10 @@ fn share<T: Clone>(
     }
 }
 
+fn parse_kernel(text: &str) -> Result<i64, &'static str> {
+    text.parse().map_err(|_| "give a kernel's number, from table 0.1 or --list-stats")
+}
+
 fn parse_dispatch(text: &str) -> Result<DispatchIds, &'static str> {
     let id = |text: &str| {
         text.trim().parse().map_err(|_| "give a dispatch's id, or '> ID' for all later ones")
@@ -77,7 +81,7 @@ impl clap::Args for Filters {
                 .action(ArgAction::Append)
         };
         command.args([
-            list("kernel").short('k').value_parser(value_parser!(i64)).allow_negative_numbers(true)
+            list("kernel").short('k').value_parser(parse_kernel).allow_negative_numbers(true)
                 .help("Only these kernels, by their rank in table 0.1. Repeat it to choose for each --path"),
             list("dispatch").short('d').value_parser(parse_dispatch).help("Only these dispatches, by id, or '> ID' for all later ones"),
             list("gpu-id").value_parser(value_parser!(u64)).help("Only these GPUs"),

@@ -210,7 +210,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     if let Some(path) = &arguments.roofline_svg {
         let roofline = report.roofline.as_ref().context(
-            "there is no roofline to draw. It takes one workload from gfx90a or later, with durations and counts of operations, and panel 4 among any -b",
+            "there is no roofline to draw. It takes one workload, not a comparison, of an NVIDIA GPU or gfx90a or later, with durations and counts of operations, and panel 4 among any -b",
         )?;
         Output::new(Some(path), &arguments.path)?.write(analyze::roofline_svg::draw(roofline))?;
     }
@@ -336,7 +336,7 @@ impl Arguments {
             .filter(|word| *word != VERDICTS && self.explain.is_empty());
         report.warnings.extend(unknown.map(|word| {
             format!(
-                "-b {word} chooses nothing. `--list-metrics {}` lists the ids and names",
+                "-b {word} chooses nothing. `longpole profile --list-metrics {}` lists the ids and names",
                 catalog.architecture
             )
         }));

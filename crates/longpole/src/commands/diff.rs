@@ -272,10 +272,20 @@ impl Comparison {
         });
         let (count, effect) =
             (counted(noise.len() as u64, "name"), signed(noise.iter().map(Row::effect_ns).sum()));
+        // What takes as long as before may still have moved on to the path, or off it.
+        let moved =
+            noise.first().filter(|row| row.effect_ns().abs() > before.min(after) / 5).map(|row| {
+                let name = print::without_middle(&print::printable(&row.latest().name), 60);
+                format!(
+                    " The largest is that of {name}, whose time on the path changed by {}.",
+                    signed(row.effect_ns())
+                )
+            });
         sections.push(screen.hanging(
             "",
             &format!(
-                "Within the noise: {count}, with an effect of {effect} in all.{}",
+                "Within the noise: {count}, with an effect of {effect} in all.{}{}",
+                moved.unwrap_or_default(),
                 drift.unwrap_or_default()
             ),
         ));

@@ -20,6 +20,7 @@ pub struct Plan {
     pub is_single_run: bool,
     /// On NVIDIA's GPUs, how often CUPTI runs each counted kernel, if that is known.
     replays: Option<usize>,
+    is_replayed: bool,
     pub lacking: Vec<String>,
     /// Of the accumulators that rocprofiler-sdk does not have.
     definitions: String,
@@ -35,8 +36,10 @@ impl Plan {
     ) -> Result<Self> {
         let (needs, architecture) = (Needs::of(catalog, selection), catalog.architecture.clone());
         let (passes, lacking, definitions) = Default::default();
-        let mut plan = Self { needs, passes, is_single_run, replays: None, lacking, definitions };
-        if architectures::is_nvidia(&architecture) {
+        let is_replayed = architectures::is_nvidia(&architecture);
+        let mut plan =
+            Self { needs, passes, is_single_run, replays: None, is_replayed, lacking, definitions };
+        if is_replayed {
             // The program may bring a CUPTI that only it knows of.
             match probe::ask(&Question::NvidiaPasses {
                 architecture,
@@ -100,6 +103,11 @@ impl Plan {
             ),
             (false, Some(replays)) => {
                 format!("{counters} in 1 run, with {replays} passes over each counted launch")
+            }
+            (false, None) if self.is_replayed && self.replays.is_none() => {
+                format!(
+                    "{counters} in 1 run. It takes CUPTI to tell how many passes each counted launch needs"
+                )
             }
             (false, None) if passes == 1 => format!("{counters} in 1 pass"),
             (false, None) => format!("{counters} in {passes} passes, each a run of the program"),

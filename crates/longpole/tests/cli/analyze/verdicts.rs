@@ -50,6 +50,12 @@ fn the_example_workload_has_its_programs_work(work: &Work) {
     const GIB: f64 = (1 << 30) as f64;
     let example = "$SOURCES/../../../../examples/workload";
     let all = verdicts(work, example);
+    // Half of the recorded 3,201 MHz.
+    Cells::of(work, &format!("-p {example} --specs-correction max_mclk:1600.5")).check(
+        "19.1.0",
+        "Peak",
+        4814.3 / 2.0,
+    );
     for (kernel, bound, metric, expected) in [
         ("copy", "memory", "dram_write_bytes", 2.0 * GIB),
         ("strided", "memory", "dram_read_bytes", 2.0 * GIB),
