@@ -18,11 +18,11 @@ mod summary;
 pub mod window;
 mod work_class;
 
-pub use counters::{CounterStatistics, counter_statistics};
+pub use counters::CounterStatistics;
 pub use gpu::{GpuTime, StreamTime};
 pub use memory::{Change, Memory, MemoryUse, memory_curves};
 pub use origins::{Origin, origins};
 pub use pc_samples::{PcProfile, Place, SampleCounts, pc_profiles};
-pub use sampled::{SampledFunction, SampledProfile, SampledTime, sampled_profile};
+pub use sampled::{SampledFunction, SampledProfile, SampledTime};
 pub use summary::{Summary, summarise};
 pub use work_class::WorkClass;

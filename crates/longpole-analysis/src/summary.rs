@@ -119,9 +119,9 @@ pub fn summarise<'trace>(
         memory: memory.finish(),
         gpus,
         streams,
-        counters: crate::counter_statistics(trace)?,
+        counters: crate::counters::counter_statistics(trace)?,
         pc_profiles: crate::pc_profiles(trace)?,
-        sampled: crate::sampled_profile(trace)?,
+        sampled: crate::sampled::sampled_profile(trace)?,
     })
 }
 
