@@ -35,7 +35,7 @@ const REFUSALS: [Refusal; 5] = [
         ],
     },
     Refusal {
-        reason: "GPU work cannot be traced by attaching to a running process. Start the program after --, or for its functions alone use `longpole instrument -p`. For a collection period, write -P",
+        reason: "longpole cannot attach to a running process to trace its GPU work. Start the program after --, or for its functions alone use `longpole instrument -p`. For a collection period, write -P",
         switches: &["attach-sync-output"],
         others: &["pid"],
     },
