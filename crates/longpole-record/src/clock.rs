@@ -16,8 +16,8 @@ const RATE_ONE: u64 = 1 << 32;
 const FIRST_INTERVAL_NS: i64 = 2_000_000;
 const LONGEST_INTERVAL_NS: i64 = 2_000_000_000;
 const MOST_PIECES: usize = 1024;
-/// Keeps a damaged tick inside what a recording can hold.
-pub const LATEST_NS: i64 = 1 << 61;
+/// Where a damaged time ends up. A sum of a few such is still a time that a recording can hold.
+pub const LATEST_NS: i64 = 1 << 59;
 
 pub fn now_ns() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
