@@ -146,7 +146,7 @@ impl Builder {
         }
         let Some(detail) = detail.map_or(Some(0), |detail| pack_detail(detail, &mut self.details))
         else {
-            self.health.dropped += 1;
+            self.health.count_dropped(1);
             return self
                 .health
                 .warn("the trace has more records than can be held in memory".into());

@@ -39,7 +39,7 @@ pub fn apply(message: Message, process: ProcessId, out: &mut Output) {
         }
         Message::PcSamplesDropped { count } => {
             let health = &mut out.writer.state.health;
-            health.dropped = health.dropped.saturating_add(count);
+            health.count_dropped(count);
             health.warn(
                 "the GPU dropped PC samples, since it took them faster than it could store them. \
                  Use a longer --pc-sampling-interval"

@@ -195,7 +195,7 @@ pub fn finish(out: &mut Output) {
         ));
     }
     if let lost @ 1.. = shared.lost.load(Relaxed) {
-        health.dropped += lost;
+        health.count_dropped(lost);
         health.warn(format!(
             "samples and context switches were lost because the recorder fell behind or was stopped: {lost}. Lower --sample, or raise `ulimit -l`"
         ));

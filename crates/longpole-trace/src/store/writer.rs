@@ -131,14 +131,17 @@ impl PartWriter {
             let series = if process < OWN_SERIES { format!("p{process}") } else { "rest".into() };
             let rows = table.rows as u64;
             let written = described && self.write_segment(Detail::TABLE, &series, Ok(table));
-            *(if written { &mut self.state.spans } else { &mut self.state.health.dropped }) += rows;
+            match written {
+                true => self.state.spans += rows,
+                false => self.state.health.count_dropped(rows),
+            }
         }
         let filled = self.tables.iter_mut().filter(|(_, pending)| pending.count > 0);
         let encoded: Vec<_> =
             filled.map(|(&name, pending)| (name, pending.count, pending.encode())).collect();
         for (name, rows, table) in encoded {
             if !(described && self.write_segment(name, ONLY_SERIES, table)) {
-                self.state.health.dropped += rows as u64;
+                self.state.health.count_dropped(rows as u64);
             }
         }
         if described && open.iter().any(|(_, batch)| !batch.spans.is_empty()) {
@@ -298,7 +301,7 @@ impl PendingSpans {
             Ok(table) => _ = encoded.insert(series, table),
             Err(cause) => {
                 self.calls = Calls::default();
-                state.health.dropped += rows as u64;
+                state.health.count_dropped(rows as u64);
                 state.health.warn(format!("records were lost: {cause}"));
             }
         }

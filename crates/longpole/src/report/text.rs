@@ -237,7 +237,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
 pub fn problems(trace: &Trace) -> Vec<String> {
     let health = &trace.health;
     let mut problems = Vec::new();
-    if health.dropped + health.invalid > 0 {
+    if health.dropped > 0 || health.invalid > 0 {
         problems.push(format!(
             "the figures are incomplete: {} dropped, {} invalid",
             counted(health.dropped, "record"),
