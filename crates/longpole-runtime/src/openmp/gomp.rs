@@ -176,10 +176,11 @@ unsafe fn call_barrier(
     fell_short: impl Fn(Word) -> Option<Ending>,
 ) -> Word {
     let state = state::current();
-    let waits = state.wait(Waiting::Barrier);
+    let (round, waits) = (state.task().round(), state.wait(Waiting::Barrier));
     let result = unsafe { wrapped.original().call([argument]) };
     match fell_short(result) {
         _ if !waits => {}
+        _ if state.task().round() != round => state.resume(Ending::Nothing),
         Some(ending) => state.resume(ending),
         None => state.pass_barrier(),
     }
@@ -221,6 +222,7 @@ unsafe extern "C" fn pause(kind: Word, device: Word, wrapped: Wrapped) -> Word {
 
 unsafe extern "C" fn run_task(data: Word, wrapped: Wrapped) {
     let state = state::current();
+    state.catch_up_with_tasks();
     let interrupted = state.task();
     state.switch(interrupted.running(), Ending::Event);
     unsafe { wrapped.original().call([data]) };
@@ -238,6 +240,7 @@ fn announce_task(body: Word) -> Word {
     if state.task().region() == 0 {
         return body;
     }
+    state.note_place_of_task();
     state.signal_task();
     thunks::thunk(body, run_task as _, 0).unwrap_or_else(|| {
         if !WARNED.swap(true, Relaxed) {

@@ -4,8 +4,8 @@
 //! pieces: one for each stretch in which that task is the thread's current one.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use longpole_spool::message::Message;
 use longpole_spool::openmp::{Ending, Waiting};
@@ -46,13 +46,25 @@ impl Task {
     }
 
     /// How many of the region's barriers it has passed.
-    fn round(self) -> u32 {
+    pub fn round(self) -> u32 {
         self.0 as u32 >> Self::ROUND_SHIFT
     }
 
     fn past_barrier(self) -> Self {
         let low = (self.0 as u32).wrapping_add(1 << Self::ROUND_SHIFT);
         Self(u64::from(self.region()) << 32 | u64::from(low)).running()
+    }
+
+    /// The region and the round, which a team's threads have in common.
+    fn place(self) -> u64 {
+        self.running().0 & !Self::WORKER
+    }
+
+    /// The place in which the region last made a task. Regions may share the word.
+    fn place_of_last_task(self) -> &'static AtomicU64 {
+        // A prime, since threads number their regions from multiples of a power of two.
+        static PLACES: [AtomicU64; 251] = [const { AtomicU64::new(0) }; _];
+        &PLACES[self.region() as usize % PLACES.len()]
     }
 
     pub fn waiting(self) -> Option<Waiting> {
@@ -179,6 +191,26 @@ impl State {
     pub fn pass_barrier(&self) {
         let next = self.task().past_barrier();
         self.switch(next, Ending::Barrier { round: next.round() });
+    }
+
+    /// Must come before any other thread can get the task, for [`Self::catch_up_with_tasks`].
+    pub fn note_place_of_task(&self) {
+        let (last, place) = (self.task().place_of_last_task(), self.task().place());
+        if last.load(Relaxed) != place {
+            last.store(place, Relaxed);
+        }
+    }
+
+    /// libgomp can hand a task from after a barrier to a thread that is slow to leave it. The
+    /// barrier is over then, and what is left of the thread's wait is for tasks alone.
+    pub fn catch_up_with_tasks(&self) {
+        let task = self.task();
+        if task.waiting() == Some(Waiting::Barrier)
+            && task.place_of_last_task().load(Relaxed) == task.past_barrier().place()
+        {
+            self.pass_barrier();
+            self.wait(Waiting::Barrier);
+        }
     }
 
     /// Begins a region, and returns its number. The team's size is not known yet.

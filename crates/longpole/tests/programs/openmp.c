@@ -93,10 +93,6 @@ static void clauses(void) {
 #pragma omp ordered
             order = order * 3 + i;
         }
-    }
-    // A region of their own: libgomp can hand tasks to a thread that has yet to leave the barrier before them.
-#pragma omp parallel num_threads(5)
-    {
 #pragma omp single
         {
 #pragma omp taskloop reduction(+ : total) num_tasks(9)
