@@ -197,6 +197,33 @@ fn readers_see_only_whole_commits_and_the_latest_open_spans() {
 }
 
 #[test]
+fn an_open_trace_outlives_the_joining_of_its_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut writer, mut catalog) = begin(folder.path());
+    let mut add = |times: std::ops::Range<i64>| {
+        for time in times {
+            writer.spans(ProcessId(0)).push(span(time, time + 1));
+            writer.add_row(&SyncStep::new(Action::Signal, LaneId(0), (time, time), 1));
+            commit(&mut writer, &mut catalog, &[]);
+        }
+    };
+    add(0..10);
+    let trace = Trace::open(&[folder.path()]).unwrap();
+    add(10..20);
+    writer.seal(&mut catalog).unwrap();
+
+    let mut starts = Vec::new();
+    Batch::visit_in_order(trace.batches(), |span, _| {
+        starts.push(span.start_ns);
+        Ok::<(), Error>(())
+    })
+    .unwrap();
+    assert_eq!(starts, Vec::from_iter(0..10));
+    let steps = trace.rows::<SyncStep>().unwrap();
+    assert_eq!(Vec::from_iter(steps.iter().map(|step| step.start_ns)), starts);
+}
+
+#[test]
 fn a_long_run_of_many_processes_keeps_few_files() {
     const COMMITS: i64 = 1500;
     let folder = tempfile::tempdir().unwrap();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Health, HostClock};
 
-pub const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 1;
 const FORMAT_NAME: &str = "longpole-recording";
 const MANIFEST: &str = "manifest.json";
 const PARTS: &str = "parts";
@@ -163,7 +163,11 @@ pub fn part_states(root: &Path) -> Result<BTreeMap<String, PartState>, Error> {
         .iter()
         .filter_map(|name| name.strip_suffix(".json"))
         .filter(|part| !part.starts_with('.'));
-    parts.map(|part| Ok((part.into(), read_json(&state_path(root, part))?))).collect()
+    parts.map(|part| Ok((part.into(), part_state(root, part)?))).collect()
+}
+
+pub fn part_state(root: &Path, part: &str) -> Result<PartState, Error> {
+    read_json(&state_path(root, part))
 }
 
 pub fn state_path(root: &Path, part: &str) -> PathBuf {
@@ -264,6 +268,12 @@ impl Segment {
         Some(Self { series: fields.next()?.into(), first, last })
             .filter(|segment| segment.file_name() == name)
     }
+}
+
+/// The files of [`current_segments`].
+pub fn current_paths(folder: &Path, state: &PartState) -> Result<Vec<PathBuf>, Error> {
+    let segments = current_segments(folder, state)?;
+    Ok(segments.iter().map(|segment| folder.join(segment.file_name())).collect())
 }
 
 /// The segments in a table's folder that count in the given state, by series and then by commit.

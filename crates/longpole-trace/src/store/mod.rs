@@ -15,13 +15,14 @@ mod rows;
 pub(crate) mod schema;
 mod seat;
 mod shared;
+mod snapshot;
 mod spans;
 mod writer;
 
 pub use arguments::{ArgumentLabel, WrittenArguments};
 pub use calls::{Call, Calls};
 pub(crate) use delta::put_varint;
-pub use files::{Created, FORMAT_VERSION, PartState, create, is_recording, part_states};
+pub use files::{Created, PartState, create, is_recording, part_states};
 pub(crate) use parquet_io::TableFile;
 pub(crate) use reader::{Part, open};
 pub use schema::Row;

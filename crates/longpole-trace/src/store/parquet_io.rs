@@ -29,6 +29,7 @@ use super::delta::put_varint;
 use super::schema::{Column, ColumnType, Kind};
 use crate::Error;
 
+const FIRST_FOOTER_BYTES: usize = 8 << 10;
 /// The footer's key for a JSON list of [`GroupNote`].
 const NOTES_KEY: &str = "longpole.row_groups";
 
@@ -239,12 +240,23 @@ pub struct TableFile {
     pub path: PathBuf,
     metadata: ParquetMetaData,
     pub notes: Vec<GroupNote>,
+    /// Without it the file is opened for each group, since a recording may have thousands of files.
+    held: Option<Arc<File>>,
+}
+
+fn held_or_opened(held: Option<&Arc<File>>, path: &Path) -> Result<Arc<File>, Error> {
+    let open = || File::open(path).map(Arc::new).map_err(Error::io("read", path));
+    held.cloned().map_or_else(open, Ok)
 }
 
 impl TableFile {
     pub fn open(path: PathBuf) -> Result<Self, Error> {
-        let file = File::open(&path).map_err(Error::io("read", &path))?;
-        let metadata = guarded(&path, || ParquetMetaDataReader::new().parse_and_finish(&file))?;
+        Self::new(path, None)
+    }
+
+    pub fn new(path: PathBuf, held: Option<Arc<File>>) -> Result<Self, Error> {
+        let file = held_or_opened(held.as_ref(), &path)?;
+        let metadata = guarded(&path, || read_footer(&file))?;
         let notes = metadata.file_metadata().key_value_metadata().and_then(|pairs| {
             let notes = pairs.iter().find(|pair| pair.key == NOTES_KEY)?.value.as_ref()?;
             serde_json::from_str::<Vec<GroupNote>>(notes)
@@ -253,7 +265,7 @@ impl TableFile {
         });
         let notes =
             notes.ok_or_else(|| Error::damaged(&path, "its footer lacks longpole's checksums"))?;
-        Ok(Self { path, metadata, notes })
+        Ok(Self { path, metadata, notes, held })
     }
 
     pub fn rows_in(&self, group: usize) -> usize {
@@ -262,7 +274,7 @@ impl TableFile {
 
     pub fn group(&self, index: usize) -> Result<Group<'_>, Error> {
         let metadata = self.metadata.row_group(index);
-        let file = File::open(&self.path).map_err(Error::io("read", &self.path))?;
+        let file = held_or_opened(self.held.as_ref(), &self.path)?;
         let (mut start, mut end) = (u64::MAX, 0);
         for column in metadata.columns() {
             let offset = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
@@ -291,6 +303,21 @@ impl TableFile {
 
     pub fn groups(&self) -> impl Iterator<Item = Result<Group<'_>, Error>> {
         (0..self.notes.len()).map(|index| self.group(index))
+    }
+}
+
+/// Leaves the file's position alone, since threads may share it.
+fn read_footer(file: &File) -> ParquetResult<ParquetMetaData> {
+    let (length, mut wanted) = (file.len(), FIRST_FOOTER_BYTES);
+    let mut reader = ParquetMetaDataReader::new();
+    loop {
+        let mut tail = vec![0; wanted.min(length as usize)];
+        let start = length - tail.len() as u64;
+        file.read_exact_at(&mut tail, start)?;
+        match reader.try_parse_sized(&Bytes::from(tail), length) {
+            Err(ParquetError::NeedMoreData(needed)) if needed > wanted => wanted = needed,
+            parsed => return parsed.and_then(|()| reader.finish()),
+        }
     }
 }
 

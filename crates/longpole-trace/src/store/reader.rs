@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::files::{self, OPEN_SERIES, PartState};
 use super::parquet_io::TableFile;
 use super::schema::{IdRanges, Row, place_id};
+use super::snapshot::{self, Snapshot};
 use super::{keyed, spans};
 use crate::batch::Source;
 use crate::trace::Tables;
@@ -17,6 +18,7 @@ pub struct Part {
     root: PathBuf,
     name: String,
     state: PartState,
+    snapshot: Option<Snapshot>,
     pub ids: IdRanges,
 }
 
@@ -28,8 +30,13 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
             .health
             .warn(format!("{} is empty: its recorder was killed as it began", root.display()));
     }
+    let mut room = snapshot::MOST_FILES;
     for (name, state) in states {
-        let part = Arc::new(Part::load(root, name, state, &mut trace.catalog)?);
+        let is_living = !state.sealed || state.spool.is_some();
+        let (snapshot, later) =
+            is_living.then(|| Snapshot::take(root, &name, &mut room)).flatten().unzip();
+        let state = later.unwrap_or(state);
+        let part = Arc::new(Part::load(root, name, state, snapshot, &mut trace.catalog)?);
         let stored = part.list_batches(&mut trace.batches)?;
         let PartState { sealed, spans, health, .. } = &part.state;
         trace.health.absorb(health.clone());
@@ -63,9 +70,10 @@ impl Part {
         root: &Path,
         name: String,
         state: PartState,
+        snapshot: Option<Snapshot>,
         catalog: &mut Catalog,
     ) -> Result<Self, Error> {
-        let mut part = Self { root: root.into(), name, state, ids: IdRanges::default() };
+        let mut part = Self { root: root.into(), name, state, snapshot, ids: IdRanges::default() };
         let mut tables = keyed::tables(catalog);
         let files =
             tables.iter().map(|table| part.files(table.name())).collect::<Result<Vec<_>, _>>()?;
@@ -83,14 +91,17 @@ impl Part {
     }
 
     fn files(&self, table: &str) -> Result<Vec<TableFile>, Error> {
+        if let Some(snapshot) = &self.snapshot {
+            let held = snapshot.files(table).iter().cloned();
+            return held.map(|(path, file)| TableFile::new(path, Some(file))).collect();
+        }
         let folder = files::table_folder(&self.root, table, &self.name);
-        let segments = files::current_segments(&folder, &self.state)?;
-        let paths = segments.iter().map(|segment| folder.join(segment.file_name()));
+        let paths = files::current_paths(&folder, &self.state)?;
         // Starting threads costs more than reading a few footers.
-        if segments.len() < 64 {
-            paths.map(TableFile::open).collect()
+        if paths.len() < 64 {
+            paths.into_iter().map(TableFile::open).collect()
         } else {
-            paths.collect::<Vec<_>>().into_par_iter().map(TableFile::open).collect()
+            paths.into_par_iter().map(TableFile::open).collect()
         }
     }
 

@@ -76,7 +76,7 @@ impl PartWriter {
             }
         }
         let mut catalog = Catalog::default();
-        Part::load(root, name.into(), state.clone(), &mut catalog)?;
+        Part::load(root, name.into(), state.clone(), None, &mut catalog)?;
         Ok((Self::new(root, name, state), catalog))
     }
 
