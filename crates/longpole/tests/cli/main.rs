@@ -132,6 +132,7 @@ fn main() {
         format_sqlite::TESTS,
         functions::TESTS,
         gpu::TESTS,
+        gpu::counters::TESTS,
         gpu::frameworks::TESTS,
         gpu::programs::TESTS,
         guest::TESTS,

@@ -47,8 +47,8 @@ struct Counter {
     sessions: BTreeMap<usize, Option<Session>>,
     /// What is known of each function's code.
     functions: HashMap<usize, Launch>,
-    /// The launch that is being counted, with its turn.
-    open: Option<(CountedLaunch, usize)>,
+    /// The launch that is being counted.
+    open: Option<CountedLaunch>,
     launches: u64,
 }
 
@@ -139,25 +139,22 @@ impl Counter {
         }
         let (now, correlation) = (sys::boot_time_ns(), data.correlation);
         let interval = Some(Interval::of_boot_ns(now, now));
-        self.open = Some((
-            CountedLaunch {
-                interval,
-                correlation,
-                tid: sys::tid(),
-                device,
-                queue: 0,
-                name,
-                launch,
-            },
-            turn,
-        ));
+        self.open = Some(CountedLaunch {
+            interval,
+            correlation,
+            tid: sys::tid(),
+            device,
+            queue: 0,
+            name,
+            launch,
+        });
         Some(())
     }
 
     fn end(&mut self, data: &CallbackData) -> Option<()> {
-        let (mut counted, turn) = self.open.take()?;
+        let mut counted = self.open.take()?;
         let session = self.sessions.get_mut(&data.context)?.as_mut()?;
-        let values = session.stop(turn).map_err(warn).unwrap_or_default();
+        let values = session.stop().map_err(warn).unwrap_or_default();
         match values.first() {
             Some(&(_, duration)) => {
                 counted.interval.iter_mut().for_each(|interval| interval.end += duration as u64);

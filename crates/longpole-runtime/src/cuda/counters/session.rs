@@ -102,9 +102,9 @@ impl Session {
     }
 
     /// The names and values, the duration first. None unless just one kernel has run.
-    pub fn stop(&mut self, turn: usize) -> Result<Vec<(&[u8], f64)>, Failure> {
-        let (object, counts) = (self.object, &self.counts);
-        let metrics = &self.groups[turn % self.groups.len()];
+    pub fn stop(&mut self) -> Result<Vec<(&[u8], f64)>, Failure> {
+        let Some(group) = self.current else { return Ok(Vec::new()) };
+        let (object, counts, metrics) = (self.object, &self.counts, &self.groups[group]);
         // SAFETY: as in `new`.
         let [.., ranges] = unsafe {
             PROFILER.call_short(c"cuptiRangeProfilerStop", [object, 0, 0, 0], 1)?;

@@ -1,5 +1,6 @@
 //! Tests that need an NVIDIA GPU and nvcc.
 
+pub mod counters;
 pub mod frameworks;
 pub mod programs;
 
