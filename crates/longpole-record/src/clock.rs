@@ -17,7 +17,7 @@ const FIRST_INTERVAL_NS: i64 = 2_000_000;
 const LONGEST_INTERVAL_NS: i64 = 2_000_000_000;
 const MOST_PIECES: usize = 1024;
 /// Where a damaged time ends up. A sum of a few such is still a time that a recording can hold.
-pub const LATEST_NS: i64 = 1 << 59;
+pub const DAMAGED_NS: i64 = 1 << 59;
 
 pub fn now_ns() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
@@ -124,7 +124,7 @@ struct Piece {
 impl Piece {
     #[inline]
     fn scale(&self, ticks: u64) -> i64 {
-        (((u128::from(ticks) * u128::from(self.rate)) >> 32) as u64).min(LATEST_NS as u64) as i64
+        (((u128::from(ticks) * u128::from(self.rate)) >> 32) as u64).min(DAMAGED_NS as u64) as i64
     }
 
     #[inline]
