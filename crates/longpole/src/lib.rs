@@ -87,6 +87,12 @@ enum Command {
     /// Started by `trace --list-avail`
     #[command(hide = true)]
     ListAvail,
+    /// rocprof-compute's, which is refused
+    #[command(hide = true, disable_help_flag = true)]
+    Database {
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
     /// Started by `profile`
     #[command(hide = true)]
     Probe { question: String },
@@ -135,6 +141,9 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<()> {
         Command::Analyze(arguments) => commands::analyze::run(&arguments),
         Command::Profile(arguments) => commands::profile::run(&arguments),
         Command::Probe { question } => profile::probe::answer(&question),
+        Command::Database { .. } => Err(flags::misuse(
+            "there is no import into MongoDB or Grafana. `longpole analyze --gui` shows a workload in the browser, and `--format json` gives its figures to other tools",
+        )),
         Command::Doctor(arguments) => commands::doctor::run(&arguments),
         Command::Links(arguments) => install::link(&arguments),
         Command::Completions(arguments) => install::complete(&arguments),

@@ -197,6 +197,11 @@ impl Catalog {
         architectures::all().contains(&&*self.architecture)
     }
 
+    /// A roofline needs that.
+    pub fn counts_operations(&self) -> bool {
+        !self.pipes.is_empty()
+    }
+
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
         self.panels.iter().flat_map(|panel| &panel.tables)
     }

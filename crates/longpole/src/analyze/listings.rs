@@ -40,20 +40,25 @@ pub fn title<'a>(table: &'a Table, metric: &'a Metric) -> &'a str {
     if table.has_channels() { &table.title } else { &metric.title }
 }
 
-pub fn metrics(catalog: &Catalog, look: &Look) -> Result<String> {
+pub fn metrics(catalog: &Catalog, selection: &Selection, look: &Look) -> Result<String> {
     let row = |cells: [&str; 5]| Vec::from(cells.map(String::from));
-    let mut rows = Vec::new();
+    let (chosen, mut rows) = (selection.metrics(catalog), Vec::new());
     for panel in &catalog.panels {
-        rows.push(row([&panel.id.to_string(), &panel.title, &panel.name, "", ""]));
+        let mut heading = Some(row([&panel.id.to_string(), &panel.title, &panel.name, "", ""]));
         for table in &panel.tables {
-            rows.push(row([&table.id, &table.title, &table.name, "", &table.description]));
-            rows.extend(
-                table
-                    .metrics
-                    .iter()
-                    .map(|it| row([&it.id, title(table, it), &it.name, &it.unit, &it.description])),
-            );
+            let own = chosen.iter().filter(|(of, _)| std::ptr::eq(*of, table));
+            let own: Vec<_> = own
+                .map(|(_, it)| row([&it.id, title(table, it), &it.name, &it.unit, &it.description]))
+                .collect();
+            if !own.is_empty() || selection.has_table(panel, table) {
+                rows.extend(heading.take());
+                rows.push(row([&table.id, &table.title, &table.name, "", &table.description]));
+                rows.extend(own);
+            }
         }
+    }
+    if rows.is_empty() && !selection.0.is_empty() {
+        bail!("-b {} chooses nothing to list. Leave it out to see all", selection.0.join(" "));
     }
     list(
         &["id", "title", "name", "unit", "description"],

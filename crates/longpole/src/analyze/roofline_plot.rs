@@ -21,8 +21,13 @@ pub fn draw(roofline: &Roofline, screen: Screen) -> String {
     let letters: Vec<_> =
         memories.map(|(memory, (_, letter))| format!("{letter} for {}", memory.name)).collect();
     let mut text = screen.hanging("  Slopes: ", &slopes.join(", "));
-    text +=
-        &screen.hanging("  Points: ", &format!("the kernel's number, then {}", letters.join(", ")));
+    text += &screen.hanging(
+        "  Points: ",
+        &format!(
+            "the kernel's number, then {}. A kernel with no operations has none",
+            letters.join(", ")
+        ),
+    );
     for data_type in &roofline.data_types {
         let pipes: Vec<_> = (data_type.pipes.iter().zip(ROOFS.iter().cycle()))
             .map(|(pipe, line)| format!("{line} {}", describe(pipe, "GOP/s")))

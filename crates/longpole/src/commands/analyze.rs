@@ -190,7 +190,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return output.write(analyze::listings::nodes(&Workload::nodes(first)?, &look)?);
     } else if let Some(architecture) = &arguments.list_metrics {
         std::fs::read_dir(first).with_context(|| format!("cannot read {}", first.display()))?;
-        return output.write(analyze::listings::metrics(&arguments.catalog(architecture)?, &look)?);
+        let (catalog, selection) = (arguments.catalog(architecture)?, arguments.selection());
+        return output.write(analyze::listings::metrics(&catalog, &selection, &look)?);
     }
 
     let (catalog, mut report) = print::with_spinner("analysing", || arguments.analyse(None))?;
@@ -274,7 +275,7 @@ impl Arguments {
         }
     }
 
-    /// With no other flag.
+    /// As `analyze --gui` with no other flag. They are parsed, since the defaults are clap's.
     pub fn of_workloads(paths: &[PathBuf]) -> Result<Self> {
         let words =
             paths.iter().map(|path| [OsStr::new("--path"), path.as_os_str()].join("=".as_ref()));

@@ -174,6 +174,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         catalog.tables().any(|table| !table.metrics.is_empty()),
         "there are no metrics for {architecture}. Give your own with --config-dir, or name counters with `longpole trace --pmc`"
     );
+    let selection = arguments.selection(&catalog)?;
     if arguments.list_metrics.is_some() {
         let look = Look {
             format: arguments.format,
@@ -184,9 +185,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             has_descriptions: false,
             per: Per::Kernel,
         };
-        return print::to_stdout(listings::metrics(&catalog, &look)?);
+        return print::to_stdout(listings::metrics(&catalog, &selection, &look)?);
     }
-    let selection = arguments.selection(&catalog)?;
     let plan = Plan::new(&catalog, &selection, arguments.single_run, gpu.is_some())?;
     if !plan.lacking.is_empty() {
         print::warn(&format!(
@@ -219,6 +219,12 @@ impl Arguments {
             return Err(misuse(
                 "--roof-only and --critical need the roofline, which your own panels replace. Leave out --config-dir",
             ));
+        }
+        if self.roof_only && !catalog.counts_operations() {
+            return Err(misuse(&format!(
+                "{} has no counters of operations, and so no roofline. Leave out --roof-only",
+                catalog.architecture
+            )));
         }
         Ok(all)
     }

@@ -1,7 +1,7 @@
 //! Links, completions, manual pages, and folders that cannot be used.
 
 use crate::ranks::need_other_hosts;
-use crate::support::{RECORDING, Work, need_commands};
+use crate::support::{RECORDING, Work, messages, need_commands};
 use crate::usage::check_refused;
 
 crate::tests![
@@ -18,6 +18,9 @@ fn links_act_as_the_tools(work: &Work) {
     assert!(
         work.check("bin/rocprof-compute profile --plan --arch gfx942 -b 2").contains("SQ_WAVES")
     );
+
+    let refusal = work.run("bin/rocprof-compute database --import -H host -w workload");
+    assert!(refusal.status.code() == Some(2) && messages(&refusal).contains("analyze --gui"));
 
     work.check("mkdir other own; ln -s /bin/true other/hosttrace; echo theirs > own/rocprofv3");
     check_refused(work, "links other", &["other/hosttrace leads to something else", "--force"]);

@@ -14,6 +14,7 @@ crate::tests![
     are_no_longer_than_rocprof_computes,
     hold_what_is_needed_in_the_fewest_passes,
     cupti_knows_every_counter_of_nvidias_catalog,
+    the_list_of_metrics_follows_the_choice,
     mistakes_are_named,
 ];
 
@@ -174,9 +175,21 @@ fn cupti_knows_every_counter_of_nvidias_catalog(work: &Work) {
     assert!(turns > 5 && replays < plan("--arch sm_90").1 / 2, "{turns} {replays}");
 }
 
+fn the_list_of_metrics_follows_the_choice(work: &Work) {
+    let ids = |choice: &str| {
+        work.check(&format!(
+            "$LONGPOLE profile --list-metrics gfx942 --format csv {choice} | tail -n +2 | cut -d, -f1 | xargs"
+        ))
+    };
+    assert_eq!(ids("-b 2.1.23 4 2.1.0"), "2 2.1 2.1.0 2.1.23 4 4.1\n");
+    assert!(ids("").split(' ').count() > 300);
+}
+
 fn mistakes_are_named(work: &Work) {
     for (arguments, words) in [
         ("--plan --arch gfx942 -b 2 99 l3", "-b 99, l3 chooses nothing"),
+        ("--list-metrics gfx942 -b 99", "-b 99 chooses nothing"),
+        ("--plan --arch gfx908 --roof-only", "gfx908 has no counters of operations"),
         ("--plan --arch gfx1100", "gfx942"),
         ("-n app", "no program was given"),
         ("-d 5:2 -- true", "launches count from 0"),
