@@ -7,6 +7,7 @@ mod mpi;
 use std::collections::BTreeMap;
 
 use longpole_trace::{Error, LaneId, NameId, Span, SyncStep, Trace};
+use rayon::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkId(pub u32);
@@ -111,9 +112,11 @@ pub struct Dependencies {
 }
 
 fn steps_in_order(trace: &Trace) -> Result<Vec<SyncStep>, Error> {
-    let mut steps: Vec<SyncStep> = trace.rows()?;
-    steps.sort_by_key(|step| step.start_ns);
-    Ok(steps)
+    let steps: Vec<SyncStep> = trace.rows()?;
+    // A step is large, so it is moved only once.
+    let mut order: Vec<_> = steps.iter().map(|step| step.start_ns).zip(0usize..).collect();
+    order.par_sort_unstable();
+    Ok(order.par_iter().map(|&(_, at)| steps[at].clone()).collect())
 }
 
 impl Dependencies {

@@ -98,7 +98,7 @@ pub fn attribute(context: &Context) -> Result<Attribution, Error> {
         all.shares.extend(part.shares);
         all.slices.extend(part.slices);
     }
-    all.shares.sort_by_key(|share| share.piece);
+    all.shares.par_sort_by_key(|share| share.piece);
     Ok(all)
 }
 

@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use longpole_trace::LaneId;
+use rayon::prelude::*;
 
 use super::graph::{Graph, ORIGIN, Tie};
 use super::labels::{Class, Label, Labels};
@@ -57,10 +58,9 @@ impl<'a> Ancestors<'a> {
 /// The waits that end in a window, as far as they lie in it.
 pub fn waits(graph: &Graph, labels: &Labels) -> Vec<Waiting> {
     let ancestors = Ancestors::new(graph);
-    let nodes = graph
-        .windows
-        .iter()
-        .flat_map(|window| window.nodes.clone().map(|node| (node, window.start_ns)));
+    let nodes = graph.windows.par_iter().flat_map(|window| {
+        window.nodes.clone().into_par_iter().map(|node| (node, window.start_ns))
+    });
     let waiting = |(node, window_start_ns): (usize, i64)| {
         let (since_ns, last) =
             (graph.waiting_since(node)?.max(window_start_ns), graph.parent(node));
@@ -85,7 +85,7 @@ pub fn waits(graph: &Graph, labels: &Labels) -> Vec<Waiting> {
 /// Where the waits begin, by node and time.
 pub fn cuts<'a>(waits: impl IntoIterator<Item = &'a Waiting>) -> Vec<(u32, i64)> {
     let mut cuts: Vec<_> = waits.into_iter().map(|wait| (wait.first, wait.since_ns)).collect();
-    cuts.sort_unstable();
+    cuts.par_sort_unstable();
     cuts
 }
 

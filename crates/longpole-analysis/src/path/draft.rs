@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use longpole_trace::LaneId;
+use rayon::prelude::*;
 
 use super::graph::{Edge, Node, Role, Tie};
 use super::near::Bookmarks;
@@ -33,7 +34,7 @@ impl OuterWaits {
     fn new(waits: &[Wait], lanes: usize) -> Self {
         let mut waits: Vec<_> =
             waits.iter().filter(|wait| wait.start_ns < wait.end_ns).copied().collect();
-        waits.sort_by_key(|wait| (wait.lane, wait.start_ns, Reverse(wait.end_ns)));
+        waits.par_sort_by_key(|wait| (wait.lane, wait.start_ns, Reverse(wait.end_ns)));
         waits.dedup_by(|inner, outer| inner.lane == outer.lane && inner.start_ns < outer.end_ns);
         Self(waits, Bookmarks::new(lanes))
     }
@@ -194,10 +195,12 @@ fn moments(
         .chain(linked)
         .chain(others)
         .for_each(|(lane, time_ns)| times[lane.0 as usize].push(time_ns));
-    let mut moments = Vec::new();
-    for (mut times, lane) in times.into_iter().zip(0..) {
+    times.par_iter_mut().for_each(|times| {
         times.sort();
         times.dedup();
+    });
+    let mut moments = Vec::with_capacity(times.iter().map(Vec::len).sum());
+    for (times, lane) in times.into_iter().zip(0..) {
         moments.extend(times.into_iter().map(|time_ns| (LaneId(lane), time_ns)));
     }
     moments

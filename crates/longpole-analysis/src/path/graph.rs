@@ -116,18 +116,19 @@ impl Graph {
     }
 
     /// For each node in a window, how much later it could be without delaying the finish.
-    pub fn slack(&self) -> Vec<Option<i64>> {
-        let mut slack = vec![None; self.nodes.len()];
+    pub fn slack(&self) -> Vec<i64> {
+        // Until a node has had its turn, this holds the latest time that it may have.
+        let mut slack = vec![0; self.nodes.len()];
         for window in &self.windows {
-            let first = window.nodes.start;
-            let mut latest = vec![window.end_ns; window.nodes.len()];
+            slack[window.nodes.clone()].fill(window.end_ns);
             for node in window.nodes.clone().rev() {
-                let limit_ns = latest[node - first];
-                slack[node] = Some(limit_ns - self.time_ns(node));
+                let (limit_ns, gives_way) = (slack[node], self.gives_way(node));
+                slack[node] = limit_ns - self.time_ns(node);
                 for edge in &self.edges[self.edges_to(node)] {
-                    if let Some(source) = (edge.from as usize).checked_sub(first) {
-                        let weight_ns = if self.gives_way(node) { 0 } else { edge.weight_ns };
-                        latest[source] = latest[source].min(limit_ns - weight_ns);
+                    let source = edge.from as usize;
+                    if source >= window.nodes.start {
+                        let weight_ns = if gives_way { 0 } else { edge.weight_ns };
+                        slack[source] = slack[source].min(limit_ns - weight_ns);
                     }
                 }
             }

@@ -1,6 +1,9 @@
 //! Puts a draft's causes before their effects, whatever its clocks said.
 
 use std::cmp::Reverse;
+use std::ops::Range;
+
+use rayon::prelude::*;
 
 use super::draft::{Draft, Stretch};
 use super::graph::{Edge, Graph, Node, ORIGIN, Role, Tie, Window};
@@ -8,6 +11,8 @@ use super::graph::{Edge, Graph, Node, ORIGIN, Role, Tie, Window};
 /// An effect that is further before its cause than this is more likely a wrong match than a wrong
 /// clock, and moving it would wipe out all that its lane did meanwhile.
 const FURTHEST_MOVE_NS: i64 = 10_000_000;
+/// So many nodes get their edges on one core.
+const BLOCK: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repairs {
@@ -38,7 +43,7 @@ impl<T: Copy> Groups<T> {
         Self { values, starts }
     }
 
-    fn range(&self, key: usize) -> std::ops::Range<usize> {
+    fn range(&self, key: usize) -> Range<usize> {
         self.starts[key] as usize..self.starts[key + 1] as usize
     }
 }
@@ -57,9 +62,12 @@ struct Ordering {
 pub fn put_in_order(draft: Draft, stretches: &[Stretch]) -> (Graph, Repairs) {
     let Draft { nodes, edges, inferences } = draft;
     let count = nodes.len();
-    let outgoing = Groups::new(count, edges.iter().map(|&(to, edge)| (edge.from, to)));
+    let (incoming, outgoing) = rayon::join(
+        || Groups::new(count, edges.iter().copied()),
+        || Groups::new(count, edges.iter().map(|&(to, edge)| (edge.from, to))),
+    );
     let mut ordering = Ordering {
-        incoming: Groups::new(count, edges.iter().copied()),
+        incoming,
         is_kept: vec![false; edges.len()],
         is_placed: vec![false; count],
         is_void: vec![false; count],
@@ -67,16 +75,23 @@ pub fn put_in_order(draft: Draft, stretches: &[Stretch]) -> (Graph, Repairs) {
         nodes,
     };
     drop(edges);
-    let mut order = ordering.place_all(&outgoing);
+    let causal_order = ordering.place_all(&outgoing);
     drop(outgoing);
-    // A finish comes last among its moment's nodes, so that they are in its window.
-    order.sort_by_key(|&node| {
-        let node = &ordering.nodes[node as usize];
-        (node.time_ns, node.role == Role::Finish)
-    });
+    let (order, repairs) = (by_time(causal_order, &ordering.nodes), ordering.repairs);
     let mut graph = ordering.renumber(&order, inferences);
     graph.windows = windows(&graph.nodes, stretches);
-    (graph, ordering.repairs)
+    (graph, repairs)
+}
+
+/// A finish comes last among its moment's nodes, so that they are in its window. Others keep their order.
+fn by_time(order: Vec<u32>, nodes: &[Node]) -> Vec<u32> {
+    let key = |(place, &node): (usize, &u32)| {
+        let node = &nodes[node as usize];
+        (node.time_ns, node.role == Role::Finish, place as u32)
+    };
+    let mut keys: Vec<_> = order.par_iter().enumerate().map(key).collect();
+    keys.par_sort_unstable();
+    keys.par_iter().map(|&(.., place)| order[place as usize]).collect()
 }
 
 impl Ordering {
@@ -147,34 +162,51 @@ impl Ordering {
             role == Role::Hub && !self.is_kept[self.incoming.range(node)].contains(&true);
     }
 
-    fn renumber(&self, order: &[u32], inferences: Vec<&'static str>) -> Graph {
+    fn kept_edges_to(&self, node: u32) -> impl Iterator<Item = Edge> {
+        let kept = self.incoming.range(node as usize).filter(|&index| self.is_kept[index]);
+        kept.map(|index| self.incoming.values[index])
+    }
+
+    fn renumber(mut self, order: &[u32], inferences: Vec<&'static str>) -> Graph {
+        const FROM_ORIGIN: Edge =
+            Edge { from: ORIGIN as u32, tie: Tie::Frame, inference: 0, weight_ns: 0 };
         let mut numbers = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&node, number)| numbers[node as usize] = number);
-        let nodes: Vec<_> = order.iter().map(|&node| self.nodes[node as usize]).collect();
-        let mut edges = Vec::with_capacity(self.is_kept.len());
-        let mut first_edges = Vec::with_capacity(nodes.len() + 1);
-        for (number, &node) in order.iter().enumerate() {
-            let first = edges.len();
-            first_edges.push(first as u32);
-            let kept = self.incoming.range(node as usize).filter(|&index| self.is_kept[index]);
-            let kept = kept.map(|index| self.incoming.values[index]);
-            edges.extend(kept.map(|edge| Edge { from: numbers[edge.from as usize], ..edge }));
-            if edges.len() == first && number != ORIGIN {
-                edges.push(Edge {
-                    from: ORIGIN as u32,
-                    tie: Tie::Frame,
-                    inference: 0,
-                    weight_ns: 0,
-                });
+        let nodes: Vec<_> = order.par_iter().map(|&node| self.nodes[node as usize]).collect();
+        self.nodes = Vec::new();
+
+        let mut first_edges = vec![0; order.len() + 1];
+        first_edges[1..].par_iter_mut().enumerate().for_each(|(number, count)| {
+            *count =
+                self.kept_edges_to(order[number]).count().max(usize::from(number != ORIGIN)) as u32
+        });
+        (1..first_edges.len()).for_each(|number| first_edges[number] += first_edges[number - 1]);
+        let count = |numbers: Range<usize>| {
+            (first_edges[numbers.end] - first_edges[numbers.start]) as usize
+        };
+        // A node with no edge of its own keeps this one.
+        let mut edges: Vec<_> = rayon::iter::repeat_n(FROM_ORIGIN, count(0..order.len())).collect();
+        let mut rest = &mut edges[..];
+        let blocks = (0..order.len()).step_by(BLOCK).map(|at| at..order.len().min(at + BLOCK));
+        let blocks = blocks.map(|block| (block.clone(), take(&mut rest, count(block))));
+        Vec::from_iter(blocks).into_par_iter().for_each(|(block, mut rest)| {
+            for number in block {
+                let own = take(&mut rest, count(number..number + 1));
+                for (place, edge) in own.iter_mut().zip(self.kept_edges_to(order[number])) {
+                    *place = Edge { from: numbers[edge.from as usize], ..edge };
+                }
+                let strength = |&index: &usize| strength(&nodes, &nodes[number], &own[index]);
+                if let Some(binding) = (0..own.len()).rev().max_by_key(strength) {
+                    own.swap(0, binding);
+                }
             }
-            let strength = |&index: &usize| strength(&nodes, &nodes[number], &edges[index]);
-            if let Some(binding) = (first..edges.len()).rev().max_by_key(strength) {
-                edges.swap(first, binding);
-            }
-        }
-        first_edges.push(edges.len() as u32);
+        });
         Graph { nodes, edges, first_edges, windows: Vec::new(), on_path: Vec::new(), inferences }
     }
+}
+
+fn take<'a>(edges: &mut &'a mut [Edge], count: usize) -> &'a mut [Edge] {
+    edges.split_off_mut(..count).unwrap_or_default()
 }
 
 /// The latest source binds; of equals, the one on the same lane, and then that on the lowest.

@@ -99,18 +99,20 @@ impl Replay {
                             ((edge.weight_ns - before_ns).max(0) as f64, labels.speed(term.label));
                     }
                     let first = terms.len();
-                    terms.push(term);
-                    (term.begins_edge, term.begins_node) = (false, false);
                     while let Some(share) =
                         shares.next_if(|share| piece(share).node as usize == node)
                     {
                         let Share { label, speed, .. } = *share;
                         let weight_ns = if graph.gives_way(node) { 0.0 } else { share.net_ns() };
                         if speed == 0 && !variable[label.0 as usize] {
-                            terms[first].weight_ns += weight_ns;
+                            term.weight_ns += weight_ns;
                         } else {
                             terms.push(Term { weight_ns, label, speed, ..term });
+                            (term.begins_edge, term.begins_node) = (false, false);
                         }
+                    }
+                    if term.weight_ns != 0.0 || terms.len() == first {
+                        terms.push(term);
                     }
                 }
                 edges.iter().for_each(|edge| slots.release(edge.from as usize, node));

@@ -42,7 +42,7 @@ impl Context<'_> {
             if self.rank(piece.lane(self.graph)).is_some() {
                 sum.in_ranks[..kinds].iter_mut().for_each(|total| add(total, share.time_ns));
             }
-            let slack_ns = slack[piece.node as usize].filter(|_| piece.is_replayed);
+            let slack_ns = piece.is_replayed.then(|| slack[piece.node as usize]);
             sum.slack_ns = sum.slack_ns.into_iter().chain(slack_ns).min();
         }
         let entry = |((label, class), sum): ((Label, Class), Sums)| Entry {

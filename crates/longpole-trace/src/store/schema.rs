@@ -142,6 +142,7 @@ macro_rules! fields {
                 $put;
             }
 
+            #[inline]
             fn take($column: &mut Column, _: &IdRanges) -> Option<Self> {
                 $taken
             }
@@ -172,6 +173,7 @@ impl<T: Field> Field for Option<T> {
         self.iter().for_each(|value| value.put(column));
     }
 
+    #[inline(always)]
     fn take(column: &mut Column, ids: &IdRanges) -> Option<Self> {
         column.next_row += 1;
         match column.present.get(column.next_row - 1) {

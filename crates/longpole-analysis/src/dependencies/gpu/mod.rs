@@ -18,19 +18,28 @@ mod streams;
 mod timeline;
 
 use longpole_trace::{Error, SyncStep, Trace};
+use rayon::prelude::*;
 
 use super::Dependencies;
+use activity::Activity;
 pub use collectives::find as find_collectives;
 
 /// `steps` are in the order of their starts.
 pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
     let (mut processes, kernels) = activity::read(trace, steps, found)?;
     host_functions::find_handovers(&trace.catalog, steps, &mut processes);
-    for mut activity in processes {
-        calls::normalise(&mut activity);
-        let mut plan = streams::plan(&trace.catalog, &mut activity);
+    let plan = |activity: &mut Activity| {
+        calls::normalise(activity);
+        let mut plan = streams::plan(&trace.catalog, activity);
         default_stream::infer_kinds(&mut plan, &activity.calls);
-        replay::run(&plan, &activity, found);
+        plan
+    };
+    // A few at a time, and each is freed when done, so that the links can take its memory.
+    for some in processes.chunks_mut(rayon::current_num_threads()) {
+        let plans: Vec<_> = some.par_iter_mut().map(plan).collect();
+        for (plan, activity) in plans.into_iter().zip(some) {
+            replay::run(&plan, &std::mem::take(activity), found);
+        }
     }
     collectives::link(&trace.catalog, kernels, found);
     Ok(())
