@@ -20,6 +20,7 @@ pub mod spreadsheet;
 mod sqlite;
 mod v1_csv;
 mod v1_text;
+mod write_behind;
 
 pub use csv::{numbers as csv_numbers, split as csv_split};
 pub use discovery::{Found, Source, find};

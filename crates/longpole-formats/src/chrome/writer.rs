@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use foldhash::{HashMap, HashSet};
 use longpole_trace::{
@@ -10,9 +10,9 @@ use super::native::{self, ArgsWriter};
 use super::text::{put_microseconds, put_number, put_string};
 use crate::export::{FIRST_SPARE_PID, Record};
 use crate::layout::{Layout, Nesting};
+use crate::write_behind::WriteBehind;
 use crate::{Error, Export, Output, rocprofv3};
 
-const FLUSH_BYTES: usize = 1 << 20;
 /// Up to here, a double that counts microseconds tells every nanosecond apart with room to spare.
 const EXACT_NS: i64 = 1_000_000_000_000_000;
 const SECOND_NS: i64 = 1_000_000_000;
@@ -30,7 +30,7 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     export.memory.iter().try_for_each(|curve| writer.memory(curve))?;
     export.trace.visit_events(|reading| writer.gauge(&reading).map_err(Error::from))?;
     writer.out.extend(b"\n]}\n");
-    Ok(writer.file.write_all(&writer.out)?)
+    Ok(writer.file.finish(&writer.out)?)
 }
 
 /// What a viewer takes for a thread.
@@ -50,7 +50,7 @@ struct Call {
 struct Writer<'a> {
     export: &'a Export<'a>,
     catalog: &'a Catalog,
-    file: File,
+    file: WriteBehind,
     out: Vec<u8>,
     has_events: bool,
     origin_ns: i64,
@@ -78,7 +78,7 @@ impl<'a> Writer<'a> {
         Self {
             export,
             catalog,
-            file,
+            file: WriteBehind::new(file),
             out: header.into(),
             has_events: false,
             origin_ns,
@@ -91,11 +91,7 @@ impl<'a> Writer<'a> {
     }
 
     fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.out.len() >= FLUSH_BYTES {
-            self.file.write_all(&self.out)?;
-            self.out.clear();
-        }
-        Ok(())
+        self.file.take_if_full(&mut self.out)
     }
 
     fn begin(&mut self, phase: u8, name: &str, row: Row) {

@@ -43,7 +43,7 @@ pub fn write(export: &Export, output: &Output) -> io::Result<()> {
         }
         sheet.end_row()?;
     }
-    sheet.flush()
+    sheet.finish()
 }
 
 fn write_number(sheet: &mut Sheet, agent: &Agent, title: &str) {

@@ -1,15 +1,13 @@
 //! Writes the cells of one file as rocprofv3 does: texts in quotes, and numbers bare.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use crate::spreadsheet::quoted;
+use crate::write_behind::WriteBehind;
 use crate::{Output, rocprofv3};
 
-const BUFFER_BYTES: usize = 1 << 16;
-
 pub struct Sheet {
-    file: File,
+    file: WriteBehind,
     /// Each cell is followed by a comma, which the end of its row replaces.
     buffer: Vec<u8>,
 }
@@ -20,7 +18,8 @@ impl Sheet {
         kind: &str,
         titles: impl IntoIterator<Item = &'a str>,
     ) -> io::Result<Self> {
-        let mut sheet = Self { file: output.create(&format!("_{kind}.csv"))?, buffer: Vec::new() };
+        let file = WriteBehind::new(output.create(&format!("_{kind}.csv"))?);
+        let mut sheet = Self { file, buffer: Vec::new() };
         titles.into_iter().for_each(|title| sheet.word(title));
         sheet.end_row().map(|()| sheet)
     }
@@ -67,10 +66,10 @@ impl Sheet {
     pub fn end_row(&mut self) -> io::Result<()> {
         self.buffer.pop();
         self.buffer.push(b'\n');
-        if self.buffer.len() >= BUFFER_BYTES { self.flush() } else { Ok(()) }
+        self.file.take_if_full(&mut self.buffer)
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.file.write_all(&self.buffer).map(|()| self.buffer.clear())
+    pub fn finish(self) -> io::Result<()> {
+        self.file.finish(&self.buffer)
     }
 }

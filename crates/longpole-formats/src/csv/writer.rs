@@ -86,7 +86,7 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     })?;
 
     let files = spans.into_iter().chain([counters, host_trap, stochastic]);
-    Ok(files.flatten().try_for_each(|mut file| file.sheet.flush())?)
+    Ok(files.flatten().try_for_each(|file| file.sheet.finish())?)
 }
 
 fn columns_of(domain: Domain) -> &'static [Column] {

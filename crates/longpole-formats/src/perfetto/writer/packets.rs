@@ -1,7 +1,7 @@
 //! The packets of a file, all in one sequence.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use foldhash::HashMap;
 use longpole_trace::{Domain, Name, NameId};
@@ -11,11 +11,10 @@ use crate::perfetto::notes::{FileNote, TrackNote};
 use crate::perfetto::proto::{counter, event, interned, packet, private, trace, track};
 use crate::perfetto::wire::Encoder;
 use crate::rocprofv3;
-
-const FLUSH_BYTES: usize = 1 << 18;
+use crate::write_behind::WriteBehind;
 
 pub struct Packets {
-    file: File,
+    file: WriteBehind,
     out: Encoder,
     next_uuid: u64,
     annotation_ids: HashMap<String, u64>,
@@ -51,7 +50,7 @@ pub fn name_id(name: NameId) -> u64 {
 impl Packets {
     pub fn new(file: File, start: &FileNote, as_hosttrace: bool) -> Self {
         let mut packets = Self {
-            file,
+            file: WriteBehind::new(file),
             out: Encoder::default(),
             next_uuid: 1,
             annotation_ids: HashMap::default(),
@@ -72,16 +71,12 @@ impl Packets {
 
     #[inline]
     pub fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.out.bytes.len() >= FLUSH_BYTES {
-            self.file.write_all(&self.out.bytes)?;
-            self.out.bytes.clear();
-        }
-        Ok(())
+        self.file.take_if_full(&mut self.out.bytes)
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         self.add(|out| add_note(out, &FileNote::End));
-        self.file.write_all(&self.out.bytes)
+        self.file.finish(&self.out.bytes)
     }
 
     #[inline]
