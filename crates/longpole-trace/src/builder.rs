@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::batch::pack_detail;
 use crate::pack::Packer;
-use crate::store::Row;
+use crate::store::{LATEST_NS, Row};
 use crate::trace::Tables;
 use crate::{
     Agent, AgentId, AgentKind, Batch, Catalog, Detail, Domain, Event, Health, Id, Lane, LaneId,
@@ -15,8 +15,6 @@ use crate::{
 };
 
 const BATCH_ROWS: usize = 1 << 13;
-/// So that no sum or difference of two times can overflow.
-const LATEST_NS: i64 = (1 << 62) - 1;
 /// A relative clock whose other times are all later than this did not really read zero.
 const NEAR_ZERO_NS: i64 = 60_000_000_000;
 

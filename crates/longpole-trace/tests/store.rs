@@ -197,6 +197,19 @@ fn readers_see_only_whole_commits_and_the_latest_open_spans() {
 }
 
 #[test]
+fn impossible_times_are_counted_and_spoil_no_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut writer, mut catalog) = begin(folder.path());
+    for (start_ns, end_ns) in [(-4, 2), (1, 3), (9, 5), (10, i64::MAX), (20, 30)] {
+        writer.spans(ProcessId(0)).push(span(start_ns, end_ns));
+    }
+    commit(&mut writer, &mut catalog, &[]);
+    let times = Vec::from_iter(read(folder.path()).iter().map(|span| (span.0, -span.1)));
+    assert_eq!(times, [(0, 0), (1, 3), (9, 9), (10, 10), (20, 30)]);
+    assert_eq!(Trace::open(&[folder.path()]).unwrap().health.invalid, 3);
+}
+
+#[test]
 fn an_open_trace_outlives_the_joining_of_its_files() {
     let folder = tempfile::tempdir().unwrap();
     let (mut writer, mut catalog) = begin(folder.path());

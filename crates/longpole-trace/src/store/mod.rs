@@ -28,5 +28,5 @@ pub(crate) use reader::{Part, open};
 pub use schema::Row;
 pub use seat::{Attendance, Seat};
 pub use shared::{Member, Worker, wait_until_sealed};
-pub(crate) use spans::{read_details, read_group as read_spans};
+pub(crate) use spans::{LATEST_NS, read_details, read_group as read_spans};
 pub use writer::PartWriter;

@@ -67,6 +67,8 @@ pub struct TableBuilder {
     writer: SerializedFileWriter<Vec<u8>>,
     notes: Vec<GroupNote>,
     pub rows: usize,
+    /// Spans that were given no length, since their times were impossible.
+    pub mended: u64,
 }
 
 impl TableBuilder {
@@ -100,7 +102,7 @@ impl TableBuilder {
         }
         let writer =
             SerializedFileWriter::new(Vec::new(), Arc::new(schema), Arc::new(properties.build()))?;
-        Ok(Self { writer, notes: Vec::new(), rows: 0 })
+        Ok(Self { writer, notes: Vec::new(), rows: 0, mended: 0 })
     }
 
     pub fn add_group(

@@ -10,6 +10,8 @@ use crate::{Columns, Detail, Error, LaneId, NameId, ProcessId, Span, Spans};
 
 /// Spans are written as they end, so ends rise in small steps where starts would jump back.
 const COMMON: [&str; 7] = ["lane", "name", "end_ns", "duration_ns", "self_ns", "depth", "flags"];
+/// Half of the range, so that no sum or difference of two times can overflow.
+pub const LATEST_NS: i64 = (1 << 62) - 1;
 
 fn common_type(name: &'static str) -> ColumnType {
     ColumnType { name, kind: Kind::Int, optional: false }
@@ -32,20 +34,43 @@ pub fn add_columns(
     let Some((first, rest)) = spans.split_first() else { return Ok(()) };
     let rows = spans.len();
     let mut encoders = common_values(first).map(|value| Encoder::new(rows, value));
-    let mut bounds = [first.start_ns, first.end_ns, first.end_ns];
+    let mut bounds = [first.start_ns, first.end_ns, first.end_ns, time_bits(first)];
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
         // SAFETY: the processor has just been found to have both.
         unsafe { encode_with_avx2(rest, &mut encoders, &mut bounds) }
     } else {
         encode(rest, &mut encoders, &mut bounds);
     }
-    let [start, first_end, end] = bounds;
+    let [start, first_end, end, bits] = bounds;
+    if !are_times(bits) {
+        table.mended += spans.iter().filter(|span| !are_times(time_bits(span))).count() as u64;
+        return add_columns(table, process, &Vec::from_iter(spans.iter().map(mend)), details);
+    }
     let range_of = |name| (name == "end_ns").then_some((first_end, end));
     let common = encoders
         .into_iter()
         .zip(COMMON)
         .map(|(encoder, name)| ColumnData::Packed(encoder.finish(), range_of(name)));
     table.add_group(rows, common.chain(details).collect(), Some((process.0, start, end)))
+}
+
+fn time_bits(span: &Span) -> i64 {
+    span.start_ns | span.end_ns | span.end_ns.wrapping_sub(span.start_ns) | span.self_ns
+}
+
+/// `bits` are those of any number of times together.
+fn are_times(bits: i64) -> bool {
+    (0..=LATEST_NS).contains(&bits)
+}
+
+/// A program can write over its spool, and one impossible time would make a reader refuse the whole file.
+fn mend(span: &Span) -> Span {
+    let start_ns = span.start_ns.clamp(0, LATEST_NS);
+    if are_times(time_bits(span)) {
+        *span
+    } else {
+        Span { start_ns, end_ns: start_ns, self_ns: 0, ..*span }
+    }
 }
 
 #[inline(always)]
@@ -55,7 +80,7 @@ fn common_values(span: &Span) -> [i64; 7] {
         lane,
         name,
         span.end_ns,
-        span.duration_ns(),
+        span.end_ns.wrapping_sub(span.start_ns),
         span.self_ns,
         span.depth.into(),
         span.flags.into(),
@@ -64,13 +89,13 @@ fn common_values(span: &Span) -> [i64; 7] {
 
 /// The same code with vector comparisons of 64 bits, which baseline x86-64 lacks.
 #[target_feature(enable = "avx2,bmi2")]
-fn encode_with_avx2(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
+fn encode_with_avx2(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 4]) {
     encode(spans, encoders, bounds);
 }
 
-/// Also widens `bounds`: the earliest start, the earliest end and the latest end.
+/// Also widens `bounds`: the earliest start, the earliest end, the latest end, and the bits of all times.
 #[inline(always)]
-fn encode(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
+fn encode(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 4]) {
     let mut columns = [[0; BLOCK]; 7];
     for block in spans.chunks(BLOCK) {
         for (row, span) in (0..BLOCK).zip(block) {
@@ -81,13 +106,15 @@ fn encode(spans: &[Span], encoders: &mut [Encoder; 7], bounds: &mut [i64; 3]) {
         for (encoder, column) in encoders.iter_mut().zip(&columns) {
             encoder.add_block(column, block.len());
         }
-        let [_, _, ends, durations, ..] = &columns;
-        let [mut start, mut first_end, mut last_end] = *bounds;
-        for (&end, &duration) in ends[..block.len()].iter().zip(durations) {
-            (start, first_end, last_end) =
-                (start.min(end - duration), first_end.min(end), last_end.max(end));
+        let [_, _, ends, durations, selves, ..] = &columns;
+        let [mut first_start, mut first_end, mut last_end, mut bits] = *bounds;
+        for ((&end, &duration), &own) in ends[..block.len()].iter().zip(durations).zip(selves) {
+            let start = end.wrapping_sub(duration);
+            (first_start, first_end, last_end) =
+                (first_start.min(start), first_end.min(end), last_end.max(end));
+            bits |= start | end | duration | own;
         }
-        *bounds = [start, first_end, last_end];
+        *bounds = [first_start, first_end, last_end, bits];
     }
 }
 
@@ -137,10 +164,10 @@ fn decode(pages: &[Bytes], rows: usize, ids: &IdRanges, spans: &mut Vec<Span>) -
         let are_below = |stored: &[i64], end: usize| {
             stored.iter().fold(0, |all, &id| all | id | (end as i64 - 1).wrapping_sub(id)) >= 0
         };
-        // Half of the range, so that no sum or difference of two times can overflow.
-        let are_times = (all_times as u64) < 1 << 62;
-        (are_times && are_below(lanes, ids.lanes.len()) && are_below(names, ids.names.len()))
-            .then_some(())?;
+        (are_times(all_times)
+            && are_below(lanes, ids.lanes.len())
+            && are_below(names, ids.names.len()))
+        .then_some(())?;
         spans.extend((0..count).map(|row| Span {
             start_ns: ends[row] - durations[row],
             end_ns: ends[row],

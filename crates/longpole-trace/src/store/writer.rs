@@ -130,6 +130,7 @@ impl PartWriter {
         for (process, table) in std::mem::take(&mut self.encoded) {
             let series = if process < OWN_SERIES { format!("p{process}") } else { "rest".into() };
             let rows = table.rows as u64;
+            self.state.health.invalid += table.mended;
             let written = described && self.write_segment(Detail::TABLE, &series, Ok(table));
             match written {
                 true => self.state.spans += rows,
