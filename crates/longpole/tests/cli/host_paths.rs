@@ -8,6 +8,7 @@ crate::tests![
     the_path_follows_threads,
     the_path_follows_children_and_pipes,
     the_path_follows_polls_and_survives_a_kill,
+    sleeps_that_watch_nothing_stay_on_the_path,
     the_path_follows_rusts_futexes,
 ];
 
@@ -44,6 +45,15 @@ fn the_path_follows_children_and_pipes(work: &Work) {
 
 fn the_path_follows_polls_and_survives_a_kill(work: &Work) {
     check_paths(work, &["./app flag", "./app late-watcher", "./app killed"]);
+}
+
+fn sleeps_that_watch_nothing_stay_on_the_path(work: &Work) {
+    work.build("gcc", "-pthread $SOURCES/host_paths.c");
+    let slept_ms = ["nap-and-dismiss", "nap-beside-thread", "nap-beside-child"].map(|scene| {
+        work.trace("", &format!("./app {scene}"));
+        on_path_ms(work)("sleep")
+    });
+    assert!(slept_ms.iter().all(|&time_ms| time_ms >= 250), "{slept_ms:?}");
 }
 
 fn the_path_follows_rusts_futexes(work: &Work) {

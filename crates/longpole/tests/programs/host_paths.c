@@ -1,7 +1,9 @@
 // In each scene the run waits for `first` and then for `second`, and never for `aside`.
 // The three take a fixed time by the clock, so that a loaded machine changes little.
+// The scenes that nap wait for the main thread's sleeps instead.
 #include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -57,6 +59,23 @@ static void *stop_at_last(void *unused) {
     return sleep(100), NULL;
 }
 
+enum { NAPS = 15 };
+static sem_t dismissal;
+static void *await_dismissal(void *unused) { return sem_wait(&dismissal), NULL; }
+static void *read_to_end(void *unused) { return read(ends[0], &(char){0}, 1), NULL; }
+static void *meet_after_naps(void *unused) {
+    for (int nap = 0; nap < NAPS; nap++) pthread_barrier_wait(&barrier);
+    return NULL;
+}
+
+// Closes the pipe before its last nap.
+static void nap_and_meet(void) {
+    pthread_t other;
+    pthread_barrier_init(&barrier, NULL, 2), pthread_create(&other, NULL, meet_after_naps, NULL);
+    for (int nap = 0; nap < NAPS; nap++) usleep(20000), pthread_barrier_wait(&barrier);
+    close(ends[1]), usleep(20000);
+}
+
 int main(int count, char **arguments) {
 #define SCENE(name) if (strcmp(arguments[1], name) == 0)
     pthread_t one, two;
@@ -90,6 +109,17 @@ int main(int count, char **arguments) {
         first(), pipe(ends);
         if (fork() == 0) second(), _exit(0);
         close(ends[1]), usleep(5000), pthread_create(&one, NULL, watch_child, NULL), pthread_join(one, NULL);
+    }
+    SCENE("nap-and-dismiss") {
+        sem_init(&dismissal, 0, 0), pthread_create(&one, NULL, await_dismissal, NULL), spin(1);
+        for (int nap = 0; nap < NAPS; nap++) usleep(20000);
+        sem_post(&dismissal), spin(15), pthread_join(one, NULL);
+    }
+    SCENE("nap-beside-thread") pipe(ends), pthread_create(&one, NULL, read_to_end, NULL), nap_and_meet(), pthread_join(one, NULL);
+    SCENE("nap-beside-child") {
+        pipe(ends);
+        if (fork() == 0) close(ends[1]), read_to_end(NULL), _exit(0);
+        nap_and_meet(), wait(NULL);
     }
     SCENE("killed") pthread_create(&one, NULL, stop_at_last, NULL), aside(), pthread_join(one, NULL);
     SCENE("print") first(), puts("line"), fflush(stdout), aside();

@@ -243,7 +243,8 @@ impl Family<'_> {
             pause.action == Action::Poll
                 && !self.explained.contains(&Point::Moment(notice.lane, pause.end_ns))
         };
-        let is_watching = timed().count() >= 3 || pauses.iter().any(is_blind_poll);
+        let is_watching = (timed().count() >= 3 || pauses.iter().any(is_blind_poll))
+            && idling::since_last_exchange(pauses).len() == pauses.len();
         let is_prompt = end_ns - self.extents[&notice.child].end_ns
             <= PROMPT_NS.max(period_ns.saturating_add(period_ns / 2));
         let is_supervising = match self.is_launcher_of(parent, notice.child) {

@@ -1,13 +1,17 @@
 //! When each thread had nothing to do.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use longpole_trace::{Action, LaneId, SyncStep};
+
+use crate::dependencies::mpi::is_mpi;
 
 #[derive(Clone, Copy)]
 pub struct Pause {
     pub start_ns: i64,
     pub end_ns: i64,
     pub action: Action,
+    /// Since its last pause the thread has met a team, a rank or a GPU, which one that only watches does not.
+    pub follows_exchange: bool,
 }
 
 impl Pause {
@@ -26,15 +30,22 @@ pub struct Idling(HashMap<LaneId, Vec<Pause>>);
 
 impl Idling {
     pub fn new(steps: &[SyncStep]) -> Self {
+        use Action::{Arrive, Barrier, DeviceSync, EventSync, StreamSync};
         use Action::{Join, Lock, Poll, Reap, Sleep, Timeout, Wait};
-        let mut threads = HashMap::<_, Vec<Pause>>::default();
+        let (mut threads, mut exchanging) =
+            (HashMap::<_, Vec<Pause>>::default(), HashSet::default());
         for &SyncStep { lane, start_ns, end_ns, action, .. } in steps {
-            if matches!(action, Sleep | Timeout | Poll | Wait | Lock | Join | Reap)
+            if is_mpi(action)
+                || matches!(action, Arrive | Barrier | DeviceSync | EventSync | StreamSync)
+            {
+                exchanging.insert(lane);
+            } else if matches!(action, Sleep | Timeout | Poll | Wait | Lock | Join | Reap)
                 && start_ns < end_ns
             {
                 let pauses = threads.entry(lane).or_default();
                 if pauses.last().is_none_or(|last| last.end_ns <= start_ns) {
-                    pauses.push(Pause { start_ns, end_ns, action });
+                    let follows_exchange = exchanging.remove(&lane);
+                    pauses.push(Pause { start_ns, end_ns, action, follows_exchange });
                 }
             }
         }
@@ -47,6 +58,11 @@ impl Idling {
         let pauses = &pauses[pauses.partition_point(|pause| pause.end_ns <= start_ns)..];
         &pauses[..pauses.partition_point(|pause| pause.start_ns < end_ns)]
     }
+}
+
+/// The last of the pauses that have no exchange between them.
+pub fn since_last_exchange(pauses: &[Pause]) -> &[Pause] {
+    &pauses[pauses.iter().rposition(|pause| pause.follows_exchange).unwrap_or(0)..]
 }
 
 /// The part of a stretch that the pauses fill.

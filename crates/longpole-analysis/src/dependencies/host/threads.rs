@@ -234,7 +234,9 @@ fn polling_until(life: &Life, join: &SyncStep, idling: &Idling) -> Option<Wait> 
         return None;
     }
     let pauses = idling.within(join.lane, life.start_ns, join.start_ns);
-    let last = pauses.last().filter(|last| last.start_ns <= life.end_ns)?;
+    // One that ends after the last sleep has more likely been told to.
+    let last = pauses.last().filter(|last| (last.start_ns..=last.end_ns).contains(&life.end_ns))?;
+    let pauses = idling::since_last_exchange(pauses);
     let is_poll = |pause: &&Pause| pause.is_timed() && pause.start_ns >= life.start_ns;
     let polls = &pauses[pauses.len() - pauses.iter().rev().take_while(is_poll).count()..];
     let start_ns = polls.first()?.start_ns;

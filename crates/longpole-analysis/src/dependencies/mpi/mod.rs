@@ -28,7 +28,7 @@ pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Resu
     Ok(())
 }
 
-fn is_mpi(action: Action) -> bool {
+pub fn is_mpi(action: Action) -> bool {
     use Action::{Cancel, CollectFrom, Complete, Probe, Receive, Test};
     is_send(action)
         || is_collective(action)
