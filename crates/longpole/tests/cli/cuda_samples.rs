@@ -77,6 +77,7 @@ fn whatever_goes_wrong(work: &Work) {
     assert!(denied.warnings().contains("NVreg_RestrictProfilingToAdminUsers=0"));
     assert_eq!(denied.counts("KERNEL_DISPATCH").len(), 2);
     assert!(with("TWO_CONTEXTS").warnings().contains("one context at a time"));
+    assert!(with("SILENT").warnings().contains("gave no PC samples"));
     assert_eq!(with("DROPPED").lost(), 33);
     assert_eq!(profile(&with("KILLED"))["samples"], 5100);
 

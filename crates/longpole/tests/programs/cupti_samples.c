@@ -26,7 +26,7 @@ static void load(const char *cubin) {
 
 static void sample(int is_decoded, struct sampled samples) {
     pthread_mutex_lock(&sampler_lock);
-    if (is_started || !starts_and_stops) sampled[sampled_count++] = samples;
+    if ((is_started || !starts_and_stops) && !getenv("SILENT")) sampled[sampled_count++] = samples;
     if (is_decoded) decoded = sampled_count;
     pthread_mutex_unlock(&sampler_lock);
 }

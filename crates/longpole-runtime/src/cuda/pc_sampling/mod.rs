@@ -29,6 +29,8 @@ static FOLLOWS_GATE: AtomicBool = AtomicBool::new(false);
 /// What all samplers were last told: a `bool`, or [`UNTOLD`] if there is a new one.
 static IS_ON: AtomicU8 = AtomicU8::new(UNTOLD);
 const UNTOLD: u8 = 2;
+static WAS_ENABLED: AtomicBool = AtomicBool::new(false);
+static HAS_SAMPLES: AtomicBool = AtomicBool::new(false);
 
 pub fn prepare() {
     let options = gpu::options();
@@ -67,6 +69,7 @@ pub fn on_new_context(cupti: &Cupti, context: usize) {
             warning.inspect(|warning| thread::warn(warning));
             lock(&SAMPLERS).insert(context, Arc::new(Mutex::new(Some(sampler))));
             IS_ON.store(UNTOLD, Relaxed);
+            WAS_ENABLED.store(true, Relaxed);
         }
         Err(status) => thread::warn(&format!(
             "PC samples were not taken: {}",
@@ -131,6 +134,12 @@ pub fn flush(cupti: &Cupti) {
 
 pub fn finish_all(cupti: &Cupti) {
     as_our_own(|| all().iter().for_each(|shared| finish(cupti, shared)));
+    if WAS_ENABLED.load(Relaxed) && !HAS_SAMPLES.load(Relaxed) {
+        thread::warn(
+            "a process that opened the GPU gave no PC samples. If it ran kernels, lower \
+             --pc-sampling-interval, or name a newer CUPTI in LONGPOLE_CUPTI: an old one may take none",
+        );
+    }
 }
 
 /// To be called before anything is launched. Starting and stopping may wait for the GPU, which

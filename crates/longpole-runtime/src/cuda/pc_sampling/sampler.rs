@@ -1,11 +1,12 @@
 //! The sampling of one context.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 
 use longpole_spool::message::Message;
 
 use super::api::{self, Buffer, Settings, succeeded};
-use super::lines;
+use super::{HAS_SAMPLES, lines};
 use crate::cuda::cupti::{Cupti, SUCCESS, Status};
 use crate::stream::Stream;
 use crate::{clock, sys};
@@ -146,6 +147,7 @@ impl Output {
             let source = (self.sources.entry((pc.cubin, pc.function_index, pc.offset)))
                 .or_insert_with(|| lines::source(cupti, pc));
             lacks_lines |= source.is_none();
+            HAS_SAMPLES.store(true, Relaxed);
             self.stream.write(&Message::PcCounts {
                 time,
                 // SAFETY: the name is null or CUPTI's, and we never free it.
