@@ -402,7 +402,12 @@ impl Group<'_> {
     }
 
     pub fn bad_value(&self, column: &str) -> Error {
-        Error::damaged(self.path, format!("column `{column}` holds a value that is out of range"))
+        Error::damaged(
+            self.path,
+            format!(
+                "column `{column}` holds a value that is out of range, or an id of a table whose files are missing"
+            ),
+        )
     }
 }
 

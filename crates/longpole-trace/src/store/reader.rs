@@ -28,7 +28,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
     if states.is_empty() {
         trace
             .health
-            .warn(format!("{} is empty: its recorder was killed as it began", root.display()));
+            .warn(format!("{} is empty: its recorder was killed as it began, or the files in its folder `parts` are gone", root.display()));
     }
     let mut room = snapshot::MOST_FILES;
     for (name, state) in states {

@@ -58,7 +58,10 @@ pub fn metrics(catalog: &Catalog, selection: &Selection, look: &Look) -> Result<
         }
     }
     if rows.is_empty() && !selection.0.is_empty() {
-        bail!("-b {} chooses nothing to list. Leave it out to see all", selection.0.join(" "));
+        bail!(
+            "-b {} has no panel, table or metric to list. Leave it out to see all",
+            selection.0.join(" ")
+        );
     }
     list(
         &["id", "title", "name", "unit", "description"],

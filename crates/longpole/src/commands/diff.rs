@@ -277,8 +277,9 @@ impl Comparison {
             noise.first().filter(|row| row.effect_ns().abs() > before.min(after) / 5).map(|row| {
                 let name = print::without_middle(&print::printable(&row.latest().name), 60);
                 format!(
-                    " The largest is that of {name}, whose time on the path changed by {}.",
-                    signed(row.effect_ns())
+                    " The largest is that of {name} ({}), which takes as long as before, but has moved {} the path.",
+                    signed(row.effect_ns()),
+                    if row.effect_ns() > 0 { "on to" } else { "off" }
                 )
             });
         sections.push(screen.hanging(

@@ -179,7 +179,7 @@ pub fn command() -> Command {
 pub fn hosttrace_command() -> Command {
     let command =
         command().name("hosttrace").override_usage("hosttrace [OPTIONS] -- PROGRAM [ARGUMENTS...]");
-    command.after_help(HOSTTRACE_DEFAULTS)
+    command.version(env!("CARGO_PKG_VERSION")).after_help(HOSTTRACE_DEFAULTS)
 }
 
 /// Spells out the flags that have two letters, and joins booleans to their switches.
