@@ -9,6 +9,7 @@ crate::tests![
     the_path_follows_children_and_pipes,
     the_path_follows_polls_and_survives_a_kill,
     sleeps_that_watch_nothing_stay_on_the_path,
+    helpers_that_idle_hold_nothing_back,
     the_path_follows_rusts_futexes,
 ];
 
@@ -54,6 +55,18 @@ fn sleeps_that_watch_nothing_stay_on_the_path(work: &Work) {
         on_path_ms(work)("sleep")
     });
     assert!(slept_ms.iter().all(|&time_ms| time_ms >= 250), "{slept_ms:?}");
+}
+
+fn helpers_that_idle_hold_nothing_back(work: &Work) {
+    check_paths(
+        work,
+        &["./app progress", "./app monitor", "./app idle-child", "./app killed-monitor"],
+    );
+    let json =
+        work.check(&format!("$LONGPOLE path {RECORDING} --format json --what-if ^first$=3x"));
+    let path: Value = serde_json::from_str(&json).unwrap();
+    let time_ms = |key| path["what_if"][key].as_u64().unwrap() / MILLISECOND;
+    assert!(time_ms("baseline_ns") - time_ms("elapsed_ns") >= 150, "{}", path["what_if"]);
 }
 
 fn the_path_follows_rusts_futexes(work: &Work) {

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -76,6 +77,21 @@ static void nap_and_meet(void) {
     close(ends[1]), usleep(20000);
 }
 
+static void *monitor(void *unused) {
+    while (!is_done) spin(3), usleep(20000);
+    return NULL;
+}
+
+// As a write to a terminal may.
+static void block_briefly(void) {
+    int timer = timerfd_create(CLOCK_MONOTONIC, 0);
+    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 100000}, NULL);
+    read(timer, &(long){0}, 8), close(timer);
+}
+
+static sem_t answer;
+static void *serve(void *unused) { return first(), second(), sem_post(&answer), pause(), NULL; }
+
 int main(int count, char **arguments) {
 #define SCENE(name) if (strcmp(arguments[1], name) == 0)
     pthread_t one, two;
@@ -104,6 +120,24 @@ int main(int count, char **arguments) {
         pthread_create(&one, NULL, raise_flag, NULL);
         while (!is_done) usleep(5000);
         pthread_join(one, NULL), second();
+    }
+    SCENE("progress") {
+        pthread_create(&one, NULL, raise_flag, NULL);
+        for (int round = 0; !is_done; round++, usleep(10000))
+            if (round % 8 == 0) block_briefly();
+        pthread_join(one, NULL), second();
+    }
+    SCENE("monitor") pthread_create(&one, NULL, monitor, NULL), first(), second(), is_done = 1, pthread_join(one, NULL);
+    SCENE("killed-monitor") {
+        pid_t child = fork();
+        if (child == 0) monitor(NULL);
+        first(), second(), kill(child, SIGTERM), wait(NULL);
+    }
+    SCENE("idle-child") {
+        pipe(ends), sem_init(&answer, 0, 0);
+        if (fork() == 0) close(ends[1]), read_to_end(NULL), _exit(0);
+        pthread_create(&one, NULL, serve, NULL), usleep(1000), usleep(1000), sem_wait(&answer);
+        close(ends[1]), usleep(20000), wait(NULL);
     }
     SCENE("late-watcher") {
         first(), pipe(ends);

@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use longpole_trace::{Action, Catalog, LaneId, NameId, ProcessId, SyncStep};
 
 use super::idling::{self, Idling, Pause};
+use super::monitors;
 use super::threads::Extents;
 use crate::dependencies::{Dependencies, LinkKind, Point, Wait};
 
@@ -58,6 +59,10 @@ pub fn find(
     let signals =
         found.links.iter().filter(|link| has_plain_child && link.kind == LinkKind::Signal);
     let explained = signals.map(|link| link.to).collect();
+    let births = processes.iter().filter(|child| !in_job.contains(child));
+    let births = Vec::from_iter(births.filter_map(|child| Some((*child, *parents.get(child)?))));
+    let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &births);
+    found.ends.retain(|&(lane, _)| !monitors.contains(&catalog.lanes[lane].process));
     let family = Family { catalog, extents, idling, in_job, explained };
 
     let mut children = HashMap::<_, Vec<_>>::default();
@@ -83,7 +88,8 @@ pub fn find(
         let calls = calls.remove(&parent).unwrap_or_default();
         let unstarted = own.iter().chain(&adopted).copied().filter(|&child| started.insert(child));
         let births = family.link_starts(parent, unstarted, &calls, found);
-        let notices = family.notices(parent, &own, &adopted, &calls, found);
+        let mut notices = family.notices(parent, &own, &adopted, &calls, found);
+        notices.retain(|notice| !monitors.contains(&notice.child));
         family.link_ends(parent, notices, &births, found);
     }
 }
@@ -237,19 +243,21 @@ impl Family<'_> {
         let start_ns = pauses.first().map_or(since_ns, |first| first.start_ns.min(since_ns));
         let end_ns = pauses.last().map_or(notice.time_ns, |last| last.end_ns.max(notice.time_ns));
         let idle = idling::share(pauses, start_ns, end_ns);
+        let is_explained =
+            |pause: &Pause| self.explained.contains(&Point::Moment(notice.lane, pause.end_ns));
         let timed = || pauses.iter().filter(|pause| pause.is_timed());
         let period_ns = timed().map(|pause| pause.length_ns()).max().unwrap_or(0);
-        let is_blind_poll = |pause: &Pause| {
-            pause.action == Action::Poll
-                && !self.explained.contains(&Point::Moment(notice.lane, pause.end_ns))
-        };
+        let is_blind_poll = |pause: &Pause| pause.action == Action::Poll && !is_explained(pause);
+        // A thread that others wake is waiting for them.
+        let for_threads = pauses.iter().filter(|it| it.action == Action::Wait && is_explained(it));
+        let alone = idle - idling::share(for_threads, start_ns, end_ns);
         let is_watching = (timed().count() >= 3 || pauses.iter().any(is_blind_poll))
             && idling::since_last_exchange(pauses).len() == pauses.len();
         let is_prompt = end_ns - self.extents[&notice.child].end_ns
             <= PROMPT_NS.max(period_ns.saturating_add(period_ns / 2));
         let is_supervising = match self.is_launcher_of(parent, notice.child) {
             true => idle >= 0.5 || !self.extents[&parent].has_steps,
-            false => idle >= 0.8 && is_watching && is_prompt,
+            false => alone >= 0.8 && is_watching && is_prompt,
         };
         (is_supervising && since_ns < notice.time_ns).then_some(Wait {
             lane: notice.lane,

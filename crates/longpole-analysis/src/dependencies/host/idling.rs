@@ -5,6 +5,10 @@ use longpole_trace::{Action, LaneId, SyncStep};
 
 use crate::dependencies::mpi::is_mpi;
 
+/// A helper that wakes by a timer sleeps at least so often, and for so much of its life.
+pub const FEWEST_SLEEPS: usize = 5;
+pub const SLEEPERS_SHARE: f64 = 0.7;
+
 #[derive(Clone, Copy)]
 pub struct Pause {
     pub start_ns: i64,
@@ -67,6 +71,9 @@ pub fn since_last_exchange(pauses: &[Pause]) -> &[Pause] {
 
 /// The part of a stretch that the pauses fill.
 pub fn share<'a>(pauses: impl IntoIterator<Item = &'a Pause>, start_ns: i64, end_ns: i64) -> f64 {
-    let idle_ns: f64 = pauses.into_iter().map(|pause| pause.length_ns() as f64).sum();
-    idle_ns / (end_ns - start_ns).max(1) as f64
+    total_ns(pauses) / (end_ns - start_ns).max(1) as f64
+}
+
+pub fn total_ns<'a>(pauses: impl IntoIterator<Item = &'a Pause>) -> f64 {
+    pauses.into_iter().map(|pause| pause.length_ns() as f64).sum()
 }

@@ -5,6 +5,8 @@ mod barriers;
 mod children;
 mod idling;
 mod imported;
+mod joins;
+mod monitors;
 mod threads;
 mod wakes;
 

@@ -5,8 +5,9 @@ use longpole_trace::{
     Action, Columns, Domain, Error, Id, LaneId, ProcessId, Span, Spans, SyncStep, Trace,
 };
 
-use super::idling::{self, Idling, Pause};
-use crate::dependencies::{Dependencies, Life, LinkKind, Point, Wait};
+use super::idling::Idling;
+use super::joins;
+use crate::dependencies::{Dependencies, Life, LinkKind, Point};
 
 /// A recorded process's place in the graph.
 pub struct Extent {
@@ -66,7 +67,7 @@ pub fn find(
         }
     }
     link_spawns(trace, steps, &lives, &extents, found);
-    link_joins(trace, steps, &lives, idling, found);
+    joins::link(trace, steps, &lives, idling, found);
 
     for life in lives.iter().flatten() {
         let process = catalog.lanes[life.lane].process;
@@ -159,90 +160,4 @@ fn link_spawns(
             }
         }
     }
-}
-
-fn link_joins(
-    trace: &Trace,
-    steps: &[SyncStep],
-    lives: &[Option<Life>],
-    idling: &Idling,
-    found: &mut Dependencies,
-) {
-    let handle = |step: &SyncStep| (trace.catalog.lanes[step.lane].process, step.object);
-    let mut ends = HashMap::<_, Vec<_>>::default();
-    for step in steps.iter().filter(|step| step.action == Action::End) {
-        ends.entry(handle(step)).or_default().push(step);
-    }
-    let mut explained = None;
-    let mut last_sleeper_joins = HashMap::default();
-    for join in steps.iter().filter(|step| step.action == Action::Join) {
-        let to = found.add_wait(Wait::of(join));
-        let ends = ends.get(&handle(join)).map_or(&[][..], Vec::as_slice);
-        let Some(end) = ends[..ends.partition_point(|end| end.start_ns <= join.end_ns)].last()
-        else {
-            continue;
-        };
-        let life = lives[end.lane.index()].unwrap_or(Life {
-            lane: end.lane,
-            start_ns: end.start_ns,
-            end_ns: end.start_ns,
-        });
-
-        if let Some(wait) = polling_until(&life, join, idling) {
-            const HOW: &str =
-                "waits for threads, from one that slept by turns until it joined them";
-            let to = found.add_wait(wait);
-            found.infer(LinkKind::Join, Point::Moment(life.lane, life.end_ns), to, HOW);
-            continue;
-        }
-
-        // A helper that idles until it is told to stop would else take the whole path with it.
-        let pauses = idling.within(life.lane, life.start_ns, life.end_ns);
-        let timed = || pauses.iter().filter(|pause| pause.is_timed());
-        let is_sleeper =
-            timed().count() >= 5 && idling::share(timed(), life.start_ns, life.end_ns) >= 0.9;
-        let earlier_ns =
-            if is_sleeper { last_sleeper_joins.insert(join.lane, join.end_ns) } else { None };
-        let was_told_to_stop = pauses.last().is_some_and(|last| {
-            let is_last_thing = (last.start_ns..=life.end_ns).contains(&join.start_ns)
-                && life.end_ns - last.end_ns <= last.length_ns() / 10;
-            match last.action {
-                _ if !is_last_thing => false,
-                // Threads that sleep alike and end together are workers.
-                _ if last.is_timed() => {
-                    is_sleeper && earlier_ns.is_none_or(|time_ns| time_ns < last.start_ns)
-                }
-                _ => {
-                    let explained = explained.get_or_insert_with(|| {
-                        found.links.iter().map(|link| link.to).collect::<HashSet<_>>()
-                    });
-                    last.action == Action::Poll
-                        && !explained.contains(&Point::Moment(life.lane, last.end_ns))
-                }
-            }
-        });
-        if !was_told_to_stop {
-            found.link(LinkKind::Join, Point::Moment(life.lane, life.end_ns.min(join.end_ns)), to);
-        }
-    }
-}
-
-/// A thread that looks at a flag between short sleeps, and joins as soon as it is set, has waited all along.
-fn polling_until(life: &Life, join: &SyncStep, idling: &Idling) -> Option<Wait> {
-    const FEWEST_POLLS: i64 = 10;
-    if life.end_ns > join.start_ns {
-        return None;
-    }
-    let pauses = idling.within(join.lane, life.start_ns, join.start_ns);
-    // One that ends after the last sleep has more likely been told to.
-    let last = pauses.last().filter(|last| (last.start_ns..=last.end_ns).contains(&life.end_ns))?;
-    let pauses = idling::since_last_exchange(pauses);
-    let is_poll = |pause: &&Pause| pause.is_timed() && pause.start_ns >= life.start_ns;
-    let polls = &pauses[pauses.len() - pauses.iter().rev().take_while(is_poll).count()..];
-    let start_ns = polls.first()?.start_ns;
-    let is_polling = polls.len() as i64 >= FEWEST_POLLS
-        && last.length_ns() <= (join.start_ns - start_ns) / FEWEST_POLLS
-        && join.start_ns - last.end_ns <= last.length_ns()
-        && idling::share(polls, start_ns, join.start_ns) >= 0.9;
-    is_polling.then_some(Wait { start_ns, ..Wait::of(join) })
 }
