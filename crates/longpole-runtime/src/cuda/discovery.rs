@@ -33,6 +33,11 @@ pub fn open() -> Result<Library, String> {
     )
 }
 
+/// CUPTI loads this library by its bare name to sample or to count, and crashes with another release's.
+pub fn open_own_nvperf(cupti: &Path) {
+    _ = open_path(&cupti.with_file_name("libnvperf_host.so"));
+}
+
 fn open_path(path: &Path) -> Result<Library, String> {
     const RTLD_LAZY: c_int = 1;
     let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;

@@ -56,6 +56,9 @@ fn try_start() -> Result<(), String> {
     if session::records(feature::ALL_RUNTIME_CALLS | feature::ALL_DRIVER_CALLS) {
         arguments::read_headers(&cupti::path());
     }
+    if session::records(feature::PC_SAMPLES | feature::COUNTERS) {
+        discovery::open_own_nvperf(&cupti::path());
+    }
     calls::enable(cupti, subscriber);
     resources::enable(cupti, subscriber);
     cupti.check("setting the clock", (cupti.set_timestamp_callback)(clock::now))?;

@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 use crate::cuda::{build_on_double, releases};
 use crate::support::{RECORDING, Report, Work, text};
 
-crate::tests![by_kernel_line_and_stall_reason, in_exports, whatever_goes_wrong];
+crate::tests![
+    by_kernel_line_and_stall_reason,
+    in_exports,
+    cupti_gets_its_own_nvperf,
+    whatever_goes_wrong
+];
 
 pub fn sampling_flags(cycles: u64) -> String {
     format!(
@@ -68,6 +73,14 @@ fn in_exports(work: &Work) {
         assert_eq!(rows(&exported, "instructions", &["instruction"])[0], json!(["hot()+0x10"]));
     }
     assert_eq!(work.check("wc -l < csv/x_pc_sampling_stochastic.csv").trim(), "5108");
+}
+
+fn cupti_gets_its_own_nvperf(work: &Work) {
+    build_on_double(work, "cupti_samples", &releases()[1]);
+    work.check(r#"echo 'int puts(const char *); __attribute__((constructor)) void say(void) { puts("own"); }' > nvperf.c"#);
+    work.check("gcc -shared -fPIC nvperf.c -o cupti/lib/libnvperf_host.so");
+    let is_loaded = |flags: &str| text(&work.trace(flags, "./app").0.stdout).contains("own");
+    assert!(is_loaded(&sampling_flags(4096)) && !is_loaded(""));
 }
 
 fn whatever_goes_wrong(work: &Work) {

@@ -137,7 +137,7 @@ pub fn finish_all(cupti: &Cupti) {
     if WAS_ENABLED.load(Relaxed) && !HAS_SAMPLES.load(Relaxed) {
         thread::warn(
             "a process that opened the GPU gave no PC samples. If it ran kernels, lower \
-             --pc-sampling-interval, or name a newer CUPTI in LONGPOLE_CUPTI: an old one may take none",
+             --pc-sampling-interval",
         );
     }
 }
