@@ -54,6 +54,7 @@ impl Run<'_> {
             })?;
             let status = status.map_err(Error::Wait)?;
             self.note_end(recorder, pid, status, time_ns);
+            wait_for_births(recorder);
             if let Company::Invited { invitation, .. } = &self.place.company {
                 wait_for_daemons(recorder, invitation);
             }
@@ -214,6 +215,19 @@ impl Run<'_> {
             .state
             .health
             .warn(format!("nothing was recorded of {} itself: {cause}", program.name()));
+    }
+}
+
+/// A parent may end before its child has had a turn on a CPU, in which to tell of itself.
+fn wait_for_births(recorder: &mut Recorder) {
+    let deadline = Instant::now() + GRACE;
+    let is_any_unheard = |recorder: &Recorder| {
+        let is_known = |pid| recorder.decoder.living().any(|(_, known)| known == pid);
+        recorder.out.last_children.iter().any(|&pid| !is_known(pid) && recorder::is_running(pid))
+    };
+    recorder.read();
+    while is_any_unheard(recorder) && Instant::now() < deadline {
+        recorder.step(Duration::from_millis(2), None, || false);
     }
 }
 

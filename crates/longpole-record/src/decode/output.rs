@@ -1,6 +1,6 @@
 //! Where decoded records go.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::mpsc::Sender;
 
 use longpole_trace::store::PartWriter;
@@ -38,12 +38,30 @@ pub struct Output {
     pub budget: Option<Budget>,
     /// The image whose stream is being read.
     pub image: u32,
+    /// The pids that the last few forks returned.
+    pub last_children: VecDeque<u32>,
 }
 
 impl Output {
     /// With no planner, sampler or budget.
     pub fn new(writer: PartWriter, index: Index, clock: TickClock, notes: Notes) -> Self {
-        Self { writer, index, clock, notes, planner: None, sampler: None, budget: None, image: 0 }
+        Self {
+            writer,
+            index,
+            clock,
+            notes,
+            planner: None,
+            sampler: None,
+            budget: None,
+            image: 0,
+            last_children: VecDeque::new(),
+        }
+    }
+
+    pub fn note_child(&mut self, pid: u32) {
+        const KEPT: usize = 32;
+        self.last_children.truncate(KEPT - 1);
+        self.last_children.push_front(pid);
     }
 
     pub fn note_muted(&mut self, number: u32, time_ns: i64) -> Option<()> {

@@ -108,6 +108,9 @@ fn add_step(entry: Entry, lane: LaneId, name: NameId, times: (i64, i64), out: &m
         Step::Poll => Action::Poll,
         Step::Write => Action::Write,
     };
+    if let (Action::Fork, Ok(pid @ 1..)) = (action, i32::try_from(entry.object)) {
+        out.note_child(pid.cast_unsigned());
+    }
     let step = SyncStep::new(action, lane, times, entry.object);
     out.writer.add_row(&SyncStep { name: Some(name), ..step });
 }
