@@ -247,7 +247,9 @@ fn the_timer_may_interrupt_any_record(work: &Work) {
 }
 
 fn stripped_and_static_programs_are_named(work: &Work) {
-    let top = || Way::Perf.trace(work, "", "sh -c './app 50; true'").1.rows()[0]["name"].clone();
+    let top = || {
+        Way::Perf.trace(work, "--sample 1000", "sh -c './app 50; true'").1.rows()[0]["name"].clone()
+    };
     work.build("gcc", "-O2 -Wl,--build-id $SOURCES/split.c -pthread");
     let address = work.check("nm app | sed -n 's/^0*\\(.*\\) T sixty$/\\1/p'");
     work.check("objcopy --only-keep-debug app symbols && strip app");
@@ -268,7 +270,7 @@ fn the_default_depends_on_domains_and_permission(work: &Work) {
     assert!(!is_sampled(Way::Perf, "--sample 0"));
     assert!(!is_sampled(Way::Perf, "--kernel-trace"));
     assert!(is_sampled(Way::Perf, "--kernel-trace --sample 200"));
-    assert!(messages(&work.trace("", "./app 20").0).contains(" sixty"));
+    assert!(messages(&work.trace("", "./app 40").0).contains(" sixty"));
     assert!(work.check("$LONGPOLE path run.longpole").contains(" sixty"));
 }
 

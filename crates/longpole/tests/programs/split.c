@@ -4,9 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// It varies, since rounds of one length could keep step with the sampling.
+static __thread long steps;
+
 #define WORKER(name, tenths)                                                    \
     __attribute__((noipa, aligned(64))) unsigned long name(unsigned long x) {   \
-        for (long i = 0; i < tenths * 400000L; i++) x = (x ^ x >> 29) * 31 + i; \
+        for (long i = 0; i < tenths * steps; i++) x = (x ^ x >> 29) * 31 + i;   \
         return x;                                                               \
     }
 
@@ -21,7 +24,7 @@ static long rounds;
 
 __attribute__((noipa)) void *all(void *seed) {
     unsigned long x = (unsigned long)seed;
-    for (long round = 0; round < rounds; round++) x = forty(sixty(x));
+    for (long round = 0; round < rounds; round++) steps = 200000 + x % 400000, x = forty(sixty(x));
     return (void *)x;
 }
 
