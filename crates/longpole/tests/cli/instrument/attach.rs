@@ -54,9 +54,15 @@ fn a_hundred_rounds_leave_it_right(work: &Work) {
         let (pid, before) = (running.program, code(running.program));
         for round in 0..50 {
             let flags = ["", "-l", "--overhead 1", "-E '^same$' --cstdlib"][round % 4];
-            work.check(&format!("{INSTRUMENT} -q -p {pid} --duration 50ms {flags}"));
-            assert!(code(pid) == before, "round {round}");
-            let counts = function_counts(work, RECORDING);
+            let record = |duration| {
+                work.check(&format!("{INSTRUMENT} -q -p {pid} --duration {duration} {flags}"));
+                assert!(code(pid) == before, "round {round}");
+                function_counts(work, RECORDING)
+            };
+            // Beside other tests, so nice a program may get no turn in a short time.
+            let counts = Some(record("50ms"))
+                .filter(|counts| counts.contains_key("mix"))
+                .unwrap_or_else(|| record("2s"));
             assert!(
                 counts["mix"] > 0 && counts.contains_key("same") != flags.contains("-E"),
                 "{round}: {counts:?}"
