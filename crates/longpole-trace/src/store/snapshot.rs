@@ -23,7 +23,7 @@ impl Snapshot {
             let left = room.checked_sub(paths.values().map(Vec::len).sum())?;
             // A later commit may have been joined with these before they were listed.
             let is_whole = files::part_state(root, part).ok()? == state;
-            if let Some(held) = Self::hold(paths).filter(|_| is_whole) {
+            if is_whole && let Some(held) = Self::hold(paths) {
                 *room = left;
                 return Some((held, state));
             }
