@@ -130,7 +130,8 @@ impl Batch {
                 let all = spans.spans.iter_mut().zip(&held[range.clone()]);
                 for (span, held) in all.filter(|(span, _)| is_wanted(span)) {
                     let offset = (held.detail as usize).checked_sub(1).map(|at| at * ALIGNMENT);
-                    if let Some(detail) = offset.and_then(|at| Pack::unpack(&mut details.from(at)))
+                    if let Some(detail) =
+                        offset.and_then(|at| Pack::unpack(&mut details.unpacker_at(at)))
                     {
                         spans.details.push(detail);
                         span.detail = spans.details.len() as u32;

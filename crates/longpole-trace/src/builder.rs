@@ -75,6 +75,35 @@ impl Builder {
         self.lane(process, kind, Some(agent), number)
     }
 
+    /// The lane of the stream if that is known, else of the queue, else of the whole GPU.
+    #[inline]
+    pub fn work_lane(
+        &mut self,
+        process: ProcessId,
+        gpu: AgentId,
+        stream: Option<u64>,
+        queue: Option<u64>,
+    ) -> LaneId {
+        let (kind, number) = match (stream, queue) {
+            (Some(stream), _) => (LaneKind::Stream, stream),
+            (None, Some(queue)) => (LaneKind::Queue, queue),
+            (None, None) => (LaneKind::Device, 0),
+        };
+        self.gpu_lane(process, gpu, kind, number)
+    }
+
+    /// The same, and takes out of the detail what the lane says.
+    #[inline]
+    pub fn take_work_lane(
+        &mut self,
+        process: ProcessId,
+        gpu: AgentId,
+        detail: &mut Detail,
+    ) -> LaneId {
+        let stream = detail.stream.take();
+        self.work_lane(process, gpu, stream, detail.queue.take_if(|_| stream.is_none()))
+    }
+
     #[inline]
     fn lane(
         &mut self,
@@ -221,12 +250,7 @@ impl Builder {
             bad_times,
             ..
         } = self;
-        if bad_times > 0 {
-            health.invalid += bad_times;
-            health.warn(format!(
-                "{source}: records whose times are zero or run backwards were left out: {bad_times}"
-            ));
-        }
+        health.count_invalid(source, "records whose times are zero or run backwards", bad_times);
         event_bounds.resize(catalog.processes.rows().len(), None);
         let (details, mut batches) = (Arc::new(details.packed), Vec::new());
         for (process, mut spans) in spans.into_iter().enumerate() {

@@ -18,6 +18,7 @@ mod statistics;
 pub mod store;
 pub mod text;
 mod trace;
+pub mod varint;
 mod window;
 
 pub use batch::{Batch, Columns};

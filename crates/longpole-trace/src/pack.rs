@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::store::put_varint;
-use crate::{Argument, Value};
+use crate::{Argument, Value, varint};
 
 #[derive(Default)]
 pub struct Packed {
@@ -14,7 +13,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn from(&self, offset: usize) -> Unpacker<'_> {
+    pub fn unpacker_at(&self, offset: usize) -> Unpacker<'_> {
         Unpacker { bytes: self.bytes.get(offset..).unwrap_or_default(), texts: &self.texts }
     }
 }
@@ -80,20 +79,12 @@ impl<T: Pack> Pack for Option<T> {
 impl Pack for u64 {
     #[inline]
     fn pack(&self, out: &mut Packer) {
-        put_varint(&mut out.packed.bytes, *self);
+        varint::put(&mut out.packed.bytes, *self);
     }
 
     #[inline]
     fn unpack(from: &mut Unpacker) -> Option<Self> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = *from.bytes.split_off_first()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
+        varint::take(&mut from.bytes)
     }
 }
 

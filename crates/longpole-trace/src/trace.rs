@@ -104,7 +104,7 @@ impl Trace {
                     part.visit_rows(visit)?
                 }
                 Tables::Memory(table, packed) if *table == T::TABLE => {
-                    let mut from = packed.from(0);
+                    let mut from = packed.unpacker_at(0);
                     while let Some(row) =
                         (!from.is_empty()).then(|| Pack::unpack(&mut from)).flatten()
                     {

@@ -108,6 +108,14 @@ pub fn copy_name(source: AgentKind, destination: AgentKind) -> &'static str {
     }
 }
 
+/// Undoes [`copy_name`].
+#[inline]
+pub fn copy_ends(name: &str) -> Option<(AgentKind, AgentKind)> {
+    use AgentKind::{Cpu, Gpu};
+    let all = [(Cpu, Cpu), (Cpu, Gpu), (Gpu, Cpu), (Gpu, Gpu)];
+    all.into_iter().find(|&(source, destination)| copy_name(source, destination) == name)
+}
+
 table! {
     "processes":
     /// One process of the operating system, through all of its `exec` calls.
@@ -240,6 +248,15 @@ impl Name {
         Self::made_from(domain, text::demangle(bare.unwrap_or(symbol)), symbol)
     }
 
+    /// As another tool shows a symbol, which is empty if it is not known.
+    pub fn shown(domain: Domain, bytes: &[u8], symbol: &[u8]) -> Self {
+        let plain = Self::plain(domain, bytes);
+        if symbol.is_empty() || symbol == bytes {
+            return plain;
+        }
+        Self { raw: Some(symbol.into()), ..plain }
+    }
+
     pub fn is_free(&self) -> bool {
         self.domain == Domain::MemoryAllocation && [FREE, VIRTUAL_FREE].contains(&&*self.name)
     }
@@ -290,6 +307,11 @@ impl<I: Id, T> Keyed<I, T> {
     pub fn edit(&mut self, id: I) -> &mut T {
         self.unsaved.insert(id.index());
         &mut self.rows[id.index()]
+    }
+
+    pub fn edit_all(&mut self) -> impl Iterator<Item = &mut T> {
+        self.unsaved.extend(0..self.rows.len());
+        self.rows.iter_mut()
     }
 
     pub fn rows(&self) -> &[T] {

@@ -98,6 +98,28 @@ impl DispatchCounter {
             ..Self::default()
         }
     }
+
+    /// For a span of its launch. Only the product of a size's three dimensions is known.
+    pub fn launch_detail(&self) -> Detail {
+        let workgroup = self.workgroup_size.and_then(|size| size.try_into().ok());
+        Detail {
+            correlation: self.correlation.filter(|&correlation| correlation != 0),
+            grid_x: self.grid_size,
+            grid_y: self.grid_size.and(Some(1)),
+            grid_z: self.grid_size.and(Some(1)),
+            workgroup_x: workgroup,
+            workgroup_y: workgroup.and(Some(1)),
+            workgroup_z: workgroup.and(Some(1)),
+            thread: self.thread,
+            dispatch: self.dispatch,
+            shared_bytes: self.shared_bytes,
+            scratch_bytes: self.scratch_bytes,
+            registers: self.registers,
+            accum_registers: self.accum_registers,
+            scalar_registers: self.scalar_registers,
+            ..Detail::default()
+        }
+    }
 }
 
 named_enum! {

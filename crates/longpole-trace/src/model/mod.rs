@@ -8,6 +8,8 @@ pub use events::*;
 pub use span::*;
 pub use steps::*;
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 
 /// What is missing from a trace, or wrong with it.
@@ -35,6 +37,14 @@ impl Health {
     /// For a count that comes from outside, and may be any number.
     pub fn count_dropped(&mut self, count: u64) {
         self.dropped = self.dropped.saturating_add(count);
+    }
+
+    /// Counts records that made no sense, and warns of them if there are any. `what` is a plural.
+    pub fn count_invalid(&mut self, source: impl Display, what: impl Display, count: u64) {
+        if count > 0 {
+            self.invalid += count;
+            self.warn(format!("{source}: {what} were left out: {count}"));
+        }
     }
 
     pub fn absorb(&mut self, other: Self) {

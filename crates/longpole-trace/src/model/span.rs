@@ -126,6 +126,13 @@ pub struct Argument {
     pub value: Value,
 }
 
+impl Argument {
+    #[inline]
+    pub fn untyped(name: impl Into<Arc<str>>, value: Value) -> Self {
+        Self { name: name.into(), declared_type: None, value }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Value {

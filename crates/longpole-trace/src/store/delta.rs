@@ -3,6 +3,8 @@
 //! The `parquet` crate takes 6 ns to encode a value, and a span has seven. That alone is more than a
 //! traced call costs, so the recorder would hold the program up. Its decoder would be most of a report's time.
 
+use crate::varint;
+
 pub const BLOCK: usize = 128;
 const MINIBLOCK: usize = 32;
 const MINIBLOCKS: usize = BLOCK / MINIBLOCK;
@@ -22,7 +24,7 @@ impl Encoder {
     pub fn new(count: usize, first: i64) -> Self {
         let mut bytes = Vec::with_capacity(count * 2 + 32);
         for number in [BLOCK as u64, MINIBLOCKS as u64, count as u64, zigzag(first)] {
-            put_varint(&mut bytes, number);
+            varint::put(&mut bytes, number);
         }
         Self { bytes, previous: first, block: [0; _] }
     }
@@ -37,7 +39,7 @@ impl Encoder {
         self.previous = values[count - 1];
         let least = deltas[..count].iter().copied().fold(i64::MAX, i64::min);
         deltas[count..].fill(least);
-        put_varint(&mut self.bytes, zigzag(least));
+        varint::put(&mut self.bytes, zigzag(least));
 
         let mut at = MINIBLOCKS;
         for (index, miniblock) in deltas.as_chunks_mut::<MINIBLOCK>().0.iter_mut().enumerate() {
@@ -104,7 +106,7 @@ pub struct Decoder<'a> {
 
 impl<'a> Decoder<'a> {
     pub fn new(mut page: &'a [u8], count: usize) -> Option<Self> {
-        let [block, miniblocks, stated, first] = [(); 4].map(|()| take_varint(&mut page));
+        let [block, miniblocks, stated, first] = [(); 4].map(|()| varint::take(&mut page));
         ([block?, miniblocks?, stated?] == [BLOCK as u64, MINIBLOCKS as u64, count as u64])
             .then_some(Self { page, previous: unzigzag(first?) })
     }
@@ -112,7 +114,7 @@ impl<'a> Decoder<'a> {
     /// After the page's last value, the rest of the block means nothing.
     #[inline]
     pub fn next_block(&mut self, values: &mut [i64; BLOCK]) -> Option<()> {
-        let least = unzigzag(take_varint(&mut self.page)?);
+        let least = unzigzag(varint::take(&mut self.page)?);
         let widths = self.page.split_off(..MINIBLOCKS)?;
         for (&width, miniblock) in widths.iter().zip(values.as_chunks_mut().0) {
             let (width, padded) = (usize::from(width), &mut Vec::new());
@@ -163,30 +165,10 @@ fn unpack(
     Some(())
 }
 
-fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..u64::BITS).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
-}
-
 fn unzigzag(number: u64) -> i64 {
     (number >> 1) as i64 ^ -((number & 1) as i64)
 }
 
 fn zigzag(number: i64) -> u64 {
     ((number << 1) ^ (number >> 63)) as u64
-}
-
-pub fn put_varint(bytes: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    bytes.push(number as u8);
 }

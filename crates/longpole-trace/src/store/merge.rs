@@ -149,7 +149,7 @@ impl Joined {
         }
         let (process, ..) = group.note.spans.ok_or_else(|| group.bad_value("lane"))?;
         let mut batch = Spans::default();
-        spans::read_group(group, &IdRanges::UNCHANGED, Columns::WithDetails, &mut batch)?;
+        spans::read_spans(group, &IdRanges::UNCHANGED, Columns::WithDetails, &mut batch)?;
         self.spans.entry(process).or_default().append(&batch);
         Ok(())
     }

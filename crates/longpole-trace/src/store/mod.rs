@@ -21,12 +21,11 @@ mod writer;
 
 pub use arguments::{ArgumentLabel, WrittenArguments};
 pub use calls::{Call, Calls};
-pub(crate) use delta::put_varint;
 pub use files::{Created, PartState, create, is_recording, part_states};
 pub(crate) use parquet_io::TableFile;
 pub(crate) use reader::{Part, open};
 pub use schema::Row;
 pub use seat::{Attendance, Seat};
 pub use shared::{Member, Worker, wait_until_sealed};
-pub(crate) use spans::{LATEST_NS, read_details, read_group as read_spans};
+pub(crate) use spans::{LATEST_NS, read_details, read_spans};
 pub use writer::PartWriter;

@@ -25,9 +25,8 @@ use parquet::schema::parser::parse_message_type;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::delta::put_varint;
 use super::schema::{Column, ColumnType, Kind};
-use crate::Error;
+use crate::{Error, varint};
 
 const FIRST_FOOTER_BYTES: usize = 8 << 10;
 /// The footer's key for a JSON list of [`GroupNote`].
@@ -208,7 +207,7 @@ fn write_values(writer: &mut ColumnWriter, column: Column, optional: bool) -> Pa
 /// The definition levels as one run of zeroes, after their length.
 fn null_page(rows: usize) -> Vec<u8> {
     let mut run = Vec::new();
-    put_varint(&mut run, (rows as u64) << 1);
+    varint::put(&mut run, (rows as u64) << 1);
     run.push(0);
     [&(run.len() as u32).to_le_bytes()[..], &run].concat()
 }
@@ -236,8 +235,7 @@ fn guarded<T>(path: &Path, read: impl FnOnce() -> ParquetResult<T>) -> Result<T,
     outcome.map_err(|cause| Error::damaged(path, cause))
 }
 
-/// A file whose footer has been read. It is opened anew for each row group, since a recording
-/// can have more files than a process may keep open.
+/// A file whose footer has been read.
 pub struct TableFile {
     pub path: PathBuf,
     metadata: ParquetMetaData,

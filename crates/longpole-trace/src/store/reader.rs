@@ -144,7 +144,7 @@ impl Part {
                 // A living recorder is about to replace the file of open spans.
                 batches.push(if is_open {
                     let mut batch = Spans::default();
-                    spans::read_group(
+                    spans::read_spans(
                         &file.group(group)?,
                         &self.ids,
                         Columns::WithDetails,

@@ -369,6 +369,14 @@ macro_rules! named_enum {
                     $(Self::$variant => $text,)*
                 }
             }
+
+            /// Undoes [`Self::as_str`].
+            pub fn named(text: &str) -> Option<Self> {
+                match text {
+                    $($text => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
         }
 
         const _: () = {
@@ -393,10 +401,7 @@ macro_rules! named_enum {
                 }
 
                 fn take(column: &mut Column, _: &IdRanges) -> Option<Self> {
-                    match str::from_utf8(column.next_bytes()?).ok()? {
-                        $($text => Some(Self::$variant),)*
-                        _ => None,
-                    }
+                    Self::named(str::from_utf8(column.next_bytes()?).ok()?)
                 }
             }
         };

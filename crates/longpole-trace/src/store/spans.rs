@@ -135,7 +135,7 @@ fn detail_columns(batch: &Spans) -> impl Iterator<Item = ColumnData> {
 }
 
 /// Replaces the contents of `batch`.
-pub fn read_group(
+pub fn read_spans(
     group: &Group,
     ids: &IdRanges,
     wanted: Columns,
@@ -186,7 +186,7 @@ fn decode(pages: &[Bytes], rows: usize, ids: &IdRanges, spans: &mut Vec<Span>) -
     }
 }
 
-/// Adds their details to the spans that [`read_group`] read without them.
+/// Adds their details to the spans that [`read_spans`] read without them.
 pub fn read_details(
     group: &Group,
     ids: &IdRanges,
