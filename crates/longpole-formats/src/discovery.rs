@@ -218,13 +218,9 @@ impl Found {
             input.warn_of_truncation(&mut builder.health);
         }
         if let Some(rank) = inputs.first().and_then(Input::rank_in_name) {
-            let processes = &mut builder.catalog.processes;
-            let unranked: Vec<_> = processes
-                .iter()
-                .filter(|(_, process)| process.rank.is_none())
-                .map(|(id, _)| id)
-                .collect();
-            unranked.into_iter().for_each(|id| processes.edit(id).rank = Some(rank));
+            for process in builder.catalog.processes.edit_all() {
+                process.rank.get_or_insert(rank);
+            }
         }
         let described = match inputs {
             [_, _, ..] => format!("{} and the files beside it", self.path().display()),

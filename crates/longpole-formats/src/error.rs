@@ -28,6 +28,11 @@ impl Error {
         Self::input(path, cause, "Restore it from a copy, or record it again")
     }
 
+    pub(crate) fn no_copy(path: &Path, cause: io::Error) -> Self {
+        let cause = format!("no temporary copy could be made: {cause}");
+        Self::input(path, cause, "Set TMPDIR to a folder with room for it")
+    }
+
     /// For a failure to read an input. A bare `?` on an I/O error would call it one to write.
     pub fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| match cause.kind() {

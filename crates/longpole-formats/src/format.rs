@@ -3,7 +3,7 @@
 use longpole_trace::Builder;
 
 use crate::input::Input;
-use crate::{Error, Export, Output, chrome, csv, json, otf2, perfetto, sqlite, v1_csv};
+use crate::{Error, Export, Output, chrome, csv, json, otf2, perfetto, sqlite};
 
 /// What can be read. Of two that hold the same records, the earlier says more about them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +50,7 @@ const READERS: [(Recognise, Read); 6] = [
     (otf2::recognise, otf2::read),
     (json::recognise, json::read),
     (chrome::recognise, chrome::read),
-    (v1_csv::recognise, v1_csv::read),
+    (csv::v1::recognise, csv::v1::read),
     (perfetto::recognise, perfetto::read),
 ];
 

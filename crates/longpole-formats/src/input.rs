@@ -85,7 +85,7 @@ impl Input {
     }
 
     /// Calls `read` with the path of a plain file that has the contents.
-    pub fn with_plain_file<T>(
+    pub(crate) fn with_plain_file<T>(
         &self,
         read: impl FnOnce(&Path) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -96,7 +96,7 @@ impl Input {
     }
 
     /// For a reader that has met the end of the file inside a record.
-    pub fn warn_of_truncation(&self, health: &mut Health) {
+    pub(crate) fn warn_of_truncation(&self, health: &mut Health) {
         health.warn(format!(
             "{} is truncated: its whole records were read, and the rest is missing",
             self.path.display()
@@ -108,7 +108,7 @@ impl Input {
     }
 
     /// The number in a name such as `rank-3.json` or `rank3/trace.json`.
-    pub fn rank_in_name(&self) -> Option<u32> {
+    pub(crate) fn rank_in_name(&self) -> Option<u32> {
         self.path.iter().rev().take(3).find_map(|part| {
             let part = part.to_string_lossy().to_ascii_lowercase();
             let number = |(at, word): (usize, &str)| {
@@ -134,11 +134,7 @@ fn temporary_copy(path: &Path, contents: &mut dyn Read) -> Result<TempPath, Erro
     copy().map_err(|cause| match cause.kind() {
         _ if Bomb::is_behind(&cause) => Error::reading(path)(cause),
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Error::damaged(path, cause),
-        _ => Error::input(
-            path,
-            format!("no temporary copy could be made: {cause}"),
-            "Set TMPDIR to a folder with room for it",
-        ),
+        _ => Error::no_copy(path, cause),
     })
 }
 

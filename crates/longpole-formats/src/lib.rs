@@ -18,7 +18,6 @@ mod perfetto;
 pub mod rocprofv3;
 pub mod spreadsheet;
 mod sqlite;
-mod v1_csv;
 mod v1_text;
 mod write_behind;
 

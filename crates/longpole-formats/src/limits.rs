@@ -4,6 +4,8 @@ use std::io;
 
 /// A text, a number or a row, which is held whole.
 pub const LONGEST_ITEM_BYTES: usize = 64 << 20;
+/// Of those that a file mentions and does not list. Else each damaged row could add one.
+pub(crate) const MOST_AGENTS: usize = 1024;
 /// Deflate reaches about 150 on long names that repeat, and 1,000 on nothing but padding.
 pub(crate) const MOST_EXPANSION: u64 = 200;
 /// Up to this size, any expansion is harmless.

@@ -45,7 +45,7 @@ impl Output {
     }
 
     /// A nameless file on the same disk, for what a writer must put off.
-    pub fn scratch(&self) -> io::Result<File> {
+    pub(crate) fn scratch(&self) -> io::Result<File> {
         tempfile::tempfile_in(self.staging.path())
     }
 

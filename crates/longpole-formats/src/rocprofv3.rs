@@ -3,7 +3,7 @@
 use longpole_trace::{Domain, Name, Span};
 
 /// The category in Perfetto, OTF2 and Chrome traces, and the key among JSON's `buffer_records`.
-pub fn category(domain: Domain) -> String {
+pub(crate) fn category(domain: Domain) -> String {
     match domain {
         Domain::Function => "host".into(),
         other => other.as_str().to_ascii_lowercase(),
@@ -11,7 +11,7 @@ pub fn category(domain: Domain) -> String {
 }
 
 /// Undoes [`category`].
-pub fn domain_of_category(category: &[u8]) -> Option<Domain> {
+pub(crate) fn domain_of_category(category: &[u8]) -> Option<Domain> {
     if category == b"host" {
         return Some(Domain::Function);
     }
@@ -31,7 +31,7 @@ pub fn file_kind(domain: Domain) -> String {
 }
 
 /// The `Domain` or `Kind` of a record, as ROCm 7 spells it.
-pub fn kind(name: &Name, span: &Span) -> &'static str {
+pub(crate) fn kind(name: &Name, span: &Span) -> &'static str {
     let starts = |prefix| name.name.starts_with(prefix);
     match name.domain {
         Domain::HipApi if starts("__hip") => "HIP_COMPILER_API_EXT",
@@ -56,7 +56,7 @@ pub fn kind(name: &Name, span: &Span) -> &'static str {
 }
 
 /// Undoes [`kind`], for every release and in any letter case.
-pub fn domain_of_kind(kind: &[u8]) -> Option<Domain> {
+pub(crate) fn domain_of_kind(kind: &[u8]) -> Option<Domain> {
     let kind = kind.to_ascii_uppercase();
     let families =
         [("HIP_", Domain::HipApi), ("HSA_", Domain::HsaApi), ("MARKER_", Domain::Marker)];

@@ -26,11 +26,7 @@ pub fn parse_arguments(listed: &str, builder: &mut Builder) -> (Vec<Argument>, O
             item.strip_suffix(')').and_then(|item| item.split_once('(')).filter(|_| is_named);
         let mut digits = itoa::Buffer::new();
         let (name, value) = named.unwrap_or((digits.format(position), item));
-        Argument {
-            name: builder.text(name.as_bytes()),
-            declared_type: None,
-            value: Value::from_text(value),
-        }
+        Argument::untyped(builder.text(name.as_bytes()), Value::from_text(value))
     };
     (
         items.enumerate().map(argument).collect(),

@@ -190,15 +190,13 @@ impl Kineto {
         self.renumber_only_gpu(sink);
         self.memory.iter().for_each(|change| add_memory_change(sink, change));
         let (catalog, host) = (&mut sink.builder.catalog, self.host());
-        for id in catalog.processes.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            let process = catalog.processes.edit(id);
+        for process in catalog.processes.edit_all() {
             process.rank = process.rank.or(self.rank);
             if process.host.is_empty() {
                 process.host.clone_from(&host);
             }
         }
-        for id in catalog.agents.iter().map(|(id, _)| id).collect::<Vec<_>>() {
-            let agent = catalog.agents.edit(id);
+        for agent in catalog.agents.edit_all() {
             if agent.host.is_empty() {
                 agent.host.clone_from(&host);
             }
@@ -238,8 +236,7 @@ impl Kineto {
         let device = listed.or_else(|| self.devices.first().filter(is_typical));
         let Some(device) = device.filter(|_| agent.kind == AgentKind::Gpu) else { return };
         let property = |&(theirs, ours): &(&str, &str)| {
-            let value = Value::Int(device[theirs].as_i64()?);
-            Some(Argument { name: ours.into(), declared_type: None, value })
+            Some(Argument::untyped(ours, Value::Int(device[theirs].as_i64()?)))
         };
         agent.name = device["name"].as_str().map(Into::into);
         agent.properties = Some(PROPERTIES.iter().filter_map(property).collect());

@@ -213,10 +213,8 @@ fn unescaped(arg: Arg) -> Arg {
 
 /// Undoes [`Agent::label`].
 fn kind_and_index(label: &[u8]) -> Option<(AgentKind, u32)> {
-    AgentKind::ALL.iter().find_map(|&kind| {
-        let index = label.strip_prefix(kind.as_str().as_bytes())?.strip_prefix(b" ")?;
-        Some((kind, whole_number(index)?))
-    })
+    let (kind, index) = str::from_utf8(label).ok()?.split_once(' ')?;
+    Some((AgentKind::named(kind)?, whole_number(index.as_bytes())?))
 }
 
 pub fn agent(sink: &mut Sink, process: ProcessId, label: &[u8]) -> Option<AgentId> {
@@ -261,7 +259,7 @@ fn read_agent(sink: &mut Sink, event: &Event) -> Option<()> {
 fn read_lane(sink: &mut Sink, event: &Event) -> Option<LaneId> {
     let (process, args) = (sink.process(event.pid), &event.args);
     let (kind, number) = (args.text("kind")?, args.number("number")?);
-    let lane = match *LaneKind::ALL.iter().find(|known| known.as_str() == kind)? {
+    let lane = match LaneKind::named(&kind)? {
         LaneKind::Thread => sink.builder.thread(process, number),
         kind => {
             let gpu = agent(sink, process, args.get("agent")?.text)?;

@@ -149,15 +149,13 @@ impl<'a> Reader<'a> {
             let time_ns = reading.time_ns.saturating_add(self.origin_ns);
             builder.event(&Counter { time_ns, ..reading });
         }
-        for (count, what) in [
-            (invalid, "events with no usable phase, time, duration or value"),
-            (strays, "ends of spans that never began"),
-        ] {
-            if count > 0 {
-                builder.health.invalid += count;
-                builder.health.warn(format!("{}: {what} were left out: {count}", path.display()));
-            }
-        }
+        let (path, health) = (path.display(), &mut builder.health);
+        health.count_invalid(
+            &path,
+            "events with no usable phase, time, duration or value",
+            invalid,
+        );
+        health.count_invalid(&path, "ends of spans that never began", strays);
         if self.v1.is_seen { Format::V1Json } else { Format::Chrome }
     }
 

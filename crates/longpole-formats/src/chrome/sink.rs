@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentId, AgentKind, Argument, Builder, Detail, Domain, LaneId, LaneKind, Name, NameId, Process,
+    AgentId, AgentKind, Argument, Builder, Detail, Domain, LaneId, Name, NameId, Process,
     ProcessId, Value, copy_name, text,
 };
 
@@ -103,13 +103,8 @@ impl<'a> Sink<'a> {
         stream: Option<u64>,
         queue: Option<u64>,
     ) -> LaneId {
-        let (kind, number) = match (stream, queue) {
-            (Some(stream), _) => (LaneKind::Stream, stream),
-            (None, Some(queue)) => (LaneKind::Queue, queue),
-            (None, None) => (LaneKind::Device, 0),
-        };
         let gpu = self.agent(process, AgentKind::Gpu, gpu);
-        self.builder.gpu_lane(process, gpu, kind, number)
+        self.builder.work_lane(process, gpu, stream, queue)
     }
 
     #[inline]
@@ -157,7 +152,7 @@ impl<'a> Sink<'a> {
 
     #[inline]
     pub fn keep_value(&mut self, name: &[u8], value: Value) {
-        self.arguments.push(Argument { name: self.builder.text(name), declared_type: None, value });
+        self.arguments.push(Argument::untyped(self.builder.text(name), value));
     }
 
     pub fn take_arguments(&mut self) -> Option<Vec<Argument>> {

@@ -10,8 +10,7 @@ use super::numbers;
 use super::row::{Fault, Problem, Row};
 use super::table::{Table, Tally};
 use crate::Error;
-
-const MOST_UNLISTED: usize = 1024;
+use crate::limits::MOST_AGENTS;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Label {
@@ -114,7 +113,7 @@ impl Agents {
             return Ok(Some(*id));
         }
         let Some(label) = Label::read(row, column)? else { return Ok(None) };
-        if self.added >= MOST_UNLISTED && !self.ids.contains_key(&label) {
+        if self.added >= MOST_AGENTS && !self.ids.contains_key(&label) {
             return Err(row.fault(column, Problem::NotAnAgent));
         }
         let id = self.find(label, kind, builder);
@@ -213,11 +212,8 @@ fn described(row: &Row, builder: &mut Builder) -> Result<Option<Agent>, Fault> {
             Ok(Some(number)) => Some(Value::from_text(&number.to_string())),
             _ => text(place).map(Value::Text),
         };
-        properties.extend(value.map(|value| Argument {
-            name: builder.text(title.to_ascii_lowercase().replace(' ', "_").as_bytes()),
-            declared_type: None,
-            value,
-        }));
+        let mut name = || builder.text(title.to_ascii_lowercase().replace(' ', "_").as_bytes());
+        properties.extend(value.map(|value| Argument::untyped(name(), value)));
     }
     Ok(Some(Agent {
         name,

@@ -1,18 +1,20 @@
 //! rocprofv3's CSV files: one for each kind of record, and a set of them for each process.
+//! rocprof v1's one file shares their columns and their splitter.
 
 mod agent_list;
 mod agents;
-pub(crate) mod columns;
+mod columns;
 pub mod numbers;
 mod processes;
 mod reader;
-pub(crate) mod row;
+mod row;
 mod sets;
 mod sheet;
 pub mod split;
-pub(crate) mod table;
+mod table;
+pub mod v1;
 mod writer;
 
-pub use reader::{launch, read, recognise};
+pub use reader::{read, recognise};
 pub use sets::{prefix_of, sets};
 pub use writer::write;

@@ -91,7 +91,7 @@ pub fn real(cell: &[u8], is_thousands: impl Fn(char) -> Option<bool>) -> Result<
 }
 
 /// Whether a whole number shows beyond doubt that `mark` stands between thousands.
-pub fn shows_thousands(cell: &[u8], mark: char) -> bool {
+pub(crate) fn shows_thousands(cell: &[u8], mark: char) -> bool {
     let text = str::from_utf8(cell).unwrap_or_default();
     let marks = text.matches(mark).count();
     is_grouped(text, |c| c == mark) && (marks > 1 || marks == 1 && !text.ends_with("000"))
@@ -145,7 +145,7 @@ impl Decimal {
 
 /// Notices times that a spreadsheet has cut to the 15 digits that it keeps.
 #[derive(Default)]
-pub struct RoundedTimes {
+pub(crate) struct RoundedTimes {
     pub is_ruled_out: bool,
     count: usize,
     /// Else the clock is merely coarse.

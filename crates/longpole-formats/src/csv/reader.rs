@@ -1,9 +1,11 @@
 //! Turns the rows of a set of files into records.
 
 use longpole_trace::{
-    ALLOCATE, AgentId, AgentKind, Builder, Detail, DispatchCounter, Domain, LaneId, LaneKind, Name,
-    NameId, PcSample, ProcessId, SamplingMethod, copy_name, text,
+    ALLOCATE, AgentId, AgentKind, Builder, Detail, DispatchCounter, Domain, Name, NameId, PcSample,
+    SamplingMethod, text,
 };
+
+pub(super) use longpole_trace::copy_ends;
 
 use super::agents::Agents;
 use super::columns::{Column, Contents, Header};
@@ -76,12 +78,8 @@ pub fn read(inputs: &[Input], builder: &mut Builder) -> Result<(), Error> {
 fn set_host(builder: &mut Builder, host: &str, pid: u32) {
     let catalog = &mut builder.catalog;
     if catalog.processes.rows().iter().all(|process| [0, pid].contains(&process.pid)) {
-        for id in 0..catalog.processes.rows().len() as u32 {
-            catalog.processes.edit(ProcessId(id)).host = host.into();
-        }
-        for id in 0..catalog.agents.rows().len() as u32 {
-            catalog.agents.edit(AgentId(id)).host = host.into();
-        }
+        catalog.processes.edit_all().for_each(|process| process.host = host.into());
+        catalog.agents.edit_all().for_each(|agent| agent.host = host.into());
     }
 }
 
@@ -192,7 +190,7 @@ impl Reader<'_> {
         let lane = match gpu {
             Some(gpu) => {
                 detail.thread = thread;
-                self.gpu_lane(process, gpu, &mut detail)
+                self.builder.take_work_lane(process, gpu, &mut detail)
             }
             None => self
                 .builder
@@ -204,14 +202,6 @@ impl Reader<'_> {
         }
         self.builder.span(lane, name, start_ns, end_ns, Some(&detail));
         Ok(())
-    }
-
-    #[inline]
-    fn gpu_lane(&mut self, process: ProcessId, gpu: AgentId, detail: &mut Detail) -> LaneId {
-        let (kind, number) = (detail.stream.take().map(|stream| (LaneKind::Stream, stream)))
-            .or_else(|| detail.queue.take().map(|queue| (LaneKind::Queue, queue)))
-            .unwrap_or((LaneKind::Device, 0));
-        self.builder.gpu_lane(process, gpu, kind, number)
     }
 
     /// Some releases leave the domain out of an operation's name.
@@ -349,12 +339,6 @@ impl Reader<'_> {
 pub(super) fn domain_of_kind(kind: &[u8]) -> Option<Domain> {
     let is_api = kind.windows(4).any(|word| word.eq_ignore_ascii_case(b"_API"));
     rocprofv3::domain_of_kind(kind).filter(|domain| is_api || !domain.as_str().ends_with("_API"))
-}
-
-/// Undoes [`copy_name`].
-pub(super) fn copy_ends(name: &str) -> Option<(AgentKind, AgentKind)> {
-    let from = |&from| AgentKind::ALL.iter().map(move |&to| (from, to));
-    AgentKind::ALL.iter().flat_map(from).find(|&(from, to)| copy_name(from, to) == name)
 }
 
 /// The numbers that describe the launch which a counter was read for.

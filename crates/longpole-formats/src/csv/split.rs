@@ -51,7 +51,7 @@ pub enum End {
 }
 
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub(crate) struct Shape {
     pub separator: u8,
     pub width: usize,
     /// The place of the one cell that may hold any text.
@@ -147,7 +147,7 @@ fn end_of_bare_cell(bytes: &[u8], mut at: usize, separator: u8) -> usize {
 
 /// For a line that is not proper CSV: its free text ends where the cells after it come out right.
 /// `cells` holds what [`strictly`] made of the line.
-pub fn leniently(bytes: &[u8], shape: Shape, cells: &mut Vec<Cell>) -> Option<End> {
+pub(crate) fn leniently(bytes: &[u8], shape: Shape, cells: &mut Vec<Cell>) -> Option<End> {
     let Shape { separator, width, free_text } = shape;
     let (place, mut start) = (free_text?, 0);
     if let Some(before) = place.checked_sub(1) {

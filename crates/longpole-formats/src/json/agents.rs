@@ -121,7 +121,7 @@ impl Entry {
                 Json::String(text) if !text.is_empty() => Value::Text(text.clone()),
                 _ => return,
             };
-            properties.push(Argument { name: name.into(), declared_type: None, value });
+            properties.push(Argument::untyped(name, value));
         };
         for name in PROPERTIES.split(' ') {
             let (value, fields) = (&self.0[name], bit_fields(name));

@@ -2,6 +2,8 @@
 
 use std::iter;
 
+use longpole_trace::varint;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field<'a> {
     /// A varint, or the bits of a number of fixed size.
@@ -14,7 +16,7 @@ impl Field<'_> {
     pub fn add_varints(self, values: &mut Vec<u64>) {
         match self {
             Self::Number(number) => values.push(number),
-            Self::Bytes(mut packed) => values.extend(iter::from_fn(|| take_varint(&mut packed))),
+            Self::Bytes(mut packed) => values.extend(iter::from_fn(|| varint::take(&mut packed))),
         }
     }
 
@@ -30,26 +32,13 @@ impl Field<'_> {
 }
 
 #[inline]
-pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
-}
-
-#[inline]
 pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Field<'a>)> {
-    let key = u32::try_from(take_varint(bytes)?).ok().filter(|key| key >> 3 != 0)?;
+    let key = u32::try_from(varint::take(bytes)?).ok().filter(|key| key >> 3 != 0)?;
     let value = match key & 7 {
-        0 => Field::Number(take_varint(bytes)?),
+        0 => Field::Number(varint::take(bytes)?),
         1 => Field::Number(u64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?)),
         2 => {
-            let length = usize::try_from(take_varint(bytes)?).ok()?;
+            let length = usize::try_from(varint::take(bytes)?).ok()?;
             Field::Bytes(bytes.split_off(..length)?)
         }
         5 => Field::Number(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?).into()),

@@ -178,10 +178,7 @@ impl Database {
         if self.file.was_rolled_back {
             health.warn(format!("{path} was still being written: its last records are missing"));
         }
-        if count > 0 {
-            health.invalid += count;
-            health.warn(format!("{path}: incomplete records in {tables} were left out: {count}"));
-        }
+        health.count_invalid(path, format!("incomplete records in {tables}"), count);
         Ok(())
     }
 }

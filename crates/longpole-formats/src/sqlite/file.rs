@@ -50,11 +50,10 @@ pub fn open(input: &Input, plain: &Path) -> Result<Opened, Error> {
         }
         Ok((Some(folder), bytes))
     };
-    let (copy, all_bytes) =
-        if needs_copy { make_copy() } else { Ok((None, bytes)) }.map_err(|cause| {
-            let cause = format!("no temporary copy could be made: {cause}");
-            Error::input(&input.path, cause, "Set TMPDIR to a folder with room for it")
-        })?;
+    let (copy, all_bytes) = match needs_copy {
+        true => make_copy().map_err(|cause| Error::no_copy(&input.path, cause))?,
+        false => (None, bytes),
+    };
 
     let connection = match &copy {
         Some(folder) => {

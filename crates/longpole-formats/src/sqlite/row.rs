@@ -3,6 +3,8 @@
 
 use rusqlite::types::ValueRef;
 
+use crate::limits::MOST_AGENTS;
+
 pub struct Row<'a> {
     /// The first is the rowid.
     pub(super) columns: &'a [String],
@@ -37,10 +39,9 @@ impl Row<'_> {
         number.try_into().ok()
     }
 
-    /// A GPU's number. An absurd one would add an agent for every damaged row.
+    /// A GPU's number.
     pub fn device(&self, column: &str) -> Option<u32> {
-        const MOST_GPUS: u32 = 1024;
-        self.number(column).filter(|&number| number < MOST_GPUS)
+        self.number(column).filter(|&number: &u32| (number as usize) < MOST_AGENTS)
     }
 
     /// An address or a handle. SQLite has no unsigned integers, so writers store a large one as a

@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentKind, Argument, Builder, Counter, Detail, Domain, LaneId, LaneKind, Name, ProcessId,
-    Value, text,
+    AgentKind, Argument, Builder, Counter, Detail, Domain, LaneId, Name, ProcessId, Value, text,
 };
 
 use super::database::{Database, Strings};
@@ -174,9 +173,7 @@ impl Reader<'_> {
         let gpu = self.builder.agent("", AgentKind::Gpu, row.device("gpuId")?);
         let label = if label.is_empty() { kind } else { label };
         let name = operation.describe(label, gpu, &mut detail, self.builder);
-        let queue = row.bits("queueId");
-        let lane_kind = if queue.is_some() { LaneKind::Queue } else { LaneKind::Device };
-        let lane = self.builder.gpu_lane(process, gpu, lane_kind, queue.unwrap_or(0));
+        let lane = self.builder.work_lane(process, gpu, None, row.bits("queueId"));
         self.builder.span(lane, name, start_ns, end_ns, Some(&detail));
         Some(())
     }
@@ -234,10 +231,8 @@ fn domain_of(function: &[u8]) -> Option<Domain> {
 fn parse_arguments(arguments: &[u8], builder: &mut Builder) -> Option<Vec<Argument>> {
     let arguments = Some(text::from_bytes(arguments)).filter(|text| !text.is_empty())?;
     let pairs: Option<Vec<_>> = arguments.split(" | ").map(|pair| pair.split_once('=')).collect();
-    let argument = |(name, value): (&str, &str)| Argument {
-        name: builder.text(name.trim().as_bytes()),
-        declared_type: None,
-        value: Value::from_text(value.trim()),
+    let argument = |(name, value): (&str, &str)| {
+        Argument::untyped(builder.text(name.trim().as_bytes()), Value::from_text(value.trim()))
     };
     Some(pairs.unwrap_or_else(|| vec![("args", &arguments)]).into_iter().map(argument).collect())
 }

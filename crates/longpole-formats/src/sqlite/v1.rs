@@ -2,14 +2,12 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentId, AgentKind, Argument, Builder, Detail, DispatchCounter, Domain, LaneKind, Name,
-    ProcessId, Span,
+    AgentId, AgentKind, Argument, Builder, Detail, DispatchCounter, Domain, Name, ProcessId, Span,
 };
 
 use super::database::Database;
 use super::roctracer::Operation;
 use super::row::{Row, parse_bits};
-use crate::v1_csv;
 use crate::v1_text::{HSA_COPY, parse_arguments, without_number};
 
 /// Early releases call the table of kernels `A`.
@@ -161,12 +159,7 @@ impl Reader<'_> {
                 (request.bytes, request.source, request.destination);
         }
         let name = operation.describe(label, gpu, &mut detail, self.builder);
-        let (kind, number) = match (stream, queue) {
-            (Some(stream), _) => (LaneKind::Stream, stream),
-            (None, Some(queue)) => (LaneKind::Queue, queue),
-            (None, None) => (LaneKind::Device, 0),
-        };
-        let lane = self.builder.gpu_lane(process, gpu, kind, number);
+        let lane = self.builder.work_lane(process, gpu, stream, queue);
         self.builder.span(lane, name, start_ns, end_ns, Some(&detail));
         Some(())
     }
@@ -218,9 +211,8 @@ impl Reader<'_> {
         let Some((start_ns, end_ns)) = times.filter(|_| !self.has_traced_kernels) else {
             return (self.has_traced_kernels || !values.is_empty()).then_some(());
         };
-        let kind = if launch.queue.is_some() { LaneKind::Queue } else { LaneKind::Device };
-        let lane = self.builder.gpu_lane(process, gpu, kind, launch.queue.unwrap_or(0));
-        self.builder.span(lane, kernel, start_ns, end_ns, Some(&v1_csv::detail_of(&launch)));
+        let lane = self.builder.work_lane(process, gpu, None, launch.queue);
+        self.builder.span(lane, kernel, start_ns, end_ns, Some(&launch.launch_detail()));
         Some(())
     }
 }

@@ -124,9 +124,11 @@ impl Losses {
 
     fn report(self, input: &Input, builder: &mut Builder) {
         for (loss, count) in self.0 {
-            builder.health.invalid += count;
-            let path = input.path.display();
-            builder.health.warn(format!("{path}: records that {loss} were left out: {count}"));
+            builder.health.count_invalid(
+                input.path.display(),
+                format!("records that {loss}"),
+                count,
+            );
         }
     }
 }

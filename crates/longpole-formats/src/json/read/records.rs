@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    AgentId, AgentKind, Builder, Domain, LaneId, LaneKind, Name, NameId, ProcessId, SamplingMethod,
-    Span, text,
+    AgentId, AgentKind, Builder, Domain, LaneId, Name, NameId, ProcessId, SamplingMethod, Span,
+    text,
 };
 
 use super::fields::{Fields, Parser};
@@ -14,7 +14,7 @@ use crate::json_reader::{Fault, JsonReader};
 use crate::rocprofv3;
 
 pub const NO_TIMES: Loss = "have no times";
-pub const NO_KERNEL: Loss = "refer to a kernel that the file does not name";
+const NO_KERNEL: Loss = "refer to a kernel that the file does not name";
 const NO_OPERATION: Loss = "refer to an operation that the file does not name";
 
 pub struct Records<'a> {
@@ -191,10 +191,7 @@ impl<'a> Records<'a> {
             detail.stream.take_if(|stream| *stream == 0);
             return self.builder.thread(self.process, detail.thread.take().unwrap_or(0));
         };
-        let (kind, number) = (detail.stream.take().map(|stream| (LaneKind::Stream, stream)))
-            .or_else(|| detail.queue.take().map(|queue| (LaneKind::Queue, queue)))
-            .unwrap_or((LaneKind::Device, 0));
-        self.builder.gpu_lane(self.process, gpu, kind, number)
+        self.builder.take_work_lane(self.process, gpu, detail)
     }
 }
 

@@ -8,6 +8,7 @@ use longpole_trace::{AgentId, AgentKind, Builder, Domain, Name, NameId, ProcessI
 use super::fields::{id, small};
 use crate::json::agents::Entry;
 use crate::json_reader::{Fault, JsonReader};
+use crate::limits::MOST_AGENTS;
 
 const TABLE_KEYS: [&[u8]; 5] = [b"metadata", b"agents", b"counters", b"strings", b"kernel_symbols"];
 
@@ -187,7 +188,6 @@ impl Tables {
     /// What runs a kernel is a GPU, even if `agents` was cut out of the file.
     #[inline]
     pub fn gpu(&mut self, handle: Option<u64>, builder: &mut Builder) -> Option<AgentId> {
-        const MOST_AGENTS: usize = 1 << 10;
         self.agent(handle).or_else(|| {
             let handle = handle.filter(|_| self.agents.len() < MOST_AGENTS)?;
             let known = self.agents.values().map(|&agent| &builder.catalog.agents[agent]);
@@ -231,11 +231,7 @@ impl Symbol {
         if self.formatted.is_empty() {
             return Name::symbol(Domain::Kernel, &self.mangled);
         }
-        let mut name = Name::plain(Domain::Kernel, &self.formatted);
-        if !self.mangled.is_empty() && self.mangled != self.formatted {
-            name.raw = Some(self.mangled.clone());
-        }
-        name
+        Name::shown(Domain::Kernel, &self.formatted, &self.mangled)
     }
 }
 

@@ -237,7 +237,7 @@ impl<'a, 'b> LocationReader<'a, 'b> {
         let value = self.global_value(Typed { kind, bits: fields.long()? });
         let value = self.shared.attributes.value(value)?;
         let arguments = self.pairing.innermost()?.detail().arguments.get_or_insert_default();
-        arguments.push(Argument { name, declared_type: None, value });
+        arguments.push(Argument::untyped(name, value));
         Some(())
     }
 

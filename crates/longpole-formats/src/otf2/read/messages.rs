@@ -30,18 +30,9 @@ pub struct Message {
 
 impl Message {
     pub fn is_one(kind: u8) -> bool {
-        matches!(
-            kind,
-            event::SEND
-                ..=event::IRECV
-                    | event::REQUEST_CANCELLED
-                    | event::COLLECTIVE_END
-                    | event::RMA_PUT
-                    | event::RMA_GET
-                    | event::ICOLLECTIVE_REQUEST
-                    | event::ICOLLECTIVE_COMPLETE
-                | event::PROBE..=event::IMRECV
-        )
+        use event::*;
+        matches!(kind, SEND..=IRECV | PROBE..=IMRECV | REQUEST_CANCELLED | RMA_PUT | RMA_GET)
+            || matches!(kind, COLLECTIVE_END | ICOLLECTIVE_REQUEST | ICOLLECTIVE_COMPLETE)
     }
 
     pub fn parse(
@@ -153,7 +144,7 @@ impl Message {
         detail.arguments.get_or_insert_default().extend(values.filter_map(|(name, value)| {
             let value = value?;
             let name = builder.text([name, &suffix].concat().as_bytes());
-            Some(Argument { name, declared_type: None, value })
+            Some(Argument::untyped(name, value))
         }));
         let bytes = [detail.bytes, self.sent_bytes, self.received_bytes];
         detail.bytes = bytes.into_iter().flatten().reduce(u64::saturating_add);

@@ -62,13 +62,8 @@ pub fn read(input: &Input, builder: &mut Builder) -> Result<Format, Error> {
         warn_of_ending(&events, ending, &mut builder.health);
     }
     let path = input.path.display();
-    if shared.invalid > 0 {
-        builder.health.invalid += shared.invalid;
-        builder.health.warn(format!(
-            "{path}: events that are damaged, undefined or without a partner were left out: {}",
-            shared.invalid
-        ));
-    }
+    let what = "events that are damaged, undefined or without a partner";
+    builder.health.count_invalid(&path, what, shared.invalid);
     if shared.samples > 0 {
         builder.health.warn(format!("{path}: call stack samples are not read: {}", shared.samples));
     }
@@ -118,11 +113,7 @@ fn read_definition_file(
         invalid += u64::from(add(kind, fields).is_none());
     })?;
     warn_of_ending(file, ending, health);
-    if invalid > 0 {
-        health.invalid += invalid;
-        let path = file.path.display();
-        health.warn(format!("{path}: definitions that make no sense were left out: {invalid}"));
-    }
+    health.count_invalid(file.path.display(), "definitions that make no sense", invalid);
     Ok(ending)
 }
 

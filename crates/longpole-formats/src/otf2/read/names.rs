@@ -28,10 +28,8 @@ pub fn name(
         }
         _ => None,
     };
-    let symbol = definitions.bytes(region.symbol);
-    let plain = Name::plain(domain, bytes);
-    let raw = if symbol.is_empty() || symbol == bytes { plain.raw } else { Some(symbol.into()) };
-    Some(Name { raw, scope: scope.filter(|scope| !scope.is_empty()), ..plain })
+    let name = Name::shown(domain, bytes, definitions.bytes(region.symbol));
+    Some(Name { scope: scope.filter(|scope| !scope.is_empty()), ..name })
 }
 
 fn domain_of_category(category: &[u8], name: &[u8]) -> Domain {

@@ -151,9 +151,8 @@ fn own_places(definitions: &Definitions, builder: &mut Builder) -> Places {
             let agent = properties.number(lane_property::AGENT);
             let agent = agent.and_then(|number| agents.get(&number).copied());
             let kind = properties.text(lane_property::KIND).filter(|_| agent.is_some());
-            let kind = LaneKind::ALL.iter().find(|known| Some(known.as_str()) == kind.as_deref());
             builder.catalog.lanes.push(Lane {
-                kind: kind.copied().unwrap_or(LaneKind::Thread),
+                kind: kind.as_deref().and_then(LaneKind::named).unwrap_or(LaneKind::Thread),
                 number: properties.number(lane_property::NUMBER).unwrap_or(0),
                 agent,
                 name: properties.text(lane_property::NAME),
@@ -167,7 +166,7 @@ fn own_places(definitions: &Definitions, builder: &mut Builder) -> Places {
 
 fn own_agent(definitions: &Definitions, node: u32) -> Option<(u64, Agent)> {
     let class = definitions.bytes(definitions.nodes.get(&node)?.class);
-    let kind = *AgentKind::ALL.iter().find(|kind| kind.as_str().as_bytes() == class)?;
+    let kind = AgentKind::named(str::from_utf8(class).ok()?)?;
     let properties = definitions.properties(definition::NODE_PROPERTY, node.into());
     let agent = Agent {
         name: properties.text(agent_property::NAME),

@@ -3,7 +3,7 @@
 //! agents and then its locations, and only that order tells which belong together.
 
 use foldhash::HashMap;
-use longpole_trace::{AgentId, AgentKind, Builder, Detail, LaneKind, Process, ProcessId};
+use longpole_trace::{AgentId, AgentKind, Builder, Detail, Process, ProcessId};
 
 use super::definitions::Definitions;
 use super::pairing::Order;
@@ -56,7 +56,7 @@ fn named_agent(activity: &str) -> Option<NamedAgent> {
     let mut words = activity.rsplit(' ');
     let (label, kind) = (words.next()?, words.next()?);
     Some(NamedAgent {
-        kind: *AgentKind::ALL.iter().find(|known| known.as_str() == kind)?,
+        kind: AgentKind::named(kind)?,
         number: label.rsplit('-').next()?.parse().ok()?,
         counts_within_kind: label.starts_with(kind),
     })
@@ -103,14 +103,13 @@ pub fn find(definitions: &Definitions, file_name: &str, builder: &mut Builder) -
         let launched = Detail { thread: it.thread, ..Detail::default() };
         let (lane, detail, order) = match (it.purpose, agent) {
             (Purpose::Kernels, Some(agent)) => {
-                let kind = if it.queue.is_some() { LaneKind::Queue } else { LaneKind::Device };
-                let lane = builder.gpu_lane(process, agent, kind, it.queue.unwrap_or(0));
+                let lane = builder.work_lane(process, agent, None, it.queue);
                 (lane, Some(launched), Order::SortedWork)
             }
             (Purpose::Copies, Some(agent)) => {
                 // The source of a copy to the host is not given, but there may be only one.
                 let gpu = sole_gpus.get(&process).copied().unwrap_or(agent);
-                let lane = builder.gpu_lane(process, gpu, LaneKind::Device, 0);
+                let lane = builder.work_lane(process, gpu, None, None);
                 (lane, Some(Detail { agent: Some(agent), ..launched }), Order::SortedWork)
             }
             _ => {

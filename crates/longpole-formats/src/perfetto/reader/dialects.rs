@@ -11,8 +11,6 @@ use super::survey::Dialect;
 use crate::perfetto::notes::{ARGUMENT_PREFIX, OWN_ANNOTATIONS};
 use crate::rocprofv3;
 
-const DIRECTIONS: [(AgentKind, AgentKind); 4] = [(Cpu, Cpu), (Cpu, Gpu), (Gpu, Cpu), (Gpu, Gpu)];
-
 pub fn name(dialect: Dialect, category: &[u8], label: &Label) -> Name {
     let Label { text, raw, scope } = label.clone();
     let (domain, text) = match (dialect, category) {
@@ -71,11 +69,6 @@ fn mixed_work(name: &[u8]) -> (Domain, &[u8]) {
 pub fn runs_on_gpu(domain: Domain) -> bool {
     use Domain::{GpuMarker, Kernel, MemoryCopy, MemorySet, Synchronization};
     matches!(domain, Kernel | MemoryCopy | MemorySet | GpuMarker | Synchronization)
-}
-
-/// The kinds of a copy's source and destination.
-pub fn direction(name: &str) -> Option<(AgentKind, AgentKind)> {
-    DIRECTIONS.into_iter().find(|&(source, destination)| copy_name(source, destination) == name)
 }
 
 pub fn unsigned(value: &Value) -> Option<u64> {

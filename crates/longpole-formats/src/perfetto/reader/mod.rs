@@ -56,14 +56,9 @@ pub fn read(input: &Input, builder: &mut Builder) -> Result<Format, Error> {
         Ending::Whole if !lacks_end && unpaired.settled == 0 => {}
         _ => input.warn_of_truncation(health),
     }
-    let invalid = [
-        (damaged, "packets that are damaged, or refer to a name or a clock that is missing,"),
-        (unpaired.ends, "ends of slices that never began"),
-    ];
-    for (count, what) in invalid.into_iter().filter(|&(count, _)| count > 0) {
-        health.invalid += count;
-        health.warn(format!("{path}: {what} were left out: {count}"));
-    }
+    let what = "packets that are damaged, or refer to a name or a clock that is missing,";
+    health.count_invalid(&path, what, damaged);
+    health.count_invalid(&path, "ends of slices that never began", unpaired.ends);
     if survey.buffer_overflowed {
         health.warn(format!(
             "{path} lacks records, since Perfetto's buffer filled up. Record it again with a larger buffer"

@@ -3,13 +3,14 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::ZlibDecoder;
+use longpole_trace::varint;
 
 use crate::Error;
 use crate::input::Input;
 use crate::limits::MOST_EXPANSION;
 use crate::perfetto::proto::{clock, event, packet, private, trace, track};
 use crate::perfetto::wire::Field::{Bytes, Number};
-use crate::perfetto::wire::{all_bytes_in, fields, number_in, take_field, take_varint};
+use crate::perfetto::wire::{all_bytes_in, fields, number_in, take_field};
 
 /// The key of a packet in a trace.
 const PACKET_KEY: u8 = (trace::PACKET as u8) << 3 | 2;
@@ -113,7 +114,7 @@ pub fn recognise(input: &Input) -> bool {
 /// Such a packet is often longer than an input's head.
 fn starts_compressed(mut head: &[u8]) -> bool {
     const ZLIB_START: u8 = 0x78;
-    let [_, _, key, _] = [(); 4].map(|()| take_varint(&mut head));
+    let [_, _, key, _] = [(); 4].map(|()| varint::take(&mut head));
     key == Some((packet::COMPRESSED_PACKETS << 3 | 2).into()) && head.first() == Some(&ZLIB_START)
 }
 
@@ -174,7 +175,7 @@ fn split(mut from: impl BufRead, mut visit: impl FnMut(&[u8])) -> io::Result<End
                 break;
             }
         }
-        let length = take_varint(&mut held.get(1..).unwrap_or_default());
+        let length = varint::take(&mut held.get(1..).unwrap_or_default());
         if held.first() != Some(&PACKET_KEY)
             || length.map_or(held.len() == LONGEST_HEADER, |length| length > LONGEST_PACKET)
         {

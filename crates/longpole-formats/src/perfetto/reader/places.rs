@@ -5,6 +5,7 @@ use longpole_trace::{
     Agent, AgentId, AgentKind, Builder, Lane, LaneId, LaneKind, Process, ProcessId, Value,
 };
 
+use super::dialects::unsigned;
 use super::survey::{Track, Tracks};
 use crate::perfetto::notes::{AgentNote, TrackNote};
 
@@ -31,9 +32,7 @@ impl AgentName {
     pub fn of(value: &Value) -> Option<Self> {
         match value {
             Value::Text(text) => Self::parse(text),
-            Value::Int(number) => (*number).try_into().ok().map(Self::Number),
-            Value::Uint(number) => (*number).try_into().ok().map(Self::Number),
-            _ => None,
+            number => unsigned(number)?.try_into().ok().map(Self::Number),
         }
     }
 }

@@ -303,7 +303,7 @@ impl State {
             None => name,
         };
         if let Some(value) = value {
-            arguments.push(Argument { name, declared_type: None, value });
+            arguments.push(Argument::untyped(name, value));
         } else if name.len() < LONGEST_PATH {
             let entries = all_bytes_in(bytes, annotation::ENTRY).map(|entry| (entry, None));
             let elements = all_bytes_in(bytes, annotation::ELEMENT).zip((0..).map(Some));

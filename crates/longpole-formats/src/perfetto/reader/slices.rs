@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use longpole_trace::{
     AgentId, AgentKind, Argument, Builder, Detail, DispatchCounter, Domain, LaneId, LaneKind,
-    NameId, ProcessId, Value,
+    NameId, ProcessId, Value, copy_ends,
 };
 
 use super::dialects::{self, Facts};
@@ -75,7 +75,7 @@ impl<'a> Slices<'a> {
         let flow = flow.filter(|_| domain != Domain::Other);
         detail.correlation = detail.correlation.or(flow.map(|flow| flow ^ place.process_uuid));
 
-        let direction = dialects::direction(&self.builder.catalog.names[name].name);
+        let direction = copy_ends(&self.builder.catalog.names[name].name);
         let (source_kind, kind) =
             direction.unwrap_or((AgentKind::Gpu, facts.agent_kind.unwrap_or(AgentKind::Gpu)));
         let mut agent = |name, kind| Some(self.places.agent(name?, kind, self.builder));

@@ -2,12 +2,10 @@
 
 use foldhash::HashMap;
 use longpole_trace::{
-    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, LaneKind, MEMORY_SET, Name, NameId, Value,
-    copy_name,
+    ALLOCATE, AgentId, AgentKind, Detail, Domain, FREE, MEMORY_SET, Name, NameId, Value, copy_name,
 };
 
-use super::host::arguments;
-use super::session::{GlobalId, Session};
+use super::session::{GlobalId, Session, correlation};
 use crate::sqlite::database::Database;
 use crate::sqlite::row::Row;
 
@@ -26,17 +24,10 @@ pub fn add(
 ) -> Option<()> {
     let times = session.times(row)?;
     let process = session.process(GlobalId::of(row, "globalPid"));
-    let (kind, number) = match row.number::<u32>("streamId") {
-        None | Some(u32::MAX) => (LaneKind::Device, 0),
-        Some(stream) => (LaneKind::Stream, stream.into()),
-    };
-    let lane = session.builder.gpu_lane(process, gpu, kind, number);
+    let stream = row.number::<u32>("streamId").filter(|&stream| stream != u32::MAX);
+    let lane = session.builder.work_lane(process, gpu, stream.map(u64::from), None);
     session.span(lane, name, times, 0, &Detail { correlation: correlation(row), ..detail });
     Some(())
-}
-
-pub fn correlation(row: &Row) -> Option<u64> {
-    row.number("correlationId").filter(|&id| id != 0)
 }
 
 pub fn read_kernels(database: &Database, table: &str, session: &mut Session) {
@@ -113,7 +104,7 @@ fn kinds_of_host_memory(row: &Row) -> impl Iterator<Item = (&'static str, Value)
 
 pub fn copy(row: &Row, session: &mut Session) -> Option<()> {
     let (user, own) = (GlobalId::of(row, "globalPid"), own_gpu(row, session)?);
-    let arguments = arguments(kinds_of_host_memory(row), session.builder);
+    let arguments = session.arguments(kinds_of_host_memory(row));
     let mut detail = Detail { bytes: row.number("bytes"), arguments, ..Detail::default() };
     let Some((source, destination)) = direction(row) else {
         let name = session.builder.name(Domain::MemoryCopy, b"MEMORY_COPY_NONE");

@@ -1,10 +1,9 @@
 //! Nsight's records of what threads did.
 
 use foldhash::{HashMap, HashSet};
-use longpole_trace::{Argument, Builder, Detail, Domain, Name, NameId, Span, Value, text};
+use longpole_trace::{Detail, Domain, Name, NameId, Span, Value, text};
 
-use super::gpu::correlation;
-use super::session::{GlobalId, Session};
+use super::session::{GlobalId, Session, correlation};
 use crate::sqlite::database::Database;
 use crate::sqlite::row::Row;
 
@@ -63,7 +62,7 @@ pub fn read_mpi_calls(database: &Database, table: &str, session: &mut Session) {
             return Some(());
         }
         let given = ARGUMENTS.iter().filter_map(|&name| Some((name, Value::Int(row.int(name)?))));
-        let detail = Detail { arguments: arguments(given, session.builder), ..Detail::default() };
+        let detail = Detail { arguments: session.arguments(given), ..Detail::default() };
         add(row, session, name, &detail)
     });
 }
@@ -72,18 +71,6 @@ pub fn read_mpi_calls(database: &Database, table: &str, session: &mut Session) {
 pub fn other(row: &Row, table: &str, session: &mut Session) -> Option<()> {
     let name = session.other_name(row, table);
     add(row, session, name, &Detail::default())
-}
-
-pub fn arguments<'a>(
-    given: impl IntoIterator<Item = (&'a str, Value)>,
-    builder: &mut Builder,
-) -> Option<Vec<Argument>> {
-    let argument = |(name, value): (&str, _)| Argument {
-        name: builder.text(name.as_bytes()),
-        declared_type: None,
-        value,
-    };
-    Some(given.into_iter().map(argument).collect::<Vec<_>>()).filter(|all| !all.is_empty())
 }
 
 #[derive(PartialEq)]
@@ -148,7 +135,7 @@ pub fn read_markers(database: &Database, session: &mut Session) {
             None => session.builder.name(Domain::Marker, message),
         };
         let payload = payload(row).map(|value| ("payload", value));
-        let detail = Detail { arguments: arguments(payload, session.builder), ..Detail::default() };
+        let detail = Detail { arguments: session.arguments(payload), ..Detail::default() };
         let lane = session.thread(GlobalId::of(row, "globalTid"));
         let flags = if end_ns.is_none() { flags | Span::UNFINISHED } else { flags };
         session.span(lane, name, (start_ns, end_ns.unwrap_or(session.last_ns)), flags, &detail);

@@ -52,6 +52,10 @@ impl GlobalId {
     }
 }
 
+pub fn correlation(row: &Row) -> Option<u64> {
+    row.number("correlationId").filter(|&id| id != 0)
+}
+
 pub struct Session<'a> {
     pub builder: &'a mut Builder,
     pub strings: &'a Strings,
@@ -113,11 +117,7 @@ impl<'a> Session<'a> {
             index_of_id.insert(row.int("id"), index);
             let id = self.agent(GlobalId::of(row, "vmId"), AgentKind::Gpu, index);
             let property = |&(column, name): &(&str, &str)| {
-                Some(Argument {
-                    name: name.into(),
-                    declared_type: None,
-                    value: Value::Int(row.int(column)?),
-                })
+                Some(Argument::untyped(name, Value::Int(row.int(column)?)))
             };
             let capability = row.int("computeMajor").zip(row.int("computeMinor"));
             let gpu = self.builder.catalog.agents.edit(id);
@@ -154,6 +154,15 @@ impl<'a> Session<'a> {
     ) {
         self.last_ns = self.last_ns.max(times.1);
         self.builder.flagged_span(lane, name, times, flags, Some(detail));
+    }
+
+    pub fn arguments<'n>(
+        &mut self,
+        given: impl IntoIterator<Item = (&'n str, Value)>,
+    ) -> Option<Vec<Argument>> {
+        let argument =
+            |(name, value): (&str, _)| Argument::untyped(self.builder.text(name.as_bytes()), value);
+        Some(given.into_iter().map(argument).collect::<Vec<_>>()).filter(|all| !all.is_empty())
     }
 
     /// For a record that fits no domain. Its table is its scope, and its name if it has none.

@@ -3,9 +3,8 @@
 use foldhash::HashMap;
 use longpole_trace::{Detail, Domain, LaneKind, StreamKind, Value};
 
-use super::gpu::{add, correlation, own_gpu};
-use super::host::arguments;
-use super::session::{GlobalId, Session};
+use super::gpu::{add, own_gpu};
+use super::session::{GlobalId, Session, correlation};
 use crate::sqlite::database::Database;
 use crate::sqlite::row::Row;
 
@@ -52,7 +51,7 @@ pub fn read_waits(database: &Database, table: &str, session: &mut Session) {
                 ("wait_on_cuda_event_record_corr_id", Value::Uint(record.correlation)),
             ]
         });
-        let detail = Detail { arguments: arguments(given, session.builder), ..Detail::default() };
+        let detail = Detail { arguments: session.arguments(given), ..Detail::default() };
         add(row, session, gpu, name, detail)
     });
 }
@@ -76,11 +75,7 @@ pub fn describe(database: &Database, session: &mut Session) {
         database.rows(table, |row| note(row, column, StreamKind::Default));
     }
     let catalog = &mut session.builder.catalog;
-    let streams = catalog.lanes.iter().filter(|(_, lane)| lane.kind == LaneKind::Stream);
-    let known = streams.filter_map(|(id, lane)| {
-        Some((id, *kinds.get(&(catalog.processes[lane.process].pid, lane.number))?))
-    });
-    for (id, kind) in known.collect::<Vec<_>>() {
-        catalog.lanes.edit(id).stream_kind = Some(kind);
+    for lane in catalog.lanes.edit_all().filter(|lane| lane.kind == LaneKind::Stream) {
+        lane.stream_kind = kinds.get(&(catalog.processes[lane.process].pid, lane.number)).copied();
     }
 }

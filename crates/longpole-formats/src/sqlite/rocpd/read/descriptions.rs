@@ -146,12 +146,10 @@ impl Descriptions {
 impl Symbol {
     fn of(row: &Row) -> Option<Self> {
         let symbol = row.bytes("kernel_name");
-        let mut name = match row.bytes("display_name").filter(|name| !name.is_empty()) {
-            Some(displayed) => Name::plain(Domain::Kernel, displayed),
+        let name = match row.bytes("display_name").filter(|name| !name.is_empty()) {
+            Some(displayed) => Name::shown(Domain::Kernel, displayed, symbol.unwrap_or_default()),
             None => Name::symbol(Domain::Kernel, symbol?),
         };
-        let symbol = symbol.filter(|&symbol| !symbol.is_empty() && symbol != name.name.as_bytes());
-        name.raw = symbol.map(Vec::from).or(name.raw);
         let registers =
             ["arch_vgpr_count", "accum_vgpr_count", "sgpr_count"].map(|count| row.number(count));
         Some(Self { name, registers })

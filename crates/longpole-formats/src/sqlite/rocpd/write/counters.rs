@@ -6,9 +6,9 @@ use longpole_trace::{AgentId, Counter, DispatchCounter, Domain, NameId, ProcessI
 
 use super::records::Launch;
 use super::run::Run;
+use crate::Error;
 use crate::export::Record;
 use crate::sqlite::rocpd::notes::{NOTHING, Notes};
-use crate::{Error, v1_csv};
 
 /// By its dispatch id, or else by its start and its correlation.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -78,7 +78,7 @@ impl Run<'_> {
         let correlation = first.correlation.unwrap_or(0);
         let launch = Launch {
             name: first.kernel,
-            detail: &v1_csv::detail_of(first),
+            detail: &first.launch_detail(),
             times: first.start_ns.zip(first.end_ns),
             event: self.event(Domain::Kernel.as_str(), correlation, correlation, NOTHING)?,
             thread: self.thread(first.thread.unwrap_or(self.main_thread()))?,

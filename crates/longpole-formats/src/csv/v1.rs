@@ -1,12 +1,14 @@
 //! rocprof v1's `results.csv`: a row for each kernel launch, and a column for each counter.
 
-use longpole_trace::{AgentKind, Builder, Detail, DispatchCounter, Domain, LaneKind};
+use longpole_trace::{AgentKind, Builder, DispatchCounter, Domain};
 
-use crate::csv::columns::{Column, Contents, Header, is_same_title};
-use crate::csv::row::{Fault, Problem, Row};
-use crate::csv::table::{Table, Tally};
+use super::columns::{Column, Contents, Header, is_same_title};
+use super::reader;
+use super::row::{Fault, Problem, Row};
+use super::table::{Table, Tally};
 use crate::input::Input;
-use crate::{Error, Format, csv};
+use crate::limits::MOST_AGENTS;
+use crate::{Error, Format};
 
 /// The tool's own columns that we have no use for.
 const NOT_COUNTERS: [&str; 9] = [
@@ -20,7 +22,6 @@ const NOT_COUNTERS: [&str; 9] = [
     "CompleteNs",
     "DurationNs",
 ];
-const MOST_GPUS: u32 = 1024;
 
 pub fn recognise(input: &Input) -> bool {
     Header::find(&input.head).is_some_and(|header| header.contents == Contents::Launches)
@@ -56,10 +57,10 @@ fn add_launch(
     columns: &mut [CounterColumn],
     builder: &mut Builder,
 ) -> Result<(), Fault> {
-    let mut launch = csv::launch(row)?;
+    let mut launch = reader::launch(row)?;
     launch.dispatch = launch.dispatch.or(row.number(Column::Index)?);
-    let (pid, gpu) = (row.number(Column::Pid)?.unwrap_or(0), row.required(Column::Gpu)?);
-    if gpu >= MOST_GPUS {
+    let (pid, gpu) = (row.number(Column::Pid)?.unwrap_or(0), row.required::<u32>(Column::Gpu)?);
+    if gpu as usize >= MOST_AGENTS {
         return Err(row.fault(Column::Gpu, Problem::NotAnAgent));
     }
     let mut values = Vec::new();
@@ -94,31 +95,8 @@ fn add_launch(
         });
     }
     if let Some((start_ns, end_ns)) = times {
-        let kind = if launch.queue.is_some() { LaneKind::Queue } else { LaneKind::Device };
-        let lane = builder.gpu_lane(process, agent, kind, launch.queue.unwrap_or(0));
-        builder.span(lane, kernel, start_ns, end_ns, Some(&detail_of(&launch)));
+        let lane = builder.work_lane(process, agent, None, launch.queue);
+        builder.span(lane, kernel, start_ns, end_ns, Some(&launch.launch_detail()));
     }
     Ok(())
-}
-
-/// The file has only the product of a size's three dimensions.
-pub fn detail_of(launch: &DispatchCounter) -> Detail {
-    let workgroup = launch.workgroup_size.and_then(|size| size.try_into().ok());
-    Detail {
-        correlation: launch.correlation.filter(|&correlation| correlation != 0),
-        grid_x: launch.grid_size,
-        grid_y: launch.grid_size.and(Some(1)),
-        grid_z: launch.grid_size.and(Some(1)),
-        workgroup_x: workgroup,
-        workgroup_y: workgroup.and(Some(1)),
-        workgroup_z: workgroup.and(Some(1)),
-        thread: launch.thread,
-        dispatch: launch.dispatch,
-        shared_bytes: launch.shared_bytes,
-        scratch_bytes: launch.scratch_bytes,
-        registers: launch.registers,
-        accum_registers: launch.accum_registers,
-        scalar_registers: launch.scalar_registers,
-        ..Detail::default()
-    }
 }
