@@ -1,8 +1,9 @@
 //! Random traces with awkward names, and a form in which two traces can be compared.
 
+use std::fs;
 use std::path::Path;
 
-use longpole_formats::{Export, Output, OutputFormat, find, rocprofv3};
+use longpole_formats::{Error, Export, Output, OutputFormat, find, rocprofv3};
 use longpole_trace::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -28,6 +29,10 @@ const NAMES: [&[u8]; 12] = [
 
 /// One record's choices: its domain, name, process, lane, start, length, and a number for details.
 pub type Seed = (usize, usize, u32, u64, i64, i64, u32);
+
+pub fn seed_of(domain: Domain) -> usize {
+    rocprofv3::span_domains().position(|other| other == domain).unwrap()
+}
 
 pub fn seeds() -> impl Strategy<Value = Vec<Seed>> {
     let domains = rocprofv3::span_domains().count();
@@ -156,19 +161,6 @@ fn add_measurements(
     kernel: Span,
     detail: &Detail,
 ) {
-    let Detail {
-        correlation,
-        dispatch,
-        kernel_id,
-        queue,
-        thread,
-        shared_bytes,
-        scratch_bytes,
-        registers,
-        accum_registers,
-        scalar_registers,
-        ..
-    } = *detail;
     let name = builder.name(Domain::Counter, b"SQ_WAVES");
     builder.event(&DispatchCounter {
         name,
@@ -180,24 +172,24 @@ fn add_measurements(
         end_ns: Some(kernel.end_ns),
         grid_size: detail.grid().map(|sizes| sizes.iter().product()),
         workgroup_size: Some(128),
-        correlation,
-        dispatch,
-        kernel_id,
-        queue,
-        thread,
-        shared_bytes,
-        scratch_bytes,
-        registers,
-        accum_registers,
-        scalar_registers,
+        correlation: detail.correlation,
+        dispatch: detail.dispatch,
+        kernel_id: detail.kernel_id,
+        queue: detail.queue,
+        thread: detail.thread,
+        shared_bytes: detail.shared_bytes,
+        scratch_bytes: detail.scratch_bytes,
+        registers: detail.registers,
+        accum_registers: detail.accum_registers,
+        scalar_registers: detail.scalar_registers,
     });
     let is_stochastic = kernel.start_ns % 2 == 0;
     builder.event(&PcSample {
         process,
         method: if is_stochastic { SamplingMethod::Stochastic } else { SamplingMethod::HostTrap },
         time_ns: kernel.start_ns,
-        dispatch,
-        correlation,
+        dispatch: detail.dispatch,
+        correlation: detail.correlation,
         exec_mask: Some(u64::MAX),
         instruction: Some("v_add_f32 v0, v1, v2".into()),
         source: Some("=a \"b\".hip:7".into()),
@@ -221,6 +213,18 @@ pub fn write(trace: &Trace, format: OutputFormat, folder: &Path) {
 pub fn read(path: &Path) -> Trace {
     let found = find(&[path.into()]).unwrap();
     Trace::merge(found.iter().map(|found| found.read().unwrap().trace).collect())
+}
+
+pub fn try_read(path: &Path) -> Result<Trace, Error> {
+    Ok(find(&[path.into()])?[0].read()?.trace)
+}
+
+/// Makes the file first.
+pub fn try_read_as(path: &Path, bytes: &[u8]) -> Result<Trace, Error> {
+    // A file that is rewritten in place is flushed to the disk each time.
+    let _ = fs::remove_file(path);
+    fs::write(path, bytes).unwrap();
+    try_read(path)
 }
 
 /// Also checks that the reader had nothing to complain of.
@@ -261,7 +265,7 @@ pub fn flatten(trace: &Trace, carried: impl Fn(&mut Flat) -> bool) -> Vec<Flat> 
             agents: agents.map(|agent| agent.map(|agent| catalog.agents[agent].label())),
             detail,
         });
-        Ok::<(), Error>(())
+        Ok::<(), longpole_trace::Error>(())
     })
     .unwrap();
     spans.retain_mut(carried);
