@@ -33,8 +33,8 @@ SELECT symbol.id, symbol.guid, symbol.nid, process.pid, symbol.code_object_id, s
   symbol.kernarg_segment_alignment, symbol.group_segment_size, symbol.private_segment_size,
   symbol.sgpr_count, symbol.arch_vgpr_count, symbol.accum_vgpr_count,
   json_extract(symbol.extdata, '$.size') AS kernel_symbol_size,
-  json_extract(symbol.extdata, '$.kernel_id') AS kernel_id, json_extract(symbol.extdata, '$.kernel
-  _code_entry_byte_offset') AS kernel_code_entry_byte_offset,
+  json_extract(symbol.extdata, '$.kernel_id') AS kernel_id,
+  json_extract(symbol.extdata, '$.kernel_code_entry_byte_offset') AS kernel_code_entry_byte_offset,
   json_extract(symbol.extdata, '$.formatted_kernel_name') AS formatted_kernel_name,
   json_extract(symbol.extdata, '$.demangled_kernel_name') AS demangled_kernel_name,
   json_extract(symbol.extdata, '$.truncated_kernel_name') AS truncated_kernel_name,
