@@ -8,11 +8,13 @@ mod index;
 mod links;
 mod lookup;
 pub mod page;
+mod path;
 mod picture;
 pub mod server;
 mod timeline;
 
 pub use gauges::Gauges;
 pub use index::Index;
-pub use picture::{Rows, Screen, segments};
+pub use path::segments;
+pub use picture::Screen;
 pub use timeline::{Place, Timeline};

@@ -24,7 +24,7 @@ const MODULES: [&str; 14] = [
 const MAIN: &str = include_str!("../page/main.js");
 
 /// 128 random bits, as digits.
-pub fn secret() -> std::io::Result<String> {
+pub(crate) fn secret() -> std::io::Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|cause| std::io::Error::other(cause.to_string()))?;
     Ok(longpole_trace::text::hex(&bytes))

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use longpole_trace::{Columns, Error, Id, NameId, PathSegment, Spans};
+use longpole_trace::{Columns, Error, Id, NameId, Spans};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -31,8 +31,9 @@ impl Screen {
     }
 }
 
-/// The depths that are wanted of each track.
-pub type Rows = [(u32, Range<u32>)];
+pub(crate) fn shortened(name: &str) -> String {
+    name.chars().take(LONGEST_NAME).collect()
+}
 
 #[derive(Clone, Copy)]
 struct Item {
@@ -126,8 +127,10 @@ impl Row {
 }
 
 impl Timeline<'_> {
+    /// `rows` are the depths that are wanted of each track.
+    ///
     /// Each row's items are a flat list of start, end, place among the names, count and percent busy.
-    pub fn picture(&self, screen: Screen, rows: &Rows) -> Result<Value, Error> {
+    pub fn picture(&self, screen: Screen, rows: &[(u32, Range<u32>)]) -> Result<Value, Error> {
         let (mut wanted, mut keys) = (vec![(0, 0..0); self.index.tracks.len()], Vec::new());
         for (track, depths) in rows {
             let Some(known) = self
@@ -187,9 +190,7 @@ impl Timeline<'_> {
         let (mut places, mut names) = (HashMap::default(), Vec::new());
         let mut numbers = |item: &Item| {
             let name = *places.entry(item.name.index()).or_insert_with(|| {
-                names.push(String::from_iter(
-                    self.trace.catalog.names[item.name].name.chars().take(LONGEST_NAME),
-                ));
+                names.push(shortened(&self.trace.catalog.names[item.name].name));
                 names.len() as i64 - 1
             });
             let busy =
@@ -228,37 +229,6 @@ impl Timeline<'_> {
         };
         batches.into_iter().map(choose).collect()
     }
-}
-
-/// The critical path on that screen, each as lane, start, end, class and name. Of those that are
-/// narrower than a column, the longest stands for the column's.
-pub fn segments(all: &[PathSegment], origin_ns: i64, screen: Screen) -> Value {
-    let times = |it: &PathSegment| {
-        (it.start_ns.saturating_sub(origin_ns), it.end_ns.saturating_sub(origin_ns))
-    };
-    let (first, last) = (
-        all.partition_point(|it| times(it).1 < screen.from),
-        all.partition_point(|it| times(it).0 <= screen.to),
-    );
-    let column = |it: &PathSegment| {
-        Some(times(it))
-            .filter(|(start, end)| end.saturating_sub(*start) >> screen.shift() == 0)
-            .map(|it| it.0 >> screen.shift())
-    };
-    let seen = all.get(first.saturating_sub(1)..all.len().min(last + 1)).unwrap_or_default();
-    let joined =
-        seen.chunk_by(|a, b| column(a).is_some() && column(a) == column(b)).filter_map(|some| {
-            let longest = some.iter().max_by_key(|it| it.end_ns.saturating_sub(it.start_ns))?;
-            let name = String::from_iter(longest.name.chars().take(LONGEST_NAME));
-            Some(json!([
-                longest.lane,
-                times(some.first()?).0,
-                times(some.last()?).1,
-                longest.class,
-                name
-            ]))
-        });
-    joined.collect()
 }
 
 #[cfg(test)]
