@@ -10,6 +10,7 @@ mod gpu;
 pub mod kernel_names;
 mod memory;
 mod origins;
+mod parallel;
 pub mod path;
 mod pc_samples;
 mod sampled;

@@ -1,6 +1,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use crate::clocks::Timing;
 use crate::merge::IdMap;
 use crate::pack::{Pack, Packed, Packer};
@@ -66,13 +68,22 @@ impl Trace {
     }
 
     /// Reads the whole of a table other than the spans and the catalog.
-    pub fn rows<T: Row>(&self) -> Result<Vec<T>, Error> {
-        let mut rows = Vec::new();
-        self.visit_rows(|row| {
-            rows.push(row);
-            Ok::<(), Error>(())
-        })?;
-        Ok(rows)
+    pub fn rows<T: Row + Send>(&self) -> Result<Vec<T>, Error> {
+        let read = |(tables, maps): &(Tables, Vec<_>)| {
+            let mut rows = Vec::new();
+            let keep = |row| {
+                rows.push(row);
+                Ok::<(), Error>(())
+            };
+            self.visit_rows_of(tables, maps, keep).map(|()| rows)
+        };
+        // Collected first, so that of several errors it is always the same that is told.
+        let parts: Vec<_> = self.tables.par_iter().map(read).collect();
+        let mut all = Vec::with_capacity(parts.iter().flatten().map(Vec::len).sum());
+        for part in parts {
+            all.append(&mut part?);
+        }
+        Ok(all)
     }
 
     /// Streams a table of events, in the order in which they were stored.
@@ -91,30 +102,35 @@ impl Trace {
         &self,
         mut visit: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
-        for (tables, maps) in &self.tables {
-            let mut visit = |mut row: T| match maps.iter().try_for_each(|map| row.map_ids(map)) {
-                Some(()) => {
-                    self.shift_row(&mut row);
-                    visit(row)
-                }
-                None => Ok(()),
-            };
-            match tables {
-                Tables::Stored(part, replaced) if !replaced.contains(&T::TABLE) => {
-                    part.visit_rows(visit)?
-                }
-                Tables::Memory(table, packed) if *table == T::TABLE => {
-                    let mut from = packed.unpacker_at(0);
-                    while let Some(row) =
-                        (!from.is_empty()).then(|| Pack::unpack(&mut from)).flatten()
-                    {
-                        visit(row)?;
-                    }
-                }
-                _ => {}
+        self.tables
+            .iter()
+            .try_for_each(|(tables, maps)| self.visit_rows_of(tables, maps, &mut visit))
+    }
+
+    fn visit_rows_of<T: Row, E: From<Error>>(
+        &self,
+        tables: &Tables,
+        maps: &[Arc<IdMap>],
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let visit = |mut row: T| match maps.iter().try_for_each(|map| row.map_ids(map)) {
+            Some(()) => {
+                self.shift_row(&mut row);
+                visit(row)
             }
+            None => Ok(()),
+        };
+        match tables {
+            Tables::Stored(part, replaced) if !replaced.contains(&T::TABLE) => {
+                part.visit_rows(visit)
+            }
+            Tables::Memory(table, packed) if *table == T::TABLE => {
+                let mut from = packed.unpacker_at(0);
+                let next = || (!from.is_empty()).then(|| Pack::unpack(&mut from)).flatten();
+                std::iter::from_fn(next).try_for_each(visit)
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Lets `edit` change what each row of a table refers to. The table moves into memory.

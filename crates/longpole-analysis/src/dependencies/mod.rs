@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use longpole_trace::{Error, LaneId, NameId, Span, SyncStep, Trace};
 use rayon::prelude::*;
 
+use crate::parallel;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkId(pub u32);
 
@@ -112,18 +114,19 @@ pub struct Dependencies {
 }
 
 fn steps_in_order(trace: &Trace) -> Result<Vec<SyncStep>, Error> {
-    let steps: Vec<SyncStep> = trace.rows()?;
-    // A step is large, so it is moved only once.
-    let mut order: Vec<_> = steps.iter().map(|step| step.start_ns).zip(0usize..).collect();
-    order.par_sort_unstable();
-    Ok(order.par_iter().map(|&(_, at)| steps[at].clone()).collect())
+    Ok(parallel::sorted_by_key(&trace.rows::<SyncStep>()?, |step| step.start_ns))
 }
 
 impl Dependencies {
     pub fn find(trace: &Trace) -> Result<Self, Error> {
         let (steps, mut found) = (steps_in_order(trace)?, Self::default());
-        gpu::find(trace, &steps, &mut found)?;
-        mpi::find(trace, &steps, &mut found)?;
+        let mut of_mpi = Self::default();
+        let outcomes = rayon::join(
+            || gpu::find(trace, &steps, &mut found),
+            || mpi::find(trace, &steps, &mut of_mpi),
+        );
+        outcomes.0.and(outcomes.1)?;
+        found.append(of_mpi);
         host::find(trace, &steps, &mut found)?;
         Ok(found)
     }
@@ -134,6 +137,21 @@ impl Dependencies {
         gpu::find_collectives(trace, &mut found)?;
         mpi::find(trace, &steps_in_order(trace)?, &mut found)?;
         Ok(found)
+    }
+
+    /// Takes the links, waits, hubs and problems that another core found. They name this one's work.
+    fn append(&mut self, mut other: Self) {
+        let renumber = |point| match point {
+            Point::Hub(hub) => Point::Hub(HubId(self.hubs + hub.0)),
+            point => point,
+        };
+        let links = other.links.par_iter().with_min_len(parallel::BLOCK);
+        let links =
+            links.map(|link| Link { from: renumber(link.from), to: renumber(link.to), ..*link });
+        self.links.par_extend(links);
+        self.hubs += other.hubs;
+        self.waits.append(&mut other.waits);
+        other.problems.into_iter().for_each(|(what, count)| self.count_problem(what, count));
     }
 
     pub fn add_work(&mut self, work: Work) -> WorkId {

@@ -4,6 +4,8 @@
 //! needs next to no sorting.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use foldhash::HashMap;
 use longpole_trace::{Batch, Columns, Error, Id, LaneId, ProbeCost, ProcessId, Span, Spans, Trace};
@@ -15,6 +17,7 @@ use super::pieces::{Piece, Share};
 use super::stacks::Samples;
 use super::thread_sweep::ThreadSweep;
 use super::timeline::Slice;
+use crate::parallel;
 
 pub struct Context<'a> {
     pub trace: &'a Trace,
@@ -34,30 +37,8 @@ pub struct Attribution {
 }
 
 pub fn attribute(context: &Context) -> Result<Attribution, Error> {
-    let Context { trace, graph, labels, pieces, .. } = *context;
-    let mut all = Attribution::default();
-    let mut of_threads = HashMap::<ProcessId, HashMap<LaneId, Vec<u32>>>::default();
-    for (piece, index) in pieces.iter().zip(0..) {
-        if let Some(lane) = piece.lane(graph).filter(|_| piece.is_of_thread(graph)) {
-            let process = trace.catalog.lanes[lane].process;
-            of_threads.entry(process).or_default().entry(lane).or_default().push(index);
-            continue;
-        }
-        let node = piece.node as usize;
-        let (label, class) = labels.of_edge(graph, node, graph.binding(node));
-        let (time_ns, speed) = (piece.length_ns(), labels.speed(label));
-        all.shares.push(Share { piece: index, label, class, speed, time_ns, probes: 0.0 });
-        if context.grain_ns.is_some() && piece.is_on_path(graph) {
-            all.slices.push(Slice {
-                piece: index,
-                start_ns: piece.start_ns,
-                end_ns: piece.end_ns,
-                label,
-                class,
-            });
-        }
-    }
-
+    let Context { trace, graph, labels, .. } = *context;
+    let mut all = of_edges(context);
     let mut batches = HashMap::<_, Vec<_>>::default();
     let from_ns = graph.windows.first().map_or(i64::MAX, |window| window.start_ns);
     let to_ns = graph.windows.last().map_or(i64::MIN, |window| window.end_ns);
@@ -69,37 +50,67 @@ pub fn attribute(context: &Context) -> Result<Attribution, Error> {
     let samples = Samples::load(trace, labels)?;
     let costs: HashMap<_, _> =
         trace.rows::<ProbeCost>()?.into_iter().map(|cost| (cost.process, cost)).collect();
-    let mut jobs: Vec<_> = of_threads
-        .into_iter()
-        .map(|(process, lanes)| (process, lanes, batches.remove(&process)))
-        .collect();
-    jobs.sort_unstable_by_key(|(process, ..)| *process);
-    let sweep =
-        |(process, lanes, batches): (ProcessId, HashMap<LaneId, Vec<u32>>, Option<Vec<&Batch>>)| {
-            let begin = |(lane, pieces)| {
-                (
-                    lane,
-                    ThreadSweep::new(
-                        context,
-                        process,
-                        pieces,
-                        samples.of(lane),
-                        costs.get(&process),
-                    ),
-                )
-            };
-            sweep_process(
-                context,
-                lanes.into_iter().map(begin).collect(),
-                batches.unwrap_or_default(),
-            )
+    let threads = pieces_of_threads(context).into_iter();
+    let jobs =
+        Vec::from_iter(threads.map(|(process, lanes)| (process, lanes, batches.remove(&process))));
+    let sweep = |(process, lanes, batches): (ProcessId, Vec<PiecesOf>, Option<Vec<&Batch>>)| {
+        let cost = costs.get(&process);
+        let begin = |(lane, pieces)| {
+            (lane, ThreadSweep::new(context, process, pieces, samples.of(lane), cost))
         };
-    for part in jobs.into_par_iter().map(sweep).collect::<Result<Vec<_>, _>>()? {
-        all.shares.extend(part.shares);
+        sweep_process(context, lanes.into_iter().map(begin).collect(), batches.unwrap_or_default())
+    };
+    let parts = jobs.into_par_iter().map(sweep).collect::<Result<Vec<_>, _>>()?;
+    all.shares.reserve_exact(parts.iter().map(|part| part.shares.len()).sum());
+    for part in parts {
+        all.shares.par_extend(part.shares.into_par_iter().with_min_len(parallel::BLOCK));
         all.slices.extend(part.slices);
     }
     all.shares.par_sort_by_key(|share| share.piece);
     Ok(all)
+}
+
+/// Of the pieces that are no thread's own time, and so go whole to their edge.
+fn of_edges(&Context { graph, labels, pieces, grain_ns, .. }: &Context) -> Attribution {
+    let mut all = Attribution { shares: Vec::with_capacity(pieces.len()), slices: Vec::new() };
+    parallel::extend(&mut all.shares, 0..pieces.len(), |block, shares| {
+        for index in block.filter(|&index| !pieces[index].is_of_thread(graph)) {
+            let (node, time_ns) = (pieces[index].node as usize, pieces[index].length_ns());
+            let (label, class) = labels.of_edge(graph, node, graph.binding(node));
+            let (piece, speed) = (index as u32, labels.speed(label));
+            shares.push(Share { piece, label, class, speed, time_ns, probes: 0.0 });
+        }
+    });
+    let slice = |&Share { piece, label, class, .. }: &Share| {
+        let whole @ Piece { start_ns, end_ns, .. } = pieces[piece as usize];
+        whole.is_on_path(graph).then_some(Slice { piece, start_ns, end_ns, label, class })
+    };
+    if grain_ns.is_some() {
+        all.slices.extend(all.shares.iter().filter_map(slice));
+    }
+    all
+}
+
+type PiecesOf = (LaneId, Vec<u32>);
+
+/// Each process's threads come in order.
+fn pieces_of_threads(context: &Context) -> BTreeMap<ProcessId, Vec<PiecesOf>> {
+    let Context { trace, graph, pieces, .. } = *context;
+    let mut of_lanes = vec![Vec::new(); trace.catalog.lanes.rows().len()];
+    let find = |block: Range<usize>, found: &mut Vec<_>| {
+        let own = block.filter(|&index| pieces[index].is_of_thread(graph));
+        found.extend(own.filter_map(|index| Some((pieces[index].lane(graph)?, index as u32))))
+    };
+    parallel::in_order(0..pieces.len(), find, |found| {
+        found.iter().for_each(|&(lane, piece)| of_lanes[lane.index()].push(piece))
+    });
+    let mut of_processes = BTreeMap::<_, Vec<_>>::new();
+    for ((id, lane), pieces) in trace.catalog.lanes.iter().zip(of_lanes) {
+        if !pieces.is_empty() {
+            of_processes.entry(lane.process).or_default().push((id, pieces));
+        }
+    }
+    of_processes
 }
 
 /// The last span in this order is the next to be swept: the latest end, and the outermost.
@@ -116,10 +127,9 @@ struct Thread<'a> {
 
 fn sweep_process(
     context: &Context,
-    mut sweeps: Vec<(LaneId, ThreadSweep)>,
+    sweeps: Vec<(LaneId, ThreadSweep)>,
     mut batches: Vec<&Batch>,
 ) -> Result<Attribution, Error> {
-    sweeps.sort_unstable_by_key(|(lane, _)| *lane);
     let first_lane = sweeps.first().map_or(0, |(lane, _)| lane.index());
     let mut places =
         vec![u32::MAX; sweeps.last().map_or(0, |(lane, _)| lane.index() + 1 - first_lane)];

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::graph::{Graph, ORIGIN, Tie};
 use super::labels::{Class, Label, Labels};
 use super::pieces::{Piece, Share};
+use crate::parallel;
 
 /// Each waiting call takes a pass of its own, so the rarer ones share one.
 const MOST_CALLS: usize = 16;
@@ -98,11 +99,7 @@ pub fn blame(
     pieces: &[Piece],
     shares: &[Share],
 ) -> HashMap<Blame, i64> {
-    let mut totals = HashMap::<_, i64>::default();
-    for wait in waits {
-        let total = totals.entry(wait.call).or_default();
-        *total = total.saturating_add(wait.time_ns);
-    }
+    let totals = parallel::sum_by(waits, |wait| Some((wait.call, wait.time_ns)));
     let mut calls: Vec<_> = totals.into_iter().collect();
     calls.sort_unstable_by_key(|&(call, time_ns)| (-time_ns, call));
     let common: Vec<_> = calls.iter().take(MOST_CALLS).map(|&(call, _)| call).collect();
@@ -115,11 +112,11 @@ pub fn blame(
         };
         let waiters =
             count_waiters(graph, waits.iter().copied().filter(is_member).collect(), pieces);
-        for share in shares.iter().filter(|share| waiters[share.piece as usize] > 0) {
-            let total = blamed.entry((group, share.label, share.class)).or_default();
-            *total = total
-                .saturating_add(share.time_ns.saturating_mul(waiters[share.piece as usize].into()));
-        }
+        blamed.extend(parallel::sum_by(shares, |share| {
+            let waiters = i64::from(waiters[share.piece as usize]);
+            let time_ns = share.time_ns.saturating_mul(waiters);
+            (waiters > 0).then_some(((group, share.label, share.class), time_ns))
+        }));
     }
     blamed
 }

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use longpole_trace::{LaneId, NameId};
+use rayon::prelude::*;
 
 use crate::dependencies::LinkKind;
+use crate::parallel;
 
 /// The first node, on which everything hangs that has no known cause.
 pub const ORIGIN: usize = 0;
@@ -75,6 +77,25 @@ pub struct Graph {
 impl Graph {
     pub fn edges_to(&self, node: usize) -> Range<usize> {
         self.first_edges[node] as usize..self.first_edges[node + 1] as usize
+    }
+
+    /// Lets `edit` change each node's edges, on all cores. It gets the nodes, the node and its edges.
+    pub fn edit_edges(&mut self, edit: impl Fn(&[Node], usize, &mut [Edge]) + Sync) {
+        fn take<'a>(
+            edges: &mut &'a mut [Edge],
+            starts: &[u32],
+            nodes: Range<usize>,
+        ) -> &'a mut [Edge] {
+            edges
+                .split_off_mut(..(starts[nodes.end] - starts[nodes.start]) as usize)
+                .unwrap_or_default()
+        }
+        let (nodes, starts, mut rest) = (&self.nodes, &self.first_edges, &mut self.edges[..]);
+        let blocks = parallel::blocks(0..nodes.len()).into_iter();
+        let blocks = blocks.map(|block| (block.clone(), take(&mut rest, starts, block)));
+        Vec::from_iter(blocks).into_par_iter().for_each(|(block, mut rest)| {
+            block.for_each(|node| edit(nodes, node, take(&mut rest, starts, node..node + 1)))
+        });
     }
 
     pub fn binding(&self, node: usize) -> &Edge {

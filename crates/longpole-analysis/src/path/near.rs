@@ -4,11 +4,14 @@ use std::cell::Cell;
 
 use longpole_trace::{Id, LaneId};
 
+/// Lanes that share one only search for longer.
+const BOOKMARKS: usize = 1 << 12;
+
 pub struct Bookmarks(Vec<Cell<usize>>);
 
 impl Bookmarks {
-    pub fn new(lanes: usize) -> Self {
-        Self(vec![Cell::new(0); lanes])
+    pub fn new() -> Self {
+        Self(vec![Cell::new(0); BOOKMARKS])
     }
 
     /// As [`slice::partition_point`].
@@ -20,7 +23,7 @@ impl Bookmarks {
         is_before: impl Fn(&T) -> bool,
     ) -> usize {
         const REACH: usize = 8;
-        let bookmark = &self.0[lane.index()];
+        let bookmark = &self.0[lane.index() % BOOKMARKS];
         let (from, to) =
             (bookmark.get().saturating_sub(REACH), sorted.len().min(bookmark.get() + REACH));
         let is_near = (from == 0 || is_before(&sorted[from - 1]))

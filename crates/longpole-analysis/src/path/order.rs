@@ -7,12 +7,11 @@ use rayon::prelude::*;
 
 use super::draft::{Draft, Stretch};
 use super::graph::{Edge, Graph, Node, ORIGIN, Role, Tie, Window};
+use crate::parallel;
 
 /// An effect that is further before its cause than this is more likely a wrong match than a wrong
 /// clock, and moving it would wipe out all that its lane did meanwhile.
 const FURTHEST_MOVE_NS: i64 = 10_000_000;
-/// So many nodes get their edges on one core.
-const BLOCK: usize = 1 << 12;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Repairs {
@@ -85,13 +84,11 @@ pub fn put_in_order(draft: Draft, stretches: &[Stretch]) -> (Graph, Repairs) {
 
 /// A finish comes last among its moment's nodes, so that they are in its window. Others keep their order.
 fn by_time(order: Vec<u32>, nodes: &[Node]) -> Vec<u32> {
-    let key = |(place, &node): (usize, &u32)| {
+    parallel::sorted_by_key(&order, |&node| {
         let node = &nodes[node as usize];
-        (node.time_ns, node.role == Role::Finish, place as u32)
-    };
-    let mut keys: Vec<_> = order.par_iter().enumerate().map(key).collect();
-    keys.par_sort_unstable();
-    keys.par_iter().map(|&(.., place)| order[place as usize]).collect()
+        // No time is before the origin's, and two words sort faster than three.
+        node.time_ns.abs_diff(nodes[ORIGIN].time_ns) << 1 | u64::from(node.role == Role::Finish)
+    })
 }
 
 impl Ordering {
@@ -181,32 +178,27 @@ impl Ordering {
                 self.kept_edges_to(order[number]).count().max(usize::from(number != ORIGIN)) as u32
         });
         (1..first_edges.len()).for_each(|number| first_edges[number] += first_edges[number - 1]);
-        let count = |numbers: Range<usize>| {
-            (first_edges[numbers.end] - first_edges[numbers.start]) as usize
-        };
         // A node with no edge of its own keeps this one.
-        let mut edges: Vec<_> = rayon::iter::repeat_n(FROM_ORIGIN, count(0..order.len())).collect();
-        let mut rest = &mut edges[..];
-        let blocks = (0..order.len()).step_by(BLOCK).map(|at| at..order.len().min(at + BLOCK));
-        let blocks = blocks.map(|block| (block.clone(), take(&mut rest, count(block))));
-        Vec::from_iter(blocks).into_par_iter().for_each(|(block, mut rest)| {
-            for number in block {
-                let own = take(&mut rest, count(number..number + 1));
-                for (place, edge) in own.iter_mut().zip(self.kept_edges_to(order[number])) {
-                    *place = Edge { from: numbers[edge.from as usize], ..edge };
-                }
-                let strength = |&index: &usize| strength(&nodes, &nodes[number], &own[index]);
-                if let Some(binding) = (0..own.len()).rev().max_by_key(strength) {
-                    own.swap(0, binding);
-                }
+        let edges = rayon::iter::repeat_n(FROM_ORIGIN, first_edges[order.len()] as usize).collect();
+        let mut graph = Graph {
+            nodes,
+            edges,
+            first_edges,
+            windows: Vec::new(),
+            on_path: Vec::new(),
+            inferences,
+        };
+        graph.edit_edges(|nodes, number, own| {
+            for (place, edge) in own.iter_mut().zip(self.kept_edges_to(order[number])) {
+                *place = Edge { from: numbers[edge.from as usize], ..edge };
+            }
+            let strength = |&index: &usize| strength(nodes, &nodes[number], &own[index]);
+            if let Some(binding) = (0..own.len()).rev().max_by_key(strength) {
+                own.swap(0, binding);
             }
         });
-        Graph { nodes, edges, first_edges, windows: Vec::new(), on_path: Vec::new(), inferences }
+        graph
     }
-}
-
-fn take<'a>(edges: &mut &'a mut [Edge], count: usize) -> &'a mut [Edge] {
-    edges.split_off_mut(..count).unwrap_or_default()
 }
 
 /// The latest source binds; of equals, the one on the same lane, and then that on the lowest.

@@ -1,9 +1,12 @@
 //! Cuts the binding edges into pieces, each wholly inside or outside every window and every wait.
 
+use std::ops::Range;
+
 use longpole_trace::LaneId;
 
 use super::graph::{Graph, Role, Tie};
 use super::labels::{Class, Label, Speed};
+use crate::parallel;
 
 /// Part of the time that led up to a node.
 #[derive(Clone, Copy, Debug)]
@@ -57,9 +60,17 @@ impl Piece {
 
 /// By node and time, and only those in a window. `cuts` are sorted nodes and times.
 pub fn cut(graph: &Graph, cuts: &[(u32, i64)]) -> Vec<Piece> {
-    let mut pieces = Vec::new();
+    let mut pieces = Vec::with_capacity(graph.nodes.len() + cuts.len());
+    parallel::extend(&mut pieces, 1..graph.nodes.len(), |nodes, pieces| {
+        let passed = cuts.partition_point(|&(node, _)| (node as usize) < nodes.start);
+        cut_some(graph, nodes, &cuts[passed..], pieces)
+    });
+    pieces
+}
+
+fn cut_some(graph: &Graph, nodes: Range<usize>, cuts: &[(u32, i64)], pieces: &mut Vec<Piece>) {
     let mut cuts = cuts.iter().peekable();
-    for node in 1..graph.nodes.len() {
+    for node in nodes {
         let (from_ns, to_ns) = (graph.time_ns(graph.parent(node)), graph.time_ns(node));
         let first = graph.windows.partition_point(|window| window.end_ns <= from_ns);
         for window in graph.windows[first..].iter().take_while(|window| window.start_ns < to_ns) {
@@ -78,5 +89,4 @@ pub fn cut(graph: &Graph, cuts: &[(u32, i64)]) -> Vec<Piece> {
             }
         }
     }
-    pieces
 }

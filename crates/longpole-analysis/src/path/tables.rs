@@ -13,9 +13,28 @@ use super::labels::{Class, Label};
 use super::pieces::Share;
 use super::timeline::Slice;
 use super::{Entry, Inference, LaneTime, RankTime, WaitCause};
+use crate::parallel;
 
 fn add(total_ns: &mut i64, time_ns: i64) {
     *total_ns = total_ns.saturating_add(time_ns);
+}
+
+#[derive(Default)]
+struct Sums {
+    /// In all, and on the path.
+    everywhere: [i64; 2],
+    in_ranks: [i64; 2],
+    slack_ns: Option<i64>,
+}
+
+impl Sums {
+    fn merge(&mut self, other: Self) {
+        for kind in 0..2 {
+            add(&mut self.everywhere[kind], other.everywhere[kind]);
+            add(&mut self.in_ranks[kind], other.in_ranks[kind]);
+        }
+        self.slack_ns = self.slack_ns.into_iter().chain(other.slack_ns).min();
+    }
 }
 
 impl Context<'_> {
@@ -25,26 +44,18 @@ impl Context<'_> {
     }
 
     pub fn entries(&self, shares: &[Share], ranks: usize) -> Vec<Entry> {
-        #[derive(Default)]
-        struct Sums {
-            /// In all, and on the path.
-            everywhere: [i64; 2],
-            in_ranks: [i64; 2],
-            slack_ns: Option<i64>,
-        }
         let slack = self.graph.slack();
-        let mut sums = HashMap::<(Label, Class), Sums>::default();
-        for share in shares {
+        let enter = |share: &Share, sums: &mut HashMap<_, Sums>| {
             let piece = &self.pieces[share.piece as usize];
-            let sum = sums.entry((share.label, share.class)).or_default();
-            let kinds = 1 + usize::from(piece.is_on_path(self.graph));
-            sum.everywhere[..kinds].iter_mut().for_each(|total| add(total, share.time_ns));
-            if self.rank(piece.lane(self.graph)).is_some() {
-                sum.in_ranks[..kinds].iter_mut().for_each(|total| add(total, share.time_ns));
-            }
-            let slack_ns = piece.is_replayed.then(|| slack[piece.node as usize]);
-            sum.slack_ns = sum.slack_ns.into_iter().chain(slack_ns).min();
-        }
+            let times =
+                [share.time_ns, if piece.is_on_path(self.graph) { share.time_ns } else { 0 }];
+            sums.entry((share.label, share.class)).or_default().merge(Sums {
+                everywhere: times,
+                in_ranks: self.rank(piece.lane(self.graph)).map_or([0; 2], |_| times),
+                slack_ns: piece.is_replayed.then(|| slack[piece.node as usize]),
+            });
+        };
+        let sums = parallel::tabulate(shares, enter, Sums::merge);
         let entry = |((label, class), sum): ((Label, Class), Sums)| Entry {
             name: self.labels.text(label).into(),
             class,
@@ -66,12 +77,11 @@ impl Context<'_> {
     pub fn lanes(&self, waits: &[Waiting]) -> Vec<LaneTime> {
         let blank = |(lane, _)| LaneTime { lane, on_path_ns: 0, waiting_ns: 0 };
         let mut lanes: Vec<_> = self.trace.catalog.lanes.iter().map(blank).collect();
-        for piece in self.pieces.iter().filter(|piece| piece.is_on_path(self.graph)) {
-            piece
-                .lane(self.graph)
-                .into_iter()
-                .for_each(|lane| lanes[lane.index()].on_path_ns += piece.length_ns());
-        }
+        let on_path = parallel::sum_by(self.pieces, |piece| {
+            let piece = Some(piece).filter(|piece| piece.is_on_path(self.graph))?;
+            Some((piece.lane(self.graph)?, piece.length_ns()))
+        });
+        on_path.into_iter().for_each(|(lane, time_ns)| lanes[lane.index()].on_path_ns = time_ns);
         for wait in waits {
             wait.lane
                 .into_iter()
@@ -104,22 +114,19 @@ impl Context<'_> {
     fn idle_helpers(&self, lanes: &[LaneTime], shares: &[Share]) -> Vec<bool> {
         const LEAST_WAITING_NS: i64 = 1_000_000;
         let catalog = &self.trace.catalog;
-        let mut working_ns = vec![0; catalog.lanes.rows().len()];
-        for share in shares
-            .iter()
-            .filter(|share| !matches!(share.class, Class::Unknown | Class::Io | Class::WakeUp))
-        {
-            let lane = self.pieces[share.piece as usize].lane(self.graph);
-            lane.into_iter().for_each(|lane| add(&mut working_ns[lane.index()], share.time_ns));
-        }
-        let mut are_idle = vec![false; working_ns.len()];
+        let working_ns = parallel::sum_by(shares, |share| {
+            let is_work = !matches!(share.class, Class::Unknown | Class::Io | Class::WakeUp);
+            let lane = self.pieces[share.piece as usize].lane(self.graph).filter(|_| is_work);
+            Some((lane?, share.time_ns))
+        });
+        let mut are_idle = vec![false; catalog.lanes.rows().len()];
         for &LaneTime { lane: id, on_path_ns, waiting_ns } in lanes {
             let lane = &catalog.lanes[id];
             let is_helper = !lane.kind.on_gpu()
                 && lane.number != u64::from(catalog.processes[lane.process].pid);
             are_idle[id.index()] = is_helper
                 && waiting_ns >= LEAST_WAITING_NS
-                && working_ns[id.index()] < waiting_ns / 50
+                && *working_ns.get(&id).unwrap_or(&0) < waiting_ns / 50
                 && on_path_ns < LEAST_WAITING_NS;
         }
         are_idle
@@ -178,6 +185,9 @@ impl Context<'_> {
 }
 
 pub fn inferences(graph: &Graph) -> Vec<Inference> {
+    if graph.inferences.is_empty() {
+        return Vec::new();
+    }
     let mut all: Vec<_> =
         graph.inferences.iter().map(|&how| Inference { how, links: 0, on_path: 0 }).collect();
     for node in graph.windows.iter().flat_map(|window| window.nodes.clone()) {

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::attribution::Context;
@@ -10,6 +9,7 @@ use super::labels::{Class, Label};
 use super::pieces::Share;
 use super::replay::{Replay, SCENARIOS};
 use super::{Candidate, Question};
+use crate::parallel;
 
 /// Past so many, the search for the best candidates ends.
 const MOST_TRIED: usize = 96;
@@ -112,10 +112,10 @@ impl Predictor {
 /// By their time on the path, and with no wins yet.
 fn untried(context: &Context, shares: &[Share], only: Option<Class>) -> Vec<(Label, Candidate)> {
     let Context { graph, labels, pieces, .. } = *context;
-    let mut on_path = HashMap::<(Label, Class), i64>::default();
-    for share in shares.iter().filter(|share| pieces[share.piece as usize].is_on_path(graph)) {
-        *on_path.entry((share.label, share.class)).or_default() += share.time_ns;
-    }
+    let on_path = parallel::sum_by(shares, |share| {
+        let is_on_path = pieces[share.piece as usize].is_on_path(graph);
+        is_on_path.then_some(((share.label, share.class), share.time_ns))
+    });
     let mut on_path: Vec<_> = on_path.into_iter().collect();
     on_path.sort_unstable_by_key(|&((label, class), time_ns)| (label, Reverse(time_ns), class));
     let candidate = |classes: &[((Label, Class), i64)]| {

@@ -23,22 +23,27 @@ use rayon::prelude::*;
 use super::Dependencies;
 use activity::Activity;
 pub use collectives::find as find_collectives;
+use replay::Start;
 
 /// `steps` are in the order of their starts.
 pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
     let (mut processes, kernels) = activity::read(trace, steps, found)?;
     host_functions::find_handovers(&trace.catalog, steps, &mut processes);
-    let plan = |activity: &mut Activity| {
-        calls::normalise(activity);
-        let mut plan = streams::plan(&trace.catalog, activity);
+    let link = |activity: &mut Activity| {
+        let mut activity = std::mem::take(activity);
+        calls::normalise(&mut activity);
+        let mut plan = streams::plan(&trace.catalog, &mut activity);
         default_stream::infer_kinds(&mut plan, &activity.calls);
-        plan
+        replay::run(&plan, &activity)
     };
     // A few at a time, and each is freed when done, so that the links can take its memory.
     for some in processes.chunks_mut(rayon::current_num_threads()) {
-        let plans: Vec<_> = some.par_iter_mut().map(plan).collect();
-        for (plan, activity) in plans.into_iter().zip(some) {
-            replay::run(&plan, &std::mem::take(activity), found);
+        for (links, starts) in some.par_iter_mut().map(link).collect::<Vec<_>>() {
+            found.append(links);
+            for Start { work, at_ns, slow_call } in starts {
+                let work = &mut found.work[work.0 as usize];
+                (work.start_ns, work.slow_call) = (at_ns, slow_call);
+            }
         }
     }
     collectives::link(&trace.catalog, kernels, found);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use longpole_trace::{LaneId, StreamKind};
+use longpole_trace::{LaneId, NameId, StreamKind};
 
 use super::activity::{Activity, Call, Job, Transfer};
 use super::backlog::Backlog;
@@ -13,7 +13,7 @@ use super::marks::Mark;
 use super::roles::Role;
 use super::streams::{Plan, Submission};
 use super::timeline::Timeline;
-use crate::dependencies::{Dependencies, Link, LinkKind, Point};
+use crate::dependencies::{Dependencies, Link, LinkKind, Point, WorkId};
 
 const BY_COUNT: &str = "the launch of a kernel, from the order of both";
 const BY_QUEUE: &str = "order in a queue, from the times of its work";
@@ -55,6 +55,13 @@ pub struct ThreadState {
     has_vague_wait: bool,
 }
 
+/// Corrects a [`crate::dependencies::Work`], if it overlapped what it followed or its launch was slow.
+pub struct Start {
+    pub work: WorkId,
+    pub at_ns: i64,
+    pub slow_call: Option<NameId>,
+}
+
 pub struct Replay<'a> {
     pub plan: &'a Plan,
     pub activity: &'a Activity,
@@ -73,9 +80,10 @@ pub struct Replay<'a> {
     streams: Vec<StreamState>,
     devices: Vec<DeviceState>,
     before: Vec<Mark>,
+    starts: Vec<Start>,
 }
 
-pub fn run(plan: &Plan, activity: &Activity, found: &mut Dependencies) {
+pub fn run(plan: &Plan, activity: &Activity) -> (Dependencies, Vec<Start>) {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Step {
         GuessedRecord(u32),
@@ -99,7 +107,9 @@ pub fn run(plan: &Plan, activity: &Activity, found: &mut Dependencies) {
         steps.push(((call.start_ns, call.position), step));
     }
     steps.sort_unstable();
-    let mut replay = Replay::new(plan, activity, found);
+    let mut found = Dependencies::default();
+    found.links.reserve(2 * activity.jobs.len());
+    let mut replay = Replay::new(plan, activity, &mut found);
     for (_, step) in steps {
         match step {
             Step::GuessedRecord(at) | Step::Call(at) => {
@@ -108,6 +118,8 @@ pub fn run(plan: &Plan, activity: &Activity, found: &mut Dependencies) {
             Step::Submit(at) => replay.submit(&plan.submissions[at as usize]),
         }
     }
+    let starts = replay.starts;
+    (found, starts)
 }
 
 impl<'a> Replay<'a> {
@@ -126,6 +138,7 @@ impl<'a> Replay<'a> {
             streams: plan.streams.iter().map(|_| StreamState::default()).collect(),
             devices: plan.devices.iter().map(|_| DeviceState::default()).collect(),
             before: Vec::new(),
+            starts: Vec::new(),
         }
     }
 
@@ -245,8 +258,6 @@ impl<'a> Replay<'a> {
                 let is_counted = activity.are_launches_counted && job.transfer == Transfer::None;
                 let (to, inferred) = (Point::Start(job.id), is_counted.then_some(BY_COUNT));
                 self.found.links.push(Link { kind: LinkKind::Launch, from, to, inferred });
-                self.found.work[job.id.0 as usize].slow_call =
-                    call.name.filter(|_| call.held_up(job));
             }
             self.note_launch(call.lane, stream);
         }
@@ -311,7 +322,12 @@ impl<'a> Replay<'a> {
     }
 
     fn start(&mut self, job: &Job, at_ns: i64, causes: impl IntoIterator<Item = (LinkKind, Mark)>) {
-        self.found.work[job.id.0 as usize].start_ns = at_ns.clamp(job.start_ns, job.end_ns);
+        let call = job.call.map(|call| &self.activity.calls[call as usize]);
+        let slow_call = call.filter(|call| call.held_up(job)).and_then(|call| call.name);
+        let at_ns = at_ns.clamp(job.start_ns, job.end_ns);
+        if at_ns != job.start_ns || slow_call.is_some() {
+            self.starts.push(Start { work: job.id, at_ns, slow_call });
+        }
         for (kind, mark) in causes {
             mark.link(kind, Point::Start(job.id), self.found);
         }

@@ -59,9 +59,10 @@ pub fn find(
     let signals =
         found.links.iter().filter(|link| has_plain_child && link.kind == LinkKind::Signal);
     let explained = signals.map(|link| link.to).collect();
-    let births = processes.iter().filter(|child| !in_job.contains(child));
-    let births = Vec::from_iter(births.filter_map(|child| Some((*child, *parents.get(child)?))));
-    let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &births);
+    let plain = processes.iter().filter(|child| !in_job.contains(child));
+    let with_parents =
+        Vec::from_iter(plain.filter_map(|child| Some((*child, *parents.get(child)?))));
+    let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &with_parents);
     found.ends.retain(|&(lane, _)| !monitors.contains(&catalog.lanes[lane].process));
     let family = Family { catalog, extents, idling, in_job, explained };
 
