@@ -8,8 +8,7 @@ use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::page;
@@ -68,18 +67,14 @@ impl Server {
 
     /// Goes on for ever.
     pub fn serve(&self, answers: Answers) {
-        let connections = &AtomicUsize::new(0);
+        let connections = Arc::new(());
         std::thread::scope(|scope| {
-            for stream in self
-                .listener
-                .incoming()
-                .flatten()
-                .filter(|_| connections.load(Relaxed) < MOST_CONNECTIONS)
-            {
+            let has_room = |_: &TcpStream| Arc::strong_count(&connections) <= MOST_CONNECTIONS;
+            for stream in self.listener.incoming().flatten().filter(has_room) {
+                let counted = connections.clone();
                 let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
-                    connections.fetch_add(1, Relaxed);
                     let _ = self.converse(stream, answers);
-                    connections.fetch_sub(1, Relaxed);
+                    drop(counted);
                 });
             }
         });
