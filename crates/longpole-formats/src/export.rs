@@ -16,6 +16,8 @@ pub const FIRST_SPARE_PID: u32 = 1 << 23;
 const FIRST_SPARE_CORRELATION: u64 = 1 << 32;
 /// How many of the latest calls are remembered, to tell which thread launched a kernel.
 const RECENT_CALLS: usize = 1 << 16;
+/// Far more than waking the cores costs, and little enough to stay in their caches.
+const LONGEST_WAVE: usize = 1 << 15;
 
 /// rocprofv3's `--agent-index` and `--group-by-queue`.
 #[derive(Clone, Copy, Default)]
@@ -38,7 +40,7 @@ pub struct Export<'a> {
     pub statistics: &'a [DomainSummary<'a>],
     pub memory: &'a [MemoryCurve],
     /// Waits for the critical path's segments, in time order.
-    pub path: &'a dyn Fn() -> Vec<PathSegment>,
+    pub path: &'a (dyn Fn() -> Vec<PathSegment> + Sync),
     /// Is told of the spans that have been written since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
     pub style: Style,
@@ -138,11 +140,16 @@ impl<'a> Export<'a> {
         batches: &[&Batch],
         mut visit: impl FnMut(&Record) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        const REPORTED_EVERY: u64 = 1 << 14;
+        self.visit_in_waves(batches, |records| records.iter().try_for_each(&mut visit))
+    }
+
+    /// The same, with enough at a time for [`crate::blocks::Blocks`].
+    pub(crate) fn visit_in_waves(
+        &self,
+        batches: &[&Batch],
+        mut visit: impl FnMut(&[Record]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (catalog, no_detail) = (&self.trace.catalog, Detail::default());
-        let mut callers = vec![(0, 0); RECENT_CALLS];
-        let (mut spans, mut kernels) = (0, 0);
-        // Then an unknown thread must not pass for it.
         let has_main_thread = batches.first().is_some_and(|batch| {
             let pid = catalog.processes[batch.process].pid;
             let is_main = |lane: &Lane| {
@@ -151,41 +158,66 @@ impl<'a> Export<'a> {
             };
             pid != 0 && catalog.lanes.rows().iter().any(is_main)
         });
-        Batch::visit_in_order(batches.iter().copied(), |span, detail| {
-            let (name, lane) = (&catalog.names[span.name], &catalog.lanes[span.lane]);
-            let (detail, is_kernel) = (detail.unwrap_or(&no_detail), name.domain == Domain::Kernel);
-            (spans, kernels) = (spans + 1, kernels + u64::from(is_kernel));
-            if spans % REPORTED_EVERY == 0 {
-                (self.progress)(REPORTED_EVERY);
-            }
-            let correlation = detail.correlation.unwrap_or(FIRST_SPARE_CORRELATION + spans);
-            let caller = &mut callers[correlation as usize % RECENT_CALLS];
-            if lane.kind == LaneKind::Thread && detail.correlation.is_some() {
-                *caller = (correlation, lane.number);
-            }
-            let number_if = |kind| (lane.kind == kind).then_some(lane.number);
-            let thread = (number_if(LaneKind::Thread).or(detail.thread))
-                .or((caller.0 == correlation).then_some(caller.1))
-                .filter(|&thread| thread != 0 || (!lane.kind.on_gpu() && has_main_thread));
-            let stream = number_if(LaneKind::Stream).or(detail.stream).unwrap_or(0);
-            visit(&Record {
-                span,
-                detail,
-                name,
-                lane,
-                thread: thread.unwrap_or(self.pid(lane.process).into()),
-                correlation,
-                stream,
-                // Each stream is a queue of its own, as far as anyone can tell.
-                queue: detail.queue.or(number_if(LaneKind::Queue)).unwrap_or(stream),
-                dispatch: if is_kernel { detail.dispatch.unwrap_or(kernels) } else { 0 },
-                kernel_id: if is_kernel {
-                    detail.kernel_id.unwrap_or(u64::from(span.name.0) + 1)
-                } else {
-                    0
-                },
+        let callers = vec![(0, 0); RECENT_CALLS];
+        let mut ids = Ids { export: self, has_main_thread, callers, spans: 0, kernels: 0 };
+        Batch::visit_in_waves(batches.iter().copied(), |spans| {
+            spans.chunks(LONGEST_WAVE).try_for_each(|spans| {
+                let records = spans
+                    .iter()
+                    .map(|&(span, detail)| ids.fill_in(span, detail.unwrap_or(&no_detail)));
+                visit(&Vec::from_iter(records))?;
+                (self.progress)(spans.len() as u64);
+                Ok(())
             })
         })
+    }
+}
+
+/// Makes records of one process's spans, which must come in order.
+struct Ids<'a> {
+    export: &'a Export<'a>,
+    /// Then an unknown thread must not pass for it.
+    has_main_thread: bool,
+    /// By the low bits of a correlation: all of it, and the thread that made the call.
+    callers: Vec<(u64, u64)>,
+    spans: u64,
+    kernels: u64,
+}
+
+impl<'a> Ids<'a> {
+    #[inline]
+    fn fill_in<'b>(&mut self, span: &'b Span, detail: &'b Detail) -> Record<'b>
+    where
+        'a: 'b,
+    {
+        let catalog = &self.export.trace.catalog;
+        let (name, lane) = (&catalog.names[span.name], &catalog.lanes[span.lane]);
+        let is_kernel = name.domain == Domain::Kernel;
+        (self.spans, self.kernels) = (self.spans + 1, self.kernels + u64::from(is_kernel));
+        let correlation = detail.correlation.unwrap_or(FIRST_SPARE_CORRELATION + self.spans);
+        let caller = &mut self.callers[correlation as usize % RECENT_CALLS];
+        if lane.kind == LaneKind::Thread && detail.correlation.is_some() {
+            *caller = (correlation, lane.number);
+        }
+        let number_if = |kind| (lane.kind == kind).then_some(lane.number);
+        let thread = (number_if(LaneKind::Thread).or(detail.thread))
+            .or_else(|| (caller.0 == correlation).then_some(caller.1))
+            .filter(|&thread| thread != 0 || (!lane.kind.on_gpu() && self.has_main_thread));
+        let stream = number_if(LaneKind::Stream).or(detail.stream).unwrap_or(0);
+        let of_kernel = |id: Option<u64>, spare| if is_kernel { id.unwrap_or(spare) } else { 0 };
+        Record {
+            span,
+            detail,
+            name,
+            lane,
+            thread: thread.unwrap_or_else(|| self.export.pid(lane.process).into()),
+            correlation,
+            stream,
+            // Each stream is a queue of its own, as far as anyone can tell.
+            queue: detail.queue.or(number_if(LaneKind::Queue)).unwrap_or(stream),
+            dispatch: of_kernel(detail.dispatch, self.kernels),
+            kernel_id: of_kernel(detail.kernel_id, u64::from(span.name.0) + 1),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Other tools' trace formats, one module each with its reader beside its writer.
 
+mod blocks;
 mod chrome;
 mod csv;
 mod discovery;

@@ -1,8 +1,6 @@
 //! Visits spans in time order, holding only the batches that overlap the present moment.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use std::cmp::Reverse;
 
 use crate::{Batch, Columns, Detail, Error, Span, Spans};
 
@@ -11,34 +9,21 @@ fn key(span: &Span) -> (i64, Reverse<i64>, u16) {
     (span.start_ns, Reverse(span.end_ns), span.depth)
 }
 
-/// A loaded batch, sorted so that its next span is its last.
-struct Run(Spans);
-
-impl Ord for Run {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.0.spans.last().map(key).cmp(&self.0.spans.last().map(key))
-    }
-}
-
-impl PartialOrd for Run {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Run {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Run {}
-
 impl Batch {
     /// Calls `visit` with every span of `batches`: by start, and enclosing spans first.
     pub fn visit_in_order<'a, E: From<Error>>(
         batches: impl IntoIterator<Item = &'a Batch>,
         mut visit: impl FnMut(&Span, Option<&Detail>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        Self::visit_in_waves(batches, |wave| {
+            wave.iter().try_for_each(|&(span, detail)| visit(span, detail))
+        })
+    }
+
+    /// The same, but many at a time, so that they can be shared out among cores.
+    pub fn visit_in_waves<'a, E: From<Error>>(
+        batches: impl IntoIterator<Item = &'a Batch>,
+        mut visit: impl FnMut(&[(&Span, Option<&Detail>)]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut waiting: Vec<_> = batches.into_iter().collect();
         waiting.reverse();
@@ -50,17 +35,23 @@ impl Batch {
             loaded.spans.sort_by_key(|span| Reverse(key(span)));
             Ok(())
         };
-        let mut runs = BinaryHeap::new();
+        // The next span of each is its last.
+        let mut runs = Vec::<Spans>::new();
         Self::load_ahead(&waiting, load, |place, loaded| {
-            runs.push(Run(std::mem::take(loaded)));
-            let limit = waiting.get(place + 1).map_or(i64::MAX, |next| next.start_ns);
-            while let Some(mut run) = runs.peek_mut() {
-                match run.0.spans.pop_if(|span| span.start_ns < limit) {
-                    Some(span) => visit(&span, run.0.detail(&span))?,
-                    None if run.0.spans.is_empty() => *loaded = PeekMut::pop(run).0,
-                    None => break,
-                }
+            runs.push(std::mem::take(loaded));
+            let limit = waiting.get(place + 1).map(|next| next.start_ns);
+            let is_later = |span: &Span| limit.is_some_and(|limit| span.start_ns >= limit);
+            let left = Vec::from_iter(runs.iter().map(|run| run.spans.partition_point(is_later)));
+            let due = || runs.iter().zip(&left).map(|(run, &left)| (run, &run.spans[left..]));
+            let mut wave = Vec::with_capacity(due().map(|(_, spans)| spans.len()).sum());
+            for (run, spans) in due() {
+                wave.extend(spans.iter().rev().map(|span| (span, run.detail(span))));
             }
+            // A stable sort only has to merge the runs.
+            wave.sort_by_key(|(span, _)| key(span));
+            visit(&wave)?;
+            runs.iter_mut().zip(left).for_each(|(run, left)| run.spans.truncate(left));
+            runs.extract_if(.., |run| run.spans.is_empty()).for_each(|done| *loaded = done);
             Ok(())
         })
     }

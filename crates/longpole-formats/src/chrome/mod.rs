@@ -2,6 +2,7 @@
 
 mod document;
 mod event;
+mod events;
 mod kineto;
 mod native;
 mod pairs;

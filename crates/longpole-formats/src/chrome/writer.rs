@@ -1,13 +1,15 @@
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 use longpole_trace::{
     Batch, Catalog, Counter, Domain, Id, Lane, LaneId, LaneKind, MemoryCurve, Span, Value,
 };
 
+use super::events::{Event, Row};
 use super::native::{self, ArgsWriter};
-use super::text::{put_microseconds, put_number, put_string};
+use crate::blocks::Blocks;
 use crate::export::{FIRST_SPARE_PID, Record};
 use crate::layout::{Layout, Nesting};
 use crate::write_behind::WriteBehind;
@@ -23,7 +25,10 @@ const RECENT_CALLS: usize = 1 << 16;
 
 pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     let mut writer = Writer::new(export, output.create("_chrome.json")?);
+    let first_event = writer.out.len();
     writer.describe_catalog();
+    // Every span and reading has a process, so the first event is by now.
+    writer.out.drain(first_event..writer.out.len().min(first_event + 1));
     for batches in export.batches_by_process().into_values() {
         writer.spans(&batches)?;
     }
@@ -33,13 +38,6 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     Ok(writer.file.finish(&writer.out)?)
 }
 
-/// What a viewer takes for a thread.
-#[derive(Clone, Copy, Default)]
-struct Row {
-    pid: u32,
-    tid: u32,
-}
-
 #[derive(Clone, Copy)]
 struct Call {
     correlation: u64,
@@ -47,12 +45,18 @@ struct Call {
     start_ns: i64,
 }
 
+/// What a span has from those before it.
+struct Placing {
+    row: Row,
+    /// The call that launched it, and the id of the arrow from there.
+    arrow: Option<(Call, u64)>,
+}
+
 struct Writer<'a> {
     export: &'a Export<'a>,
     catalog: &'a Catalog,
     file: WriteBehind,
     out: Vec<u8>,
-    has_events: bool,
     origin_ns: i64,
     /// For each lane, its own and then those for the spans that would not nest.
     rows: Vec<Vec<Row>>,
@@ -60,6 +64,7 @@ struct Writer<'a> {
     next_spare_tid: u32,
     categories: Vec<String>,
     arrows: u64,
+    blocks: Blocks<Vec<u8>>,
 }
 
 impl<'a> Writer<'a> {
@@ -80,13 +85,13 @@ impl<'a> Writer<'a> {
             catalog,
             file: WriteBehind::new(file),
             out: header.into(),
-            has_events: false,
             origin_ns,
             rows: vec![Vec::new(); catalog.lanes.rows().len()],
             used_tids: HashSet::default(),
             next_spare_tid: FIRST_SPARE_TID,
             categories: Domain::ALL.iter().map(|&domain| rocprofv3::category(domain)).collect(),
             arrows: 0,
+            blocks: Blocks::default(),
         }
     }
 
@@ -94,35 +99,13 @@ impl<'a> Writer<'a> {
         self.file.take_if_full(&mut self.out)
     }
 
-    fn begin(&mut self, phase: u8, name: &str, row: Row) {
-        let out = &mut self.out;
-        out.extend(std::mem::replace(&mut self.has_events, true).then_some(b','));
-        out.extend(b"\n{\"ph\":\"");
-        out.push(phase);
-        out.extend(b"\",\"name\":");
-        put_string(out, name.as_bytes());
-        out.extend(b",\"pid\":");
-        put_number(out, row.pid);
-        out.extend(b",\"tid\":");
-        put_number(out, row.tid);
-    }
-
-    fn begin_at(&mut self, phase: u8, name: &str, row: Row, time_ns: i64) {
-        self.begin(phase, name, row);
-        self.out.extend(b",\"ts\":");
-        put_microseconds(&mut self.out, time_ns.saturating_sub(self.origin_ns));
-    }
-
-    fn end(&mut self, fill: impl FnOnce(&mut ArgsWriter)) {
-        let mut args = ArgsWriter::new(&mut self.out);
-        fill(&mut args);
-        args.finish();
-        self.out.push(b'}');
+    fn counter(&mut self, name: &str, pid: u32, time_ns: i64) -> Event<'_> {
+        let event = Event::begin(&mut self.out, b'C', name, Row { pid, tid: pid });
+        event.time("ts", time_ns.saturating_sub(self.origin_ns))
     }
 
     fn metadata(&mut self, name: &str, row: Row, fill: impl FnOnce(&mut ArgsWriter)) {
-        self.begin(b'M', name, row);
-        self.end(fill);
+        Event::begin(&mut self.out, b'M', name, row).end(fill);
     }
 
     fn describe_catalog(&mut self) {
@@ -167,51 +150,73 @@ impl<'a> Writer<'a> {
     fn spans(&mut self, batches: &[&Batch]) -> Result<(), Error> {
         let mut layouts = HashMap::<LaneId, Layout>::default();
         let mut calls = vec![None; RECENT_CALLS];
-        let export = self.export;
-        export.visit(batches, |record| {
-            let span = record.span;
-            let layout = layouts.entry(span.lane).or_default();
-            let place = layout.place(span.start_ns, span.end_ns, nesting(record), |_, _| {});
-            if place == self.rows[span.lane.index()].len() {
-                self.add_row(span.lane);
+        let (export, mut placings) = (self.export, Vec::new());
+        export.visit_in_waves(batches, |records| {
+            placings.clear();
+            placings.extend(records.iter().map(|record| {
+                let row = self.row(record, layouts.entry(record.span.lane).or_default());
+                Placing { row, arrow: self.link(record, row, &mut calls) }
+            }));
+            let mut blocks = std::mem::take(&mut self.blocks);
+            let make = |block: Range<usize>, out: &mut _| {
+                block.for_each(|at| self.span(&records[at], &placings[at], out))
+            };
+            for events in blocks.fill(records.len(), make) {
+                self.out.append(events);
+                self.flush_if_full()?;
             }
-            let row = self.rows[span.lane.index()][place];
-            self.span(record, row);
-            // An arrow needs a slice with some width at each end.
-            if let Some(correlation) = record.detail.correlation.filter(|_| span.duration_ns() > 0)
-            {
-                let here = Call { correlation, row, start_ns: span.start_ns };
-                self.link(record, here, &mut calls[correlation as usize % RECENT_CALLS]);
-            }
-            Ok(self.flush_if_full()?)
+            self.blocks = blocks;
+            Ok(())
         })
     }
 
-    fn span(&mut self, record: &Record, row: Row) {
-        let (Record { span, name, detail, .. }, catalog) = (record, self.catalog);
-        self.begin_at(b'X', &name.name, row, span.start_ns);
-        self.out.extend(b",\"dur\":");
-        put_microseconds(&mut self.out, span.duration_ns());
-        self.out.extend(b",\"cat\":");
-        put_string(&mut self.out, self.categories[name.domain as usize].as_bytes());
-        self.end(|args| args.span(catalog, span, name, detail));
+    fn row(&mut self, record: &Record, layout: &mut Layout) -> Row {
+        let span = record.span;
+        let place = layout.place(span.start_ns, span.end_ns, nesting(record), |_, _| {});
+        if place == self.rows[span.lane.index()].len() {
+            self.add_row(span.lane);
+        }
+        self.rows[span.lane.index()][place]
     }
 
-    /// Remembers a call, or draws an arrow from it to its work.
-    fn link(&mut self, record: &Record, here: Call, slot: &mut Option<Call>) {
-        let call = slot.filter(|call| call.correlation == here.correlation);
-        match (record.name.domain, call) {
+    /// Remembers a call, or finds the arrow from it to its work.
+    fn link(
+        &mut self,
+        record: &Record,
+        row: Row,
+        calls: &mut [Option<Call>],
+    ) -> Option<(Call, u64)> {
+        // An arrow needs a slice with some width at each end.
+        let correlation = record.detail.correlation.filter(|_| record.span.duration_ns() > 0)?;
+        let slot = &mut calls[correlation as usize % RECENT_CALLS];
+        match (record.name.domain, slot.filter(|call| call.correlation == correlation)) {
             (Domain::Kernel | Domain::MemoryCopy | Domain::MemorySet, Some(call)) => {
                 self.arrows += 1;
-                for (phase, end) in [(b's', call), (b'f', here)] {
-                    self.begin_at(phase, "launch", end.row, end.start_ns);
-                    self.out.extend(br#","cat":"launch","bp":"e","id":"#);
-                    put_number(&mut self.out, self.arrows);
-                    self.end(|_| {});
-                }
+                return Some((call, self.arrows));
             }
-            (_, None) if !record.lane.kind.on_gpu() => *slot = Some(here),
+            (_, None) if !record.lane.kind.on_gpu() => {
+                *slot = Some(Call { correlation, row, start_ns: record.span.start_ns })
+            }
             _ => {}
+        }
+        None
+    }
+
+    fn span(&self, record: &Record, &Placing { row, arrow }: &Placing, out: &mut Vec<u8>) {
+        let Record { span, name, detail, .. } = record;
+        Event::begin(out, b'X', &name.name, row)
+            .time("ts", span.start_ns.saturating_sub(self.origin_ns))
+            .time("dur", span.duration_ns())
+            .text("cat", &self.categories[name.domain as usize])
+            .end(|args| args.span(self.catalog, span, name, detail));
+        let Some((call, id)) = arrow else { return };
+        for (phase, row, time_ns) in [(b's', call.row, call.start_ns), (b'f', row, span.start_ns)] {
+            Event::begin(out, phase, "launch", row)
+                .time("ts", time_ns.saturating_sub(self.origin_ns))
+                .text("cat", "launch")
+                .text("bp", "e")
+                .number("id", id)
+                .end(|_| {});
         }
     }
 
@@ -223,10 +228,8 @@ impl<'a> Writer<'a> {
         let owner = curve.agent.map_or("total".into(), |agent| self.catalog.agents[agent].label());
         let name = format!("{owner} memory");
         curve.points.iter().try_for_each(|&(time_ns, bytes)| {
-            self.begin_at(b'C', &name, Row { pid, tid: pid }, time_ns);
-            self.out.extend(b",\"cat\":");
-            put_string(&mut self.out, native::MEMORY_CURVE.as_bytes());
-            self.end(|args| args.number("bytes", Some(bytes)));
+            let event = self.counter(&name, pid, time_ns).text("cat", native::MEMORY_CURVE);
+            event.end(|args| args.number("bytes", Some(bytes)));
             self.flush_if_full()
         })
     }
@@ -235,13 +238,11 @@ impl<'a> Writer<'a> {
         let (catalog, pid) = (self.catalog, self.export.pid(reading.process));
         // JSON has no way to write the others.
         if reading.value.is_finite() {
-            let name = &catalog.names[reading.name].name;
-            self.begin_at(b'C', name, Row { pid, tid: pid }, reading.time_ns);
+            let mut event = self.counter(&catalog.names[reading.name].name, pid, reading.time_ns);
             if let Some(agent) = reading.agent {
-                self.out.extend(b",\"id\":");
-                put_string(&mut self.out, catalog.agents[agent].label().as_bytes());
+                event = event.text("id", &catalog.agents[agent].label());
             }
-            self.end(|args| args.value("value", &Value::Float(reading.value)));
+            event.end(|args| args.value("value", &Value::Float(reading.value)));
         }
         self.flush_if_full()
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use longpole_trace::{Agent, AgentKind, Value};
 
-use super::sheet::Sheet;
+use super::sheet::{Cells, Sheet};
 use crate::{Export, Output};
 
 const FIRST_TITLES: [&str; 3] = ["Node_Id", "Logical_Node_Id", "Agent_Type"];
@@ -27,33 +27,34 @@ pub fn write(export: &Export, output: &Output) -> io::Result<()> {
     let keeps_numbers = agents.iter().all(|&(number, agent)| agent.logical_node == Some(number));
     agents.sort_by_key(|&(number, _)| number);
     for (number, agent) in agents {
-        sheet.number(agent.node.filter(|_| keeps_numbers).unwrap_or(number));
-        sheet.number(number);
-        sheet.word(agent.kind.as_str());
-        NUMBER_TITLES.split(' ').for_each(|title| write_number(&mut sheet, agent, title));
-        let property = |name| agent.property(name).map(Value::to_string);
-        let short_name = match agent.kind {
-            AgentKind::Cpu => property("name").or(agent.name.clone()),
-            AgentKind::Gpu => agent.architecture.clone(),
-        };
-        for text in
-            [short_name, property("vendor_name"), agent.name.clone(), property("model_name")]
-        {
-            sheet.text(text.as_deref());
-        }
-        sheet.end_row()?;
+        let node = agent.node.filter(|_| keeps_numbers).unwrap_or(number);
+        sheet.row(|cells| write_agent(cells, agent, [node, number]))?;
     }
     sheet.finish()
 }
 
-fn write_number(sheet: &mut Sheet, agent: &Agent, title: &str) {
+fn write_agent(cells: &mut Cells, agent: &Agent, numbers: [u32; 2]) {
+    numbers.into_iter().for_each(|number| cells.number(number));
+    cells.word(agent.kind.as_str());
+    NUMBER_TITLES.split(' ').for_each(|title| write_number(cells, agent, title));
+    let property = |name| agent.property(name).map(Value::to_string);
+    let short_name = match agent.kind {
+        AgentKind::Cpu => property("name").or(agent.name.clone()),
+        AgentKind::Gpu => agent.architecture.clone(),
+    };
+    for text in [short_name, property("vendor_name"), agent.name.clone(), property("model_name")] {
+        cells.text(text.as_deref());
+    }
+}
+
+fn write_number(cells: &mut Cells, agent: &Agent, title: &str) {
     match (agent.property(&title.to_ascii_lowercase()), agent.kind, title) {
-        (Some(Value::Text(text)), ..) => sheet.text(Some(text)),
-        (Some(number), ..) => sheet.verbatim(&number.to_string()),
+        (Some(Value::Text(text)), ..) => cells.text(Some(text)),
+        (Some(number), ..) => cells.verbatim(&number.to_string()),
         // Scripts tell CPUs from GPUs by these.
         (None, AgentKind::Cpu, "Simd_Count") | (None, AgentKind::Gpu, "Cpu_Cores_Count") => {
-            sheet.number(0)
+            cells.number(0)
         }
-        (None, ..) => sheet.verbatim(""),
+        (None, ..) => cells.verbatim(""),
     }
 }

@@ -2,10 +2,8 @@
 
 use longpole_trace::{
     ALLOCATE, AgentId, AgentKind, Builder, Detail, DispatchCounter, Domain, Name, NameId, PcSample,
-    SamplingMethod, text,
+    SamplingMethod, copy_ends, text,
 };
-
-pub(super) use longpole_trace::copy_ends;
 
 use super::agents::Agents;
 use super::columns::{Column, Contents, Header};

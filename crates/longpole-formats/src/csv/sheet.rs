@@ -8,8 +8,7 @@ use crate::{Output, rocprofv3};
 
 pub struct Sheet {
     file: WriteBehind,
-    /// Each cell is followed by a comma, which the end of its row replaces.
-    buffer: Vec<u8>,
+    rows: Cells,
 }
 
 impl Sheet {
@@ -19,9 +18,42 @@ impl Sheet {
         titles: impl IntoIterator<Item = &'a str>,
     ) -> io::Result<Self> {
         let file = WriteBehind::new(output.create(&format!("_{kind}.csv"))?);
-        let mut sheet = Self { file, buffer: Vec::new() };
-        titles.into_iter().for_each(|title| sheet.word(title));
-        sheet.end_row().map(|()| sheet)
+        let mut sheet = Self { file, rows: Cells::default() };
+        sheet.row(|cells| titles.into_iter().for_each(|title| cells.word(title))).map(|()| sheet)
+    }
+
+    pub fn row(&mut self, fill: impl FnOnce(&mut Cells)) -> io::Result<()> {
+        self.rows.row(fill);
+        self.file.take_if_full(&mut self.rows.buffer)
+    }
+
+    /// Leaves `rows` empty.
+    pub fn append(&mut self, rows: &mut Cells) -> io::Result<()> {
+        self.rows.buffer.append(&mut rows.buffer);
+        self.file.take_if_full(&mut self.rows.buffer)
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.file.finish(&self.rows.buffer)
+    }
+}
+
+#[derive(Default)]
+pub struct Cells {
+    /// Each cell is followed by a comma, which the end of its row replaces.
+    buffer: Vec<u8>,
+}
+
+impl Cells {
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    #[inline]
+    pub fn row(&mut self, fill: impl FnOnce(&mut Self)) {
+        fill(self);
+        self.buffer.pop();
+        self.buffer.push(b'\n');
     }
 
     #[inline]
@@ -60,16 +92,5 @@ impl Sheet {
             true => self.verbatim(&format!("{number:.6}")),
             false => self.verbatim(&rocprofv3::scientific(number, 8)),
         }
-    }
-
-    #[inline]
-    pub fn end_row(&mut self) -> io::Result<()> {
-        self.buffer.pop();
-        self.buffer.push(b'\n');
-        self.file.take_if_full(&mut self.buffer)
-    }
-
-    pub fn finish(self) -> io::Result<()> {
-        self.file.finish(&self.buffer)
     }
 }

@@ -4,12 +4,14 @@ use std::io;
 
 use longpole_trace::{
     AgentId, AgentKind, DispatchCounter, Domain, Id, NameId, PcSample, ProcessId, SamplingMethod,
+    copy_ends,
 };
 
 use super::agent_list;
 use super::columns::Column::{self, *};
-use super::reader::{copy_ends, domain_of_kind};
-use super::sheet::Sheet;
+use super::reader::domain_of_kind;
+use super::sheet::{Cells, Sheet};
+use crate::blocks::Blocks;
 use crate::export::Record;
 use crate::spreadsheet::quoted;
 use crate::{Error, Export, Output, rocprofv3};
@@ -58,35 +60,51 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
             .collect(),
     };
 
+    let of_spans = Vec::from_iter(Domain::ALL.iter().map(|&it| writer.columns(columns_of(it))));
     let mut spans = [const { None }; Domain::ALL.len()];
+    let mut blocks = Blocks::<[Cells; Domain::ALL.len()]>::default();
     for batches in export.batches_by_process().values() {
-        export.visit(batches, |record| {
-            let domain = record.name.domain;
-            let kind = || rocprofv3::file_kind(domain) + "_trace";
-            let file = writer.file(&mut spans[domain as usize], kind, columns_of(domain))?;
-            Ok(file.row(|sheet, column| writer.span_cell(sheet, column, record))?)
+        export.visit_in_waves(batches, |records| {
+            let blocks = blocks.fill(records.len(), |block, rows| {
+                for record in &records[block] {
+                    let domain = record.name.domain as usize;
+                    let columns = of_spans[domain].iter();
+                    rows[domain]
+                        .row(|cells| columns.for_each(|&it| writer.span_cell(cells, it, record)));
+                }
+            });
+            let rows = blocks.iter_mut().flat_map(|rows| rows.iter_mut().zip(Domain::ALL));
+            for (rows, &domain) in rows.filter(|(rows, _)| !rows.is_empty()) {
+                let (kind, at) = (|| rocprofv3::file_kind(domain) + "_trace", domain as usize);
+                writer.sheet(&mut spans[at], kind, &of_spans[at])?.append(rows)?;
+            }
+            Ok(())
         })?;
     }
 
-    let mut counters = None;
+    let (mut counters, columns) = (None, writer.columns(COUNTERS));
     export.trace.visit_events(|counter: DispatchCounter| {
-        let file = writer.file(&mut counters, || "counter_collection".into(), COUNTERS)?;
-        Ok::<_, Error>(file.row(|sheet, column| writer.counter_cell(sheet, column, &counter))?)
+        let sheet = writer.sheet(&mut counters, || "counter_collection".into(), &columns)?;
+        let written = sheet
+            .row(|cells| columns.iter().for_each(|&it| writer.counter_cell(cells, it, &counter)));
+        written.map_err(Error::from)
     })?;
 
-    let (mut host_trap, mut stochastic) = (None, None);
+    let [mut host_trap, mut stochastic] =
+        [HOST_TRAP_SAMPLES, STOCHASTIC_SAMPLES].map(|columns| (None, writer.columns(columns)));
     export.visit_pc_samples(|sample| {
-        let (file, columns) = match sample.method {
-            SamplingMethod::HostTrap => (&mut host_trap, HOST_TRAP_SAMPLES),
-            SamplingMethod::Stochastic => (&mut stochastic, STOCHASTIC_SAMPLES),
+        let (sheet, columns) = match sample.method {
+            SamplingMethod::HostTrap => &mut host_trap,
+            SamplingMethod::Stochastic => &mut stochastic,
         };
-        let file =
-            writer.file(file, || format!("pc_sampling_{}", sample.method.as_str()), columns)?;
-        Ok(file.row(|sheet, column| writer.sample_cell(sheet, column, sample))?)
+        let sheet =
+            writer.sheet(sheet, || format!("pc_sampling_{}", sample.method.as_str()), columns)?;
+        Ok(sheet
+            .row(|cells| columns.iter().for_each(|&it| writer.sample_cell(cells, it, sample)))?)
     })?;
 
-    let files = spans.into_iter().chain([counters, host_trap, stochastic]);
-    Ok(files.flatten().try_for_each(|file| file.sheet.finish())?)
+    let sheets = spans.into_iter().chain([counters, host_trap.0, stochastic.0]);
+    Ok(sheets.flatten().try_for_each(Sheet::finish)?)
 }
 
 fn columns_of(domain: Domain) -> &'static [Column] {
@@ -102,19 +120,6 @@ fn columns_of(domain: Domain) -> &'static [Column] {
     }
 }
 
-struct File {
-    sheet: Sheet,
-    columns: Vec<Column>,
-}
-
-impl File {
-    #[inline]
-    fn row(&mut self, cell: impl Fn(&mut Sheet, Column)) -> io::Result<()> {
-        self.columns.iter().for_each(|&column| cell(&mut self.sheet, column));
-        self.sheet.end_row()
-    }
-}
-
 struct Writer<'a> {
     export: &'a Export<'a>,
     output: &'a Output,
@@ -124,135 +129,136 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// With several processes, every row must say whose it is.
+    fn columns(&self, own: &[Column]) -> Vec<Column> {
+        let has_several = self.export.trace.catalog.processes.rows().len() > 1;
+        let process = (has_several && !own.contains(&Process)).then_some(Process);
+        own.iter().copied().chain(process).collect()
+    }
+
     /// A file is made when its first row comes.
-    #[inline]
-    fn file<'a>(
+    fn sheet<'a>(
         &self,
-        file: &'a mut Option<File>,
+        sheet: &'a mut Option<Sheet>,
         kind: impl Fn() -> String,
         columns: &[Column],
-    ) -> io::Result<&'a mut File> {
-        if let Some(file) = file {
-            return Ok(file);
+    ) -> io::Result<&'a mut Sheet> {
+        if let Some(sheet) = sheet {
+            return Ok(sheet);
         }
-        let mut columns = columns.to_vec();
-        if self.export.trace.catalog.processes.rows().len() > 1 && !columns.contains(&Process) {
-            columns.push(Process);
-        }
-        let sheet = Sheet::create(self.output, &kind(), columns.iter().map(|it| it.title()))?;
-        Ok(file.insert(File { sheet, columns }))
+        Ok(sheet.insert(Sheet::create(self.output, &kind(), columns.iter().map(|it| it.title()))?))
     }
 
     #[inline]
-    fn span_cell(&self, sheet: &mut Sheet, column: Column, record: &Record) {
+    fn span_cell(&self, cells: &mut Cells, column: Column, record: &Record) {
         let &Record { span, detail, name, lane, .. } = record;
         let gpu_if = |end: Option<AgentKind>| lane.agent.filter(|_| end != Some(AgentKind::Cpu));
         match column {
-            Kind | Column::Domain => sheet.word(kind_of(record)),
-            Function | KernelName | Direction | Operation => self.name(sheet, span.name),
-            Process => self.pid(sheet, lane.process),
-            Thread => sheet.number(record.thread),
-            Correlation => sheet.number(record.correlation),
-            Start => sheet.number(span.start_ns),
-            End => sheet.number(span.end_ns),
-            Agent if name.is_free() => sheet.word(""),
-            Agent => self.agent(sheet, lane.agent.or(detail.agent)),
+            Kind | Column::Domain => cells.word(kind_of(record)),
+            Function | KernelName | Direction | Operation => self.name(cells, span.name),
+            Process => self.pid(cells, lane.process),
+            Thread => cells.number(record.thread),
+            Correlation => cells.number(record.correlation),
+            Start => cells.number(span.start_ns),
+            End => cells.number(span.end_ns),
+            Agent if name.is_free() => cells.word(""),
+            Agent => self.agent(cells, lane.agent.or(detail.agent)),
             SourceAgent => {
                 let otherwise = || gpu_if(copy_ends(&name.name).map(|(from, _)| from));
-                self.agent(sheet, detail.source_agent.or_else(otherwise))
+                self.agent(cells, detail.source_agent.or_else(otherwise))
             }
             DestinationAgent => {
                 let otherwise = || gpu_if(copy_ends(&name.name).map(|(_, to)| to));
-                self.agent(sheet, detail.agent.or_else(otherwise))
+                self.agent(cells, detail.agent.or_else(otherwise))
             }
-            Queue => sheet.number(record.queue),
+            Queue => cells.number(record.queue),
             Stream if lane.agent.is_none() && columns_of(name.domain) == GPU_CALLS => {
-                sheet.verbatim("")
+                cells.verbatim("")
             }
-            Stream => sheet.number(record.stream),
-            Dispatch => sheet.number(record.dispatch),
-            KernelId => sheet.number(record.kernel_id),
-            SharedBytes => self.shared_bytes(sheet, detail.shared_bytes, lane.agent),
-            ScratchBytes => sheet.if_measured(detail.scratch_bytes),
-            Registers => sheet.if_measured(detail.registers),
-            AccumRegisters => sheet.if_measured(detail.accum_registers),
-            ScalarRegisters => sheet.if_measured(detail.scalar_registers),
-            WorkgroupX => sheet.if_measured(detail.workgroup_x),
-            WorkgroupY => sheet.if_measured(detail.workgroup_y),
-            WorkgroupZ => sheet.if_measured(detail.workgroup_z),
-            GridX => sheet.if_measured(detail.grid_x),
-            GridY => sheet.if_measured(detail.grid_y),
-            GridZ => sheet.if_measured(detail.grid_z),
-            Bytes if name.is_free() => sheet.number(0),
-            Bytes => sheet.if_measured(detail.bytes),
+            Stream => cells.number(record.stream),
+            Dispatch => cells.number(record.dispatch),
+            KernelId => cells.number(record.kernel_id),
+            SharedBytes => self.shared_bytes(cells, detail.shared_bytes, lane.agent),
+            ScratchBytes => cells.if_measured(detail.scratch_bytes),
+            Registers => cells.if_measured(detail.registers),
+            AccumRegisters => cells.if_measured(detail.accum_registers),
+            ScalarRegisters => cells.if_measured(detail.scalar_registers),
+            WorkgroupX => cells.if_measured(detail.workgroup_x),
+            WorkgroupY => cells.if_measured(detail.workgroup_y),
+            WorkgroupZ => cells.if_measured(detail.workgroup_z),
+            GridX => cells.if_measured(detail.grid_x),
+            GridY => cells.if_measured(detail.grid_y),
+            GridZ => cells.if_measured(detail.grid_z),
+            Bytes if name.is_free() => cells.number(0),
+            Bytes => cells.if_measured(detail.bytes),
             Address => {
-                sheet.word(&detail.address.map(|it| format!("{it:#018x}")).unwrap_or_default())
+                cells.word(&detail.address.map(|it| format!("{it:#018x}")).unwrap_or_default())
             }
-            ScratchFlags => sheet.if_measured(detail.scratch_flags),
-            _ => sheet.verbatim(""),
+            ScratchFlags => cells.if_measured(detail.scratch_flags),
+            _ => cells.verbatim(""),
         }
     }
 
-    fn counter_cell(&self, sheet: &mut Sheet, column: Column, counter: &DispatchCounter) {
+    fn counter_cell(&self, cells: &mut Cells, column: Column, counter: &DispatchCounter) {
         match column {
-            Correlation => sheet.if_measured(counter.correlation),
-            Dispatch => sheet.if_measured(counter.dispatch),
-            Agent => self.agent(sheet, counter.agent),
-            Queue => sheet.if_measured(counter.queue),
-            Process => self.pid(sheet, counter.process),
-            Thread => sheet.if_measured(counter.thread),
-            Grid => sheet.if_measured(counter.grid_size),
-            KernelId => sheet.if_measured(counter.kernel_id),
-            KernelName => self.name(sheet, counter.kernel),
-            Workgroup => sheet.if_measured(counter.workgroup_size),
-            SharedBytes => self.shared_bytes(sheet, counter.shared_bytes, counter.agent),
-            ScratchBytes => sheet.if_measured(counter.scratch_bytes),
-            Registers => sheet.if_measured(counter.registers),
-            AccumRegisters => sheet.if_measured(counter.accum_registers),
-            ScalarRegisters => sheet.if_measured(counter.scalar_registers),
-            CounterName => self.name(sheet, counter.name),
-            CounterValue => sheet.real(counter.value),
-            Start => sheet.if_measured(counter.start_ns),
-            End => sheet.if_measured(counter.end_ns),
-            _ => sheet.verbatim(""),
+            Correlation => cells.if_measured(counter.correlation),
+            Dispatch => cells.if_measured(counter.dispatch),
+            Agent => self.agent(cells, counter.agent),
+            Queue => cells.if_measured(counter.queue),
+            Process => self.pid(cells, counter.process),
+            Thread => cells.if_measured(counter.thread),
+            Grid => cells.if_measured(counter.grid_size),
+            KernelId => cells.if_measured(counter.kernel_id),
+            KernelName => self.name(cells, counter.kernel),
+            Workgroup => cells.if_measured(counter.workgroup_size),
+            SharedBytes => self.shared_bytes(cells, counter.shared_bytes, counter.agent),
+            ScratchBytes => cells.if_measured(counter.scratch_bytes),
+            Registers => cells.if_measured(counter.registers),
+            AccumRegisters => cells.if_measured(counter.accum_registers),
+            ScalarRegisters => cells.if_measured(counter.scalar_registers),
+            CounterName => self.name(cells, counter.name),
+            CounterValue => cells.real(counter.value),
+            Start => cells.if_measured(counter.start_ns),
+            End => cells.if_measured(counter.end_ns),
+            _ => cells.verbatim(""),
         }
     }
 
-    fn sample_cell(&self, sheet: &mut Sheet, column: Column, sample: &PcSample) {
+    fn sample_cell(&self, cells: &mut Cells, column: Column, sample: &PcSample) {
         match column {
-            SampleTime => sheet.number(sample.time_ns),
-            ExecMask => sheet.if_measured(sample.exec_mask),
-            Dispatch => sheet.if_measured(sample.dispatch),
-            Instruction => sheet.text(sample.instruction.as_deref()),
-            Comment => sheet.text(sample.source.as_deref()),
-            Correlation => sheet.if_measured(sample.correlation),
-            Issued => sheet.if_measured(sample.issued.map(u8::from)),
-            InstructionType => sheet.text(sample.instruction_type.as_deref()),
-            StallReason => sheet.text(sample.stall_reason.as_deref()),
-            WaveCount => sheet.if_measured(sample.wave_count),
-            Process => self.pid(sheet, sample.process),
-            _ => sheet.verbatim(""),
+            SampleTime => cells.number(sample.time_ns),
+            ExecMask => cells.if_measured(sample.exec_mask),
+            Dispatch => cells.if_measured(sample.dispatch),
+            Instruction => cells.text(sample.instruction.as_deref()),
+            Comment => cells.text(sample.source.as_deref()),
+            Correlation => cells.if_measured(sample.correlation),
+            Issued => cells.if_measured(sample.issued.map(u8::from)),
+            InstructionType => cells.text(sample.instruction_type.as_deref()),
+            StallReason => cells.text(sample.stall_reason.as_deref()),
+            WaveCount => cells.if_measured(sample.wave_count),
+            Process => self.pid(cells, sample.process),
+            _ => cells.verbatim(""),
         }
     }
 
-    fn name(&self, sheet: &mut Sheet, name: NameId) {
-        sheet.verbatim(&self.names[name.index()]);
+    fn name(&self, cells: &mut Cells, name: NameId) {
+        cells.verbatim(&self.names[name.index()]);
     }
 
-    fn pid(&self, sheet: &mut Sheet, process: ProcessId) {
-        sheet.number(self.export.pid(process));
+    fn pid(&self, cells: &mut Cells, process: ProcessId) {
+        cells.number(self.export.pid(process));
     }
 
-    fn agent(&self, sheet: &mut Sheet, agent: Option<AgentId>) {
-        sheet.word(agent.map_or("", |agent| &self.agents[agent.index()]));
+    fn agent(&self, cells: &mut Cells, agent: Option<AgentId>) {
+        cells.word(agent.map_or("", |agent| &self.agents[agent.index()]));
     }
 
-    fn shared_bytes(&self, sheet: &mut Sheet, bytes: Option<u32>, gpu: Option<AgentId>) {
+    fn shared_bytes(&self, cells: &mut Cells, bytes: Option<u32>, gpu: Option<AgentId>) {
         let agents = &self.export.trace.catalog.agents;
         let architecture = gpu.and_then(|gpu| agents[gpu].architecture.as_deref());
         let is_amds = architecture.is_some_and(|name| name.starts_with("gfx"));
         let block = if is_amds { LDS_BLOCK_BYTES } else { 1 };
-        sheet.if_measured(bytes.map(|bytes| u64::from(bytes).next_multiple_of(block)));
+        cells.if_measured(bytes.map(|bytes| u64::from(bytes).next_multiple_of(block)));
     }
 }
 

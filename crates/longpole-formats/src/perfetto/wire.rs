@@ -84,12 +84,8 @@ pub struct Encoder {
 
 impl Encoder {
     #[inline]
-    fn varint(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.bytes.push(number as u8);
+    fn varint(&mut self, number: u64) {
+        varint::put(&mut self.bytes, number);
     }
 
     #[inline]

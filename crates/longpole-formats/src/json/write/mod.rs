@@ -49,8 +49,8 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         export.batches_by_process().into_iter().zip(all_measurements)
     {
         let mut records = Records::new(export);
-        export.visit(&batches, |record| {
-            Ok(records.add(record, &mut measurements.symbols, &mut spool)?)
+        export.visit_in_waves(&batches, |wave| {
+            Ok(records.add(wave, &mut measurements.symbols, &mut spool)?)
         })?;
         let element = Element { export, process, bounds, records, measurements };
         element.write(&spool, &event_spool, &mut out)?;

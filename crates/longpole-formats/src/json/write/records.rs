@@ -6,11 +6,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use longpole_trace::{AgentId, AgentKind, Argument, Detail, Domain, NameId, Value};
 
-use super::kinds::Kinds;
+use super::kinds::{Kinds, Operation};
 use super::spool::{List, Spool};
 use super::symbols::{Segments, Symbol, Symbols};
 use super::text::{Address, Handle, Put, Quoted, Sizes, put, put_list};
 use crate::Export;
+use crate::blocks::Blocks;
 use crate::export::Record;
 use crate::json::agents;
 use crate::json::arguments::{Class, mangle_type, variant};
@@ -27,7 +28,15 @@ pub struct Records<'a> {
     /// Of the markers that came with a correlation id, which need not be unique.
     message_names: HashMap<u64, NameId>,
     spare_marker_id: u64,
-    types: Types,
+    ids: Vec<Ids>,
+    blocks: Blocks<([Vec<u8>; Domain::ALL.len()], Types)>,
+}
+
+/// What a record has from the tables that grow with the records before it.
+struct Ids {
+    operation: Operation,
+    correlation: u64,
+    kernel: usize,
 }
 
 type Types = HashMap<Arc<str>, (String, Class)>;
@@ -41,52 +50,41 @@ impl<'a> Records<'a> {
             messages: List::default(),
             message_names: HashMap::default(),
             spare_marker_id: FIRST_SPARE_MARKER_ID,
-            types: Types::default(),
+            ids: Vec::new(),
+            blocks: Blocks::default(),
         }
     }
 
     pub fn add(
         &mut self,
-        record: &Record,
+        records: &[Record],
         symbols: &mut Symbols,
         spool: &mut Spool,
     ) -> io::Result<()> {
-        let Record { span, detail, name, .. } = *record;
-        let (operation, domain) = (self.kinds.operation(record), name.domain);
-        let correlation = match operation.has_message {
-            true => self.add_message(record, spool)?,
-            false => record.correlation,
-        };
-        let mut out = spool.new_item(&mut self.lists[domain as usize])?;
-        put!(out, r#"{"size":"#, struct_bytes(domain), r#","kind":"#, operation.kind);
-        put!(out, r#","operation":"#, operation.number, r#","thread_id":"#, record.thread);
-        put!(out, r#","correlation_id":{"internal":"#, correlation, r#","external":0"#);
-        if !matches!(domain, Domain::Kernel | Domain::MemoryCopy) {
-            put!(out, r#","ancestor":"#, detail.parent_correlation.unwrap_or(0));
+        self.ids.clear();
+        for record in records {
+            let operation = self.kinds.operation(record);
+            let correlation = match operation.has_message {
+                true => self.add_message(record, spool)?,
+                false => record.correlation,
+            };
+            let is_kernel = record.name.domain == Domain::Kernel;
+            let kernel = if is_kernel { kernel_id(record, symbols) } else { 0 };
+            self.ids.push(Ids { operation, correlation, kernel });
         }
-        put!(out, r#"},"start_timestamp":"#, span.start_ns, r#","end_timestamp":"#, span.end_ns);
-        match domain {
-            Domain::Kernel => put_kernel(self.export, record, symbols, out),
-            Domain::MemoryCopy => put_copy(self.export, record, out),
-            Domain::MemoryAllocation => put_allocation(self.export, record, out),
-            Domain::ScratchMemory => put_scratch(self.export, record, out),
-            _ => put_other(self.export, record, out),
+        let blocks = self.blocks.fill(records.len(), |block, (lists, types)| {
+            for (record, ids) in records[block.clone()].iter().zip(&self.ids[block]) {
+                let list = &mut lists[record.name.domain as usize];
+                list.extend((!list.is_empty()).then_some(b','));
+                put_record(self.export, record, ids, types, list);
+            }
+        });
+        for (items, _) in blocks {
+            for (items, list) in items.iter_mut().zip(&mut self.lists).filter(|it| !it.0.is_empty())
+            {
+                spool.new_item(list)?.append(items);
+            }
         }
-        let is_call = matches!(domain, Domain::HipApi | Domain::RocdecodeApi | Domain::CudaApi);
-        if is_call || detail.arguments.is_some() {
-            put!(out, r#","args":"#);
-            put_list(out, detail.arguments.iter().flatten(), |out, argument| {
-                put_argument(argument, &mut self.types, out)
-            });
-        }
-        if is_call || detail.result.is_some() {
-            let result = detail.result.map(i64::cast_unsigned);
-            put!(out, r#","retval":{"uint64_t_retval":"#, result, "}");
-        }
-        if let (Domain::Marker | Domain::Other, Some(scope)) = (domain, &name.scope) {
-            put!(out, r#","scope":"#, Quoted(scope));
-        }
-        put!(out, "}");
         Ok(())
     }
 
@@ -104,6 +102,45 @@ impl<'a> Records<'a> {
         put!(out, r#"{"key":"#, id, r#","value":"#, Quoted(&record.name.name), "}");
         Ok(id)
     }
+}
+
+fn put_record(
+    export: &Export,
+    record: &Record,
+    ids: &Ids,
+    types: &mut Types,
+    mut out: &mut Vec<u8>,
+) {
+    let (&Record { span, detail, name, .. }, domain) = (record, record.name.domain);
+    put!(out, r#"{"size":"#, struct_bytes(domain), r#","kind":"#, ids.operation.kind);
+    put!(out, r#","operation":"#, ids.operation.number, r#","thread_id":"#, record.thread);
+    put!(out, r#","correlation_id":{"internal":"#, ids.correlation, r#","external":0"#);
+    if !matches!(domain, Domain::Kernel | Domain::MemoryCopy) {
+        put!(out, r#","ancestor":"#, detail.parent_correlation.unwrap_or(0));
+    }
+    put!(out, r#"},"start_timestamp":"#, span.start_ns, r#","end_timestamp":"#, span.end_ns);
+    match domain {
+        Domain::Kernel => put_kernel(export, record, ids.kernel, out),
+        Domain::MemoryCopy => put_copy(export, record, out),
+        Domain::MemoryAllocation => put_allocation(export, record, out),
+        Domain::ScratchMemory => put_scratch(export, record, out),
+        _ => put_other(export, record, out),
+    }
+    let is_call = matches!(domain, Domain::HipApi | Domain::RocdecodeApi | Domain::CudaApi);
+    if is_call || detail.arguments.is_some() {
+        put!(out, r#","args":"#);
+        put_list(out, detail.arguments.iter().flatten(), |out, argument| {
+            put_argument(argument, types, out)
+        });
+    }
+    if is_call || detail.result.is_some() {
+        let result = detail.result.map(i64::cast_unsigned);
+        put!(out, r#","retval":{"uint64_t_retval":"#, result, "}");
+    }
+    if let (Domain::Marker | Domain::Other, Some(scope)) = (domain, &name.scope) {
+        put!(out, r#","scope":"#, Quoted(scope));
+    }
+    put!(out, "}");
 }
 
 /// `size` is that of rocprofv3's C struct. It says nothing, but scripts check that it is there.
@@ -142,18 +179,21 @@ impl Put for Launch {
     }
 }
 
-fn put_kernel(export: &Export, record: &Record, symbols: &mut Symbols, mut out: &mut Vec<u8>) {
-    let detail = record.detail;
-    let Detail { registers, accum_registers, scalar_registers, .. } = *detail;
+fn kernel_id(record: &Record, symbols: &mut Symbols) -> usize {
+    let Detail { registers, accum_registers, scalar_registers, .. } = *record.detail;
     let symbol = Symbol { name: record.span.name, registers, accum_registers, scalar_registers };
-    let segments = [detail.shared_bytes, detail.scratch_bytes];
+    symbols.id(record.kernel_id, symbol, [record.detail.shared_bytes, record.detail.scratch_bytes])
+}
+
+fn put_kernel(export: &Export, record: &Record, kernel_id: usize, mut out: &mut Vec<u8>) {
+    let detail = record.detail;
     let workgroup = [detail.workgroup_x, detail.workgroup_y, detail.workgroup_z];
     let launch = Launch {
         agent: agent_id(export, record.lane.agent),
         queue: Some(record.queue),
-        kernel_id: symbols.id(record.kernel_id, symbol, segments),
+        kernel_id,
         dispatch: Some(record.dispatch),
-        segments,
+        segments: [detail.shared_bytes, detail.scratch_bytes],
         workgroup: Sizes(workgroup.map(|size| size.map(u64::from))),
         grid: Sizes([detail.grid_x, detail.grid_y, detail.grid_z]),
     };

@@ -34,7 +34,7 @@ impl Spool {
         Self { file, length: 0 }
     }
 
-    /// Returns the buffer to which the item must be appended.
+    /// Returns the buffer to which the item, or several with commas between them, must be appended.
     #[inline]
     pub fn new_item<'a>(&mut self, list: &'a mut List) -> io::Result<&'a mut Vec<u8>> {
         if !list.is_empty() {

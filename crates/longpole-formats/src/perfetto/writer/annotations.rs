@@ -2,7 +2,7 @@
 
 use longpole_trace::{AgentId, Argument, Domain, LaneKind, Span, Value};
 
-use super::packets::Packets;
+use super::packets::AnnotationIds;
 use crate::export::Record;
 use crate::perfetto::notes::{ARGUMENT_PREFIX, OWN_ANNOTATIONS};
 use crate::perfetto::proto::{annotation, event};
@@ -44,16 +44,17 @@ fn operation(domain: Domain, name: &str) -> Option<u64> {
     operations.iter().position(|&operation| operation == bare).map(|index| index as u64 + 1)
 }
 
-/// Encodes into `out`, and interns names in `packets`.
+/// Encodes into `out`, but for those whose names have no id, which it adds to `unknown`.
 pub struct Annotations<'a> {
     pub export: &'a Export<'a>,
-    pub packets: &'a mut Packets,
+    pub ids: &'a AnnotationIds,
+    pub unknown: &'a mut Vec<String>,
     pub out: &'a mut Encoder,
 }
 
 impl Annotations<'_> {
     pub fn add(&mut self, name: &str, value: &Value) {
-        let id = self.packets.annotation_id(name);
+        let Some(&id) = self.ids.get(name) else { return self.unknown.push(name.into()) };
         self.out.message(event::ANNOTATION, |out| {
             out.uint(annotation::NAME_ID, id);
             match value {

@@ -4,19 +4,17 @@ mod annotations;
 mod counters;
 mod packets;
 mod path;
+mod slices;
 mod tracks;
 
 use foldhash::HashSet;
-use longpole_trace::{AgentId, Batch, Detail, Domain, Id, LaneId, ProcessId, Value};
+use longpole_trace::{AgentId, Batch, Domain, Id, LaneId, ProcessId};
 
 use super::notes::{AgentNote, FileNote};
-use super::proto::event;
-use super::wire::Encoder;
-use crate::export::Record;
 use crate::{Error, Export, Output};
-use annotations::Annotations;
 use counters::{HardwareCounters, Transients};
 use packets::Packets;
+use slices::Slices;
 use tracks::Tracks;
 
 pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
@@ -35,7 +33,7 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         hardware_counters: HardwareCounters::load(export)?,
         name_is_interned: vec![false; catalog.names.rows().len()],
         allocating_agents: HashSet::default(),
-        extras: Encoder::default(),
+        slices: Slices::default(),
     };
     let mut lanes = vec![Vec::new(); catalog.processes.rows().len()];
     catalog.lanes.iter().for_each(|(id, lane)| lanes[lane.process.index()].push(id));
@@ -57,8 +55,7 @@ struct Writer<'a> {
     hardware_counters: HardwareCounters,
     name_is_interned: Vec<bool>,
     allocating_agents: HashSet<AgentId>,
-    /// The annotations and the flow of the slice at hand.
-    extras: Encoder,
+    slices: Slices,
 }
 
 impl Writer<'_> {
@@ -72,50 +69,30 @@ impl Writer<'_> {
         let export = self.export;
         let uuid = tracks::describe_process(export, process, &mut self.packets);
         let mut tracks = Tracks::new(export, (process, uuid), lanes, &mut self.packets);
-        let (mut transients, no_detail) = (Transients::new(export, uuid), Detail::default());
-        export.visit(batches, |record| {
-            let Record { span, name, .. } = *record;
-            let track = tracks.place(record, &mut self.packets);
-            if !std::mem::replace(&mut self.name_is_interned[span.name.index()], true) {
-                self.packets.intern_name(span.name, name);
+        let mut transients = Transients::new(export, uuid);
+        export.visit_in_waves(batches, |records| {
+            for record in records {
+                let track = tracks.place(record, &mut self.packets, &mut self.slices);
+                let name = record.span.name;
+                if !std::mem::replace(&mut self.name_is_interned[name.index()], true) {
+                    self.packets.intern_name(name, record.name);
+                }
+                match record.name.domain {
+                    Domain::MemoryAllocation => self.allocating_agents.extend(record.detail.agent),
+                    Domain::MemoryCopy | Domain::ScratchMemory => {
+                        transients.add(record, &mut self.packets)
+                    }
+                    Domain::Kernel => self
+                        .hardware_counters
+                        .claim(record, |name, value| self.slices.add_counter(name, value)),
+                    _ => {}
+                }
+                self.slices.begin(track);
             }
-            self.extras.bytes.clear();
-            // There can be many millions of plain calls, and annotations would treble their size.
-            if name.domain != Domain::Function || span.flags != 0 || *record.detail != no_detail {
-                self.encode_extras(record);
-                transients.add(record, &mut self.packets);
-            }
-            let kind = if span.duration_ns() == 0 { event::INSTANT } else { event::BEGIN };
-            self.packets.event(kind, track, span.start_ns, |out| {
-                out.uint(event::CATEGORY_ID, packets::category_id(name.domain));
-                out.uint(event::NAME_ID, packets::name_id(span.name));
-                out.bytes.extend(&self.extras.bytes);
-            });
-            Ok(self.packets.flush_if_full()?)
+            Ok(self.slices.write(export, records, &mut self.packets)?)
         })?;
         tracks.finish(&mut self.packets);
         transients.finish(&mut self.packets);
         Ok(uuid)
-    }
-
-    fn encode_extras(&mut self, record: &Record) {
-        let (export, domain) = (self.export, record.name.domain);
-        let mut annotations =
-            Annotations { export, packets: &mut self.packets, out: &mut self.extras };
-        annotations.add_all(record);
-        match (domain, record.detail.correlation) {
-            // These have the same place as their call, so they need no arrow.
-            (Domain::MemoryAllocation, _) => self.allocating_agents.extend(record.detail.agent),
-            (Domain::ScratchMemory, _) | (_, None) => {}
-            // Slices that share a flow id are joined by arrows, in time order.
-            (_, Some(id)) => annotations
-                .out
-                .fixed(event::FLOW, (u64::from(record.lane.process.0) + 1) << 40 ^ id),
-        }
-        if domain == Domain::Kernel {
-            self.hardware_counters.claim(record, |counter, value| {
-                annotations.add(&export.trace.catalog.names[counter].name, &Value::float(value))
-            });
-        }
     }
 }

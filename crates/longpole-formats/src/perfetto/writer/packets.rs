@@ -17,8 +17,10 @@ pub struct Packets {
     file: WriteBehind,
     out: Encoder,
     next_uuid: u64,
-    annotation_ids: HashMap<String, u64>,
+    annotation_ids: AnnotationIds,
 }
+
+pub type AnnotationIds = HashMap<String, u64>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unit {
@@ -45,6 +47,32 @@ fn hosttrace_category(domain: Domain) -> &'static str {
 
 pub fn name_id(name: NameId) -> u64 {
     u64::from(name.0) + 1
+}
+
+#[inline]
+fn put_packet(out: &mut Encoder, contents: impl FnOnce(&mut Encoder)) {
+    out.message(trace::PACKET, |out| {
+        out.uint(packet::SEQUENCE_ID, 1);
+        contents(out);
+    });
+}
+
+#[inline]
+pub fn put_event(
+    out: &mut Encoder,
+    kind: u64,
+    track: u64,
+    time_ns: i64,
+    more: impl FnOnce(&mut Encoder),
+) {
+    put_packet(out, |out| {
+        out.uint(packet::TIMESTAMP, time_ns.cast_unsigned());
+        out.message(packet::TRACK_EVENT, |out| {
+            out.uint(event::TYPE, kind);
+            out.uint(event::TRACK, track);
+            more(out);
+        });
+    });
 }
 
 impl Packets {
@@ -79,12 +107,14 @@ impl Packets {
         self.file.finish(&self.out.bytes)
     }
 
-    #[inline]
+    /// For packets that [`put_event`] has made.
+    pub fn append(&mut self, packets: &Encoder) -> io::Result<()> {
+        self.out.bytes.extend_from_slice(&packets.bytes);
+        self.flush_if_full()
+    }
+
     fn add(&mut self, contents: impl FnOnce(&mut Encoder)) {
-        self.out.message(trace::PACKET, |out| {
-            out.uint(packet::SEQUENCE_ID, 1);
-            contents(out);
-        });
+        put_packet(&mut self.out, contents);
     }
 
     fn intern(&mut self, table: u32, id: u64, text: &str, more: impl FnOnce(&mut Encoder)) {
@@ -107,6 +137,10 @@ impl Packets {
             name.raw.iter().for_each(|raw| out.raw(private::RAW_NAME, raw));
             name.scope.iter().for_each(|scope| out.raw(private::SCOPE, scope.as_bytes()));
         });
+    }
+
+    pub fn annotation_ids(&self) -> &AnnotationIds {
+        &self.annotation_ids
     }
 
     pub fn annotation_id(&mut self, name: &str) -> u64 {
@@ -158,14 +192,7 @@ impl Packets {
 
     #[inline]
     pub fn event(&mut self, kind: u64, track: u64, time_ns: i64, more: impl FnOnce(&mut Encoder)) {
-        self.add(|out| {
-            out.uint(packet::TIMESTAMP, time_ns.cast_unsigned());
-            out.message(packet::TRACK_EVENT, |out| {
-                out.uint(event::TYPE, kind);
-                out.uint(event::TRACK, track);
-                more(out);
-            });
-        });
+        put_event(&mut self.out, kind, track, time_ns, more);
     }
 
     #[inline]

@@ -6,6 +6,7 @@ use foldhash::{HashMap, HashSet};
 use longpole_trace::{AgentId, Domain, Lane, LaneId, LaneKind, ProcessId, Span};
 
 use super::packets::Packets;
+use super::slices::Slices;
 use crate::Export;
 use crate::export::{FIRST_SPARE_PID, Record};
 use crate::layout::{Layout, Nesting};
@@ -178,7 +179,7 @@ impl<'a> Tracks<'a> {
 
     /// Ends the slices that are in the way, and returns the uuid of the record's track.
     #[inline]
-    pub fn place(&mut self, record: &Record, packets: &mut Packets) -> u64 {
+    pub fn place(&mut self, record: &Record, packets: &mut Packets, slices: &mut Slices) -> u64 {
         let Record { span, lane, .. } = record;
         let is_regrouped = self.export.style.groups_by_queue && lane.kind == LaneKind::Stream;
         let is_streamless = is_regrouped || matches!(lane.kind, LaneKind::Queue | LaneKind::Device);
@@ -197,7 +198,7 @@ impl<'a> Tracks<'a> {
             _ => Nesting::Alone,
         };
         let place = layout.place(span.start_ns, span.end_ns, nesting, |track, time_ns| {
-            packets.end_slice(uuids[track], time_ns)
+            slices.end(uuids[track], time_ns)
         });
         while place >= uuids.len() {
             uuids.push(packets.track(Some(*parent), Some(note), |out| out.text(track::NAME, name)));
