@@ -9,6 +9,7 @@ mod flags;
 #[doc(hidden)]
 pub mod fuzzing;
 mod inputs;
+mod overflow;
 mod path;
 mod print;
 mod profile;
@@ -27,6 +28,8 @@ use std::sync::{Mutex, PoisonError};
 use clap::{Args, FromArgMatches, Parser, Subcommand};
 
 use commands::{install, instrument, trace};
+#[doc(hidden)]
+pub use overflow::Allocator;
 
 /// The library that `trace` preloads; see `build.rs`.
 const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liblongpole_runtime.so"));
@@ -130,6 +133,12 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<()> {
         Some(("trace", matches)) => return trace::run(matches),
         Some(("instrument", matches)) => return instrument::run(matches, false),
         _ => {}
+    }
+    if matches!(
+        matches.subcommand_name(),
+        Some("report" | "path" | "view" | "diff" | "query" | "export" | "analyze")
+    ) {
+        overflow::allow();
     }
     match Arguments::from_arg_matches(&matches)?.command {
         Command::Report(arguments) => commands::report::run(&arguments),

@@ -1,3 +1,6 @@
+#[global_allocator]
+static ALLOCATOR: longpole::Allocator = longpole::Allocator;
+
 fn main() -> std::process::ExitCode {
     longpole::main()
 }

@@ -1,6 +1,4 @@
 //! What `trace` prints and exports once the program has ended.
-//!
-//! It must fit in memory: were we killed for the lack of it, the program's exit status would be lost.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -16,7 +14,7 @@ use crate::report;
 /// A summary of more spans than this would keep the user waiting for seconds.
 const MOST_SPANS_TO_SUMMARISE: u64 = 200_000_000;
 const MOST_SPANS_FOR_PATH: u64 = 50_000_000;
-/// Sync steps and GPU operations, which the dependencies hold in memory.
+/// Sync steps and GPU operations, which take far longer than other spans.
 const MOST_NODES_FOR_PATH: u64 = 5_000_000;
 
 pub fn run(mut trace: Trace, recording: &Path, job: &Job) -> Result<()> {

@@ -52,10 +52,15 @@ pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("longpole: {}\n", screen::printable(text)).as_bytes());
 }
 
-pub fn warn(text: &str) {
+/// A note that is silenced with the warnings.
+pub fn remark(text: &str) {
     if SHOWS_WARNINGS.load(Relaxed) {
-        note(&format!("warning: {text}"));
+        note(text);
     }
+}
+
+pub fn warn(text: &str) {
+    remark(&format!("warning: {text}"));
 }
 
 pub fn silence_warnings() {

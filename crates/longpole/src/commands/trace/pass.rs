@@ -135,6 +135,7 @@ pub fn run_on(
             },
             manner: Manner::Rocprofv3,
         };
+        crate::overflow::allow();
         let mut trace = Trace::open(&[recording])?;
         empty_capture::explain(&mut trace, arguments)?;
         match as_rocprofv3 {

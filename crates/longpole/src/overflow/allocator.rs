@@ -1,0 +1,144 @@
+//! Chooses between the heap and the arena for each block.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::Thread;
+
+use super::arena::{Arena, Contents};
+
+/// Smaller blocks cost nothing here. Nothing that this module calls allocates a larger one.
+const LARGE: usize = 1 << 16;
+
+/// The bytes of the large blocks on the heap.
+static HELD: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: OnceLock<(usize, Thread)> = OnceLock::new();
+static ARENA: OnceLock<Option<Arena>> = OnceLock::new();
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// `watcher` is woken when a block does not fit.
+pub fn limit(heap_bytes: usize, watcher: Thread) {
+    let _ = LIMIT.set((heap_bytes, watcher));
+}
+
+pub fn arena() -> Option<&'static Arena> {
+    ARENA.get()?.as_ref()
+}
+
+pub fn has_failed_to_overflow() -> bool {
+    HAS_FAILED.load(Relaxed)
+}
+
+fn counted(size: usize) -> usize {
+    if size < LARGE { 0 } else { size }
+}
+
+/// A block in the arena, if the heap has no room for `growth` more bytes.
+fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8> {
+    let (limit, watcher) = LIMIT.get()?;
+    if growth == 0 || HELD.load(Relaxed).saturating_add(growth) <= *limit {
+        return None;
+    }
+    let arena = ARENA.get_or_init(|| super::folders().into_iter().find_map(Arena::new));
+    let block = arena.as_ref().and_then(|arena| arena.take(layout, contents));
+    HAS_FAILED.fetch_or(block.is_none(), Relaxed);
+    watcher.unpark();
+    block
+}
+
+/// Counts a block that the heap has just given in the place of one of `old_size`.
+fn count(block: *mut u8, old_size: usize, size: usize) -> *mut u8 {
+    if !block.is_null() {
+        HELD.fetch_add(counted(size).wrapping_sub(counted(old_size)), Relaxed);
+    }
+    block
+}
+
+fn arena_of(block: *mut u8) -> Option<&'static Arena> {
+    arena().filter(|arena| arena.holds(block))
+}
+
+pub struct Allocator;
+
+impl Allocator {
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn resize_large(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller promises that the size suits the alignment.
+        let new = unsafe { Layout::from_size_align_unchecked(size, old.align()) };
+        let growth = counted(size).saturating_sub(counted(old.size()));
+        let moved = match arena_of(block) {
+            Some(arena) if size >= LARGE && arena.resize(block, old.size(), size) => return block,
+            // SAFETY: the caller promises that the size is not zero.
+            Some(_) => unsafe { self.alloc(new) },
+            None => match overflow(new, growth, Contents::Any) {
+                Some(moved) => moved,
+                // SAFETY: a block that is not the arena's is the heap's.
+                None => {
+                    return count(unsafe { System.realloc(block, old, size) }, old.size(), size);
+                }
+            },
+        };
+        if !moved.is_null() {
+            // SAFETY: both blocks are live, apart, and at least this long.
+            unsafe {
+                moved.copy_from_nonoverlapping(block, size.min(old.size()));
+                self.dealloc(block, old);
+            }
+        }
+        moved
+    }
+}
+
+// SAFETY: each block comes from the heap or from the arena, and its address tells which it goes back to.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        let on_heap = || unsafe { System.alloc(layout) };
+        match layout.size() {
+            ..LARGE => on_heap(),
+            size => {
+                overflow(layout, size, Contents::Any).unwrap_or_else(|| count(on_heap(), 0, size))
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        let on_heap = || unsafe { System.alloc_zeroed(layout) };
+        match layout.size() {
+            ..LARGE => on_heap(),
+            size => {
+                overflow(layout, size, Contents::Zeros).unwrap_or_else(|| count(on_heap(), 0, size))
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if layout.size() >= LARGE {
+            if let Some(arena) = arena_of(block) {
+                // SAFETY: the caller is done with the block.
+                return unsafe { arena.give_back(block, layout.size()) };
+            }
+            HELD.fetch_sub(layout.size(), Relaxed);
+        }
+        // SAFETY: a block that is not the arena's is the heap's.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on, and every small block is the heap's.
+        unsafe {
+            match old.size().max(size) {
+                ..LARGE => System.realloc(block, old, size),
+                _ => self.resize_large(block, old, size),
+            }
+        }
+    }
+}

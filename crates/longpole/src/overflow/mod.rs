@@ -1,0 +1,103 @@
+//! Keeps a command within a bound on its memory, by putting large blocks into a temporary file.
+//!
+//! A dependency graph, an import and a workload's columns are plain vectors that are mostly gone
+//! through in order. So the kernel can page them well, and no analysis needs I/O of its own.
+
+mod allocator;
+mod arena;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use allocator::Allocator;
+use arena::Arena;
+
+use crate::print;
+
+const VARIABLE: &str = "LONGPOLE_MEMORY";
+const DEFAULT_BYTES: usize = 2_000_000_000;
+const LOOKS_EVERY: Duration = Duration::from_millis(4);
+
+/// From here on, blocks overflow. A child that is forked must then not write before it calls `exec`.
+pub fn allow() {
+    let bound = bound();
+    let watcher = std::thread::Builder::new().spawn(move || watch(bound));
+    // The other half is for small blocks, and for the file's pages that are in use.
+    watcher.into_iter().for_each(|watcher| allocator::limit(bound / 2, watcher.thread().clone()));
+}
+
+fn bound() -> usize {
+    let Some(text) = std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) else {
+        return DEFAULT_BYTES;
+    };
+    text.to_str().and_then(bytes).unwrap_or_else(|| {
+        print::warn(&format!(
+            "{VARIABLE}={} is ignored. Give a size with its unit, such as 500M or 64G",
+            text.display()
+        ));
+        DEFAULT_BYTES
+    })
+}
+
+fn bytes(text: &str) -> Option<usize> {
+    let text = text.trim().to_ascii_uppercase();
+    let text = text.strip_suffix('B').unwrap_or(&text);
+    let units = [('M', 1e6), ('G', 1e9), ('T', 1e12)];
+    let (number, unit) = units.iter().find_map(|it| Some((text.strip_suffix(it.0)?, it.1)))?;
+    let bytes = number.trim().parse::<f64>().ok()? * unit;
+    (bytes >= 1.0).then_some(bytes as usize)
+}
+
+/// Many systems keep `/tmp` in memory.
+fn folders() -> [PathBuf; 2] {
+    [std::env::temp_dir(), "/var/tmp".into()]
+}
+
+/// Tells the user of the file, and unmaps its pages, which batch systems count against a job.
+fn watch(bound: usize) {
+    let size = format!("{} GB", bound as f64 / 1e9);
+    let (mut told_of_file, mut told_of_failure) = (false, false);
+    loop {
+        let arena = allocator::arena().filter(|arena| arena.is_in_use());
+        if let Some(arena) = arena {
+            if !std::mem::replace(&mut told_of_file, true) {
+                print::remark(&format!(
+                    "what does not fit in {size} of memory goes to a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
+                    arena.folder().display()
+                ));
+            }
+            unmap_if_near(bound, arena);
+        }
+        if allocator::has_failed_to_overflow() && !std::mem::replace(&mut told_of_failure, true) {
+            print::warn(&format!(
+                "this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
+            ));
+        }
+        if arena.is_some() { std::thread::sleep(LOOKS_EVERY) } else { std::thread::park() }
+    }
+}
+
+fn unmap_if_near(bound: usize, arena: &Arena) {
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+    let pages = statm.split(' ').skip(1).map_while(|pages| pages.parse::<usize>().ok());
+    let mut bytes = pages.map(|pages| pages * rustix::param::page_size());
+    // Work cannot go on without some of the file, however much else is resident.
+    if let (Some(resident), Some(of_files)) = (bytes.next(), bytes.next())
+        && resident > bound / 4 * 3
+        && of_files > bound / 8
+    {
+        arena.unmap_pages();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_need_a_unit() {
+        let sizes = ["500M", "64G", "1.5 GB", "2t"].map(bytes);
+        assert_eq!(sizes, [500e6, 64e9, 1.5e9, 2e12].map(|size| Some(size as usize)));
+        assert_eq!(["", "G", "64", "-1G", "0G", "nanG", "1X"].map(bytes), [None; 7]);
+    }
+}
