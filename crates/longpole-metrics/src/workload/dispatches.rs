@@ -67,9 +67,9 @@ impl Dispatches {
         }
     }
 
-    /// Every reader gives this column, if only as NaN.
+    /// NaN throughout for a pass whose times are not used.
     pub fn durations(&self) -> Cow<'_, [f64]> {
-        self.column(DURATION, None).map(Values::reals).unwrap_or_default()
+        self.column(DURATION, None).map_or_else(|| vec![f64::NAN; self.len()].into(), Values::reals)
     }
 
     /// Leaves those rows, in that order.

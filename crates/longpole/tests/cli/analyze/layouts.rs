@@ -10,6 +10,7 @@ use crate::support::{Work, real_trace};
 crate::tests![
     passes_are_joined,
     passes_that_differ,
+    ranks_that_share_a_gpu_repeat_ids,
     a_file_for_each_long_pass,
     rocprofv3s_own_output,
     counters_of_an_unknown_gpu,
@@ -71,6 +72,18 @@ fn passes_that_differ(work: &Work) {
     );
     Cells::of(work, "-p w -d 0").check("7.2.0", "Avg", 3.0);
     Cells::of(work, "-p w -d 2").check("7.2.0", "Avg", 9.0);
+}
+
+fn ranks_that_share_a_gpu_repeat_ids(work: &Work) {
+    let titles = "Dispatch_ID,Kernel_Name,GRBM_GUI_ACTIVE,Start_Timestamp,End_Timestamp";
+    write_workload(work, "w", &format!("{titles}\n0,a,100,0,10\n0,a,100,0,30\n"));
+    let level = "Dispatch_ID,Kernel_Name,SQ_ACCUM_PREV_HIRES\n0,a,200\n0,a,600\n";
+    fs::write(work.path("w/SQ_LEVEL_WAVES.csv"), level).unwrap();
+    let cells = Cells::of(work, "-p w");
+    cells.check("7.2.0", "Avg", 20.0);
+    // 200 and 600 waves, summed over 100 cycles.
+    cells.check("7.2.7", "Min", 2.0);
+    cells.check("7.2.7", "Max", 6.0);
 }
 
 /// The rows of the long sample, pass by pass.
