@@ -184,15 +184,12 @@ pub fn hosttrace_command() -> Command {
 
 /// Spells out the flags that have two letters, and joins booleans to their switches.
 pub fn normalise(words: &[OsString]) -> Result<Vec<OsString>> {
-    let flags = words.iter().take_while(|word| *word != "--").count();
-    let long = |(index, word): (usize, &OsString)| match word.to_str().filter(|_| index < flags) {
-        Some(text) if text.starts_with("-MI") || text.starts_with("-MR") => {
-            format!("--module-include{}", &text[3..]).into()
-        }
-        Some(text) if text.starts_with("-ME") => format!("--module-exclude{}", &text[3..]).into(),
-        _ => word.clone(),
+    let long = |flag: OsString| match flag.to_str().and_then(|text| text.split_at_checked(3)) {
+        Some(("-MI" | "-MR", rest)) => format!("--module-include{rest}").into(),
+        Some(("-ME", rest)) => format!("--module-exclude{rest}").into(),
+        _ => flag,
     };
-    trace::words::normalise(&command(), &Vec::from_iter(words.iter().enumerate().map(long)), false)
+    trace::words::normalise_with(&command(), words, false, long)
 }
 
 fn is_given(matches: &ArgMatches, id: &str) -> bool {

@@ -37,10 +37,20 @@ pub fn normalise(
     words: &[OsString],
     as_rocprofv3: bool,
 ) -> Result<Vec<OsString>> {
+    normalise_with(command, words, as_rocprofv3, |flag| flag)
+}
+
+/// `respell` gets each flag before it is looked up.
+pub fn normalise_with(
+    command: &Command,
+    words: &[OsString],
+    as_rocprofv3: bool,
+    respell: fn(OsString) -> OsString,
+) -> Result<Vec<OsString>> {
     let short = |letter| command.get_arguments().find(|flag| flag.get_short() == Some(letter));
     let has_separator = words.iter().any(|word| word == "--");
     let (mut words, mut result) = (words.iter().cloned().peekable(), Vec::new());
-    while let Some(mut word) = words.next_if(|word| is_flag(word) && word != "--") {
+    while let Some(mut word) = words.next_if(|word| is_flag(word) && word != "--").map(respell) {
         let text = word.to_string_lossy().into_owned();
         let flag = match text.strip_prefix("--") {
             Some(name) => flag_named(command, name),

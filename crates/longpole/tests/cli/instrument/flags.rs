@@ -10,6 +10,7 @@ use crate::support::{MILLISECOND, RECORDING, Report, Work, messages, need_comman
 
 crate::tests![
     selection_and_listing_agree,
+    the_programs_arguments_are_not_respelled,
     hosttraces_defaults,
     labels,
     settings,
@@ -70,6 +71,11 @@ fn selection_and_listing_agree(work: &Work) {
         [format!("[main.c] --> [ {size} ][void large() [main.c:3]]")].into()
     );
     assert_eq!(listed(work, "cat lists/available.txt").len(), 6);
+}
+
+fn the_programs_arguments_are_not_respelled(work: &Work) {
+    let printed = work.check("$LONGPOLE instrument -ME none --quiet /bin/echo -MI -MEx");
+    assert_eq!(printed.trim_end(), "-MI -MEx");
 }
 
 fn hosttraces_defaults(work: &Work) {
