@@ -49,6 +49,11 @@ pub fn percentage(text: &str) -> Result<f64, &'static str> {
     number.filter(|it| *it >= 0.0 && it.is_finite()).ok_or("give a percentage, such as 5")
 }
 
+/// What `--top` asks for, where 0 stands for all.
+pub fn most_rows(top: usize) -> usize {
+    if top == 0 { usize::MAX } else { top }
+}
+
 /// Flags that make no sense together, or a bad value. The exit status is 2.
 #[derive(Debug)]
 pub struct Misuse(String);
@@ -63,4 +68,8 @@ impl std::error::Error for Misuse {}
 
 pub fn misuse(message: &str) -> anyhow::Error {
     Misuse(message.into()).into()
+}
+
+pub fn no_program() -> anyhow::Error {
+    misuse("no program was given. Write it after --, as in: -- ./app")
 }

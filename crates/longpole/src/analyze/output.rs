@@ -1,10 +1,9 @@
 //! Where the report and the saved tables go.
 
-use std::fs;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use longpole_metrics::report::Report;
 use longpole_metrics::workload::is_workload_file;
 
@@ -58,8 +57,7 @@ impl<'a> Output<'a> {
 
 /// `--save-dfs`.
 pub fn save_tables(report: &Report, folder: &Path, look: &Look) -> Result<()> {
-    fs::create_dir_all(folder)
-        .with_context(|| format!("cannot make the folder {}", folder.display()))?;
+    print::make_folder(folder)?;
     for table in report.tables.iter().filter(|table| !table.is_empty()) {
         let Grid { columns, rows } = Grid::for_saving(table, look);
         let titles: Vec<_> = columns.iter().map(|column| &*column.title).collect();

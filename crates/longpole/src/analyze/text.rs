@@ -18,8 +18,7 @@ pub fn report(report: &Report, look: &Look) -> String {
         .enumerate()
         .map(|(index, run)| opening(run, &number(index), screen))
         .collect();
-    let warnings: String =
-        report.warnings.iter().map(|warning| screen.hanging("warning: ", warning)).collect();
+    let warnings = screen.warnings(&report.warnings);
     sections.extend((!warnings.is_empty()).then_some(warnings));
     let (empty, shown): (Vec<_>, Vec<_>) = report.tables.iter().partition(|table| table.is_empty());
     for panel in shown.chunk_by(|a, b| a.panel == b.panel) {
@@ -48,11 +47,7 @@ fn opening(run: &Run, number: &str, screen: Screen) -> String {
     let names =
         [run.specs.text("gpu_model").unwrap_or_default(), &run.specs.architecture()].join(" ");
     let gpu = Some(names.trim()).filter(|names| !names.is_empty()).unwrap_or("an unknown GPU");
-    let dispatches = if run.dispatches == 1 {
-        "1 dispatch".into()
-    } else {
-        format!("{} dispatches", print::count(run.dispatches as u64))
-    };
+    let dispatches = counted(run.dispatches as u64, "dispatch");
     let mut text =
         screen.heading(&format!("{number}{}: {dispatches} on {gpu}", run.path.display()));
     if run.verdicts.is_empty() {
@@ -62,12 +57,7 @@ fn opening(run: &Run, number: &str, screen: Screen) -> String {
     if let Some(correction) = &run.assumed {
         text += &screen.hanging("  ", &format!("The recorded specs are impossible, so the verdicts and the roofline assume --specs-correction {correction}"));
     }
-    let names: Vec<_> =
-        run.verdicts.iter().map(|verdict| print::printable(&verdict.kernel.name)).collect();
-    let names = print::short_names(
-        &names.iter().map(String::as_str).collect::<Vec<_>>(),
-        screen.width().saturating_sub(6).clamp(12, 100),
-    );
+    let names = screen.listed_names(run.verdicts.iter().map(|verdict| &*verdict.kernel.name));
     text + &run
         .verdicts
         .iter()

@@ -186,7 +186,7 @@ impl TreeFlags {
 
 fn write(path: &Path, text: &str) -> Result<()> {
     print::to_file(path, text)?;
-    print::note(&format!("wrote {}", path.display()));
+    print::note_written(path);
     Ok(())
 }
 

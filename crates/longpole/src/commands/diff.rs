@@ -8,7 +8,7 @@ use longpole_analysis::path::{Class, Question};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::flags::percentage;
+use crate::flags::{self, percentage};
 use crate::inputs;
 use crate::print::{self, Format, Screen, Table, bytes, counted, duration};
 
@@ -142,7 +142,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let records = comparison.diff.rows.iter().map(Record::of);
     match arguments.format {
         Format::Text => {
-            let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
+            let most_rows = flags::most_rows(arguments.top);
             print::to_stdout(comparison.text(most_rows, Screen::of_stdout()))?
         }
         Format::Json => print::json(&comparison.json(records.collect()))?,
@@ -313,8 +313,7 @@ impl Comparison {
         sections.extend(
             self.memory().next().map(|_| screen.heading("Peak memory") + &memory.render(screen)),
         );
-        let warnings: String =
-            self.warnings.iter().map(|it| screen.hanging("warning: ", it)).collect();
+        let warnings = screen.warnings(&self.warnings);
         sections.extend((!warnings.is_empty()).then_some(warnings));
         sections.join("\n")
     }

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, Command};
 use clap_complete::Shell;
 
-use crate::print;
+use crate::print::{self, make_folder};
 
 const TOOLS: [&str; 3] = ["rocprofv3", "rocprof-compute", "hosttrace"];
 
@@ -43,13 +43,8 @@ pub struct Man {
     folder: PathBuf,
 }
 
-fn make_folder(folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder)
-        .with_context(|| format!("cannot make the folder {}", folder.display()))
-}
-
 pub fn link(arguments: &Links) -> Result<()> {
-    let binary = std::env::current_exe().context("cannot find longpole")?;
+    let binary = super::own_binary()?;
     let beside = binary.parent().unwrap_or(Path::new("/"));
     let folder = arguments.folder.as_deref().unwrap_or(beside);
     make_folder(folder)?;

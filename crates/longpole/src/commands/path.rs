@@ -5,6 +5,7 @@ use clap::Args;
 use longpole_analysis::path::{Question, Speedup};
 use regex::Regex;
 
+use crate::flags;
 use crate::inputs::{self, Inputs};
 use crate::path::{self, Answer, CANDIDATES, CsvTable};
 use crate::print::{self, Format, Screen};
@@ -75,7 +76,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     match arguments.format {
         Format::Text => {
-            let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
+            let most_rows = flags::most_rows(arguments.top);
             print::to_stdout(answer.text(&sources, most_rows, Screen::of_stdout()))
         }
         Format::Json => print::json(&answer.json()),

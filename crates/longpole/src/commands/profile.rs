@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::analyze::{Look, listings};
-use crate::flags::misuse;
+use crate::flags::{misuse, no_program};
 use crate::print::{self, Format, Screen};
 use crate::profile::critical::{self, Critical};
 use crate::profile::{self, Folder, Gpu, Launches, Plan, Settings, ceilings};
@@ -156,7 +156,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     rayon::ThreadPoolBuilder::new().start_handler(|_| leave_signals_to_others()).build_global()?;
     let is_only_asking = arguments.plan || arguments.list_metrics.is_some();
     if !is_only_asking && arguments.command.is_empty() {
-        return Err(misuse("no program was given. Write it after --, as in: -- ./app"));
+        return Err(no_program());
     }
     let program = arguments
         .command
@@ -341,11 +341,7 @@ impl Arguments {
             critical.as_ref().map(|critical| critical.render(&folder.path, catalog, self.format));
         let trace = critical.map(|critical| folder.keep(&critical.recording)).transpose()?;
         folder.remove_passes();
-        let dispatches = if joined.dispatches() == 1 {
-            "1 dispatch".into()
-        } else {
-            format!("{} dispatches", print::count(joined.dispatches() as u64))
-        };
+        let dispatches = print::counted(joined.dispatches() as u64, "dispatch");
         let quoted = |path: &PathBuf| command_line([path.as_os_str().as_encoded_bytes()]);
         let panels = self.config_dir.iter().map(|path| format!(" --config-dir {}", quoted(path)));
         print::note(&format!(

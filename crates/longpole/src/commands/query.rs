@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use crate::print::{self, Format};
-use crate::{inputs, query};
+use crate::{flags, inputs, query};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,7 +38,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let trace = inputs::open(&Vec::from_iter(paths.iter().map(PathBuf::from)))?.trace;
     print::warn_of(&trace);
-    let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
+    let most_rows = flags::most_rows(arguments.top);
     query::run(trace, &sql.to_string_lossy(), |rows| {
         query::output::print(rows, arguments.format, most_rows)
     })

@@ -9,6 +9,7 @@ use longpole_trace::{Domain, Module, MutedFunction, SkippedFunction, Statistics,
 use serde::Serialize;
 
 use crate::call_tree::TreeFlags;
+use crate::flags;
 use crate::inputs::{self, Inputs};
 use crate::print::{self, Format, Screen, Table};
 use crate::report::{self, CsvTable, Holdings, Report};
@@ -105,7 +106,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let report = Report { trace: &trace, summary: &summary, holdings: &holdings };
     match arguments.format {
         Format::Text => {
-            let most_rows = if arguments.top == 0 { usize::MAX } else { arguments.top };
+            let most_rows = flags::most_rows(arguments.top);
             let holdings = Some(&holdings).filter(|_| arguments.domain.is_empty());
             print::to_stdout(report::full_report(
                 &trace,

@@ -187,10 +187,7 @@ impl Job<'_> {
                     ),
                     other => other.into(),
                 })?;
-            written
-                .iter()
-                .filter(|_| !self.quiet)
-                .for_each(|path| print::note(&format!("wrote {}", path.display())));
+            written.iter().filter(|_| !self.quiet).for_each(|path| print::note_written(path));
             self.warn_of_leftovers(prefix, &written);
         }
         match tables

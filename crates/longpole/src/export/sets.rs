@@ -80,7 +80,7 @@ impl Sets {
                 .and_then(|()| fs::write(&path, text))
                 .with_context(|| format!("cannot write {}", path.display()))?;
             if !quiet {
-                print::note(&format!("wrote {}", path.display()));
+                print::note_written(&path);
             }
         }
         Ok(())

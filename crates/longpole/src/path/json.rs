@@ -155,11 +155,6 @@ impl Answer<'_> {
 
     pub fn print_csv(&self, table: CsvTable) -> Result<()> {
         let Rows { keys, rows } = self.rows(table);
-        let cell = |value: Value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => print::inert(&text).into_owned(),
-            other => other.to_string(),
-        };
-        print::csv(keys, rows.into_iter().map(|row| row.into_iter().map(cell).collect::<Vec<_>>()))
+        print::csv(keys, rows.iter().map(|row| Vec::from_iter(row.iter().map(print::csv_cell))))
     }
 }

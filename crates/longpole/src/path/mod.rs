@@ -3,14 +3,12 @@
 mod json;
 mod text;
 
-pub use text::in_words;
-
 use anyhow::Result;
 use longpole_analysis::path::{CriticalPath, Question, Speedup};
 use longpole_trace::{Domain, Name, Trace};
 
 pub use json::CsvTable;
-pub use text::top_wins;
+pub use text::{in_words, top_wins};
 
 use crate::print::{self, count, duration};
 

@@ -347,8 +347,7 @@ impl Page<'_> {
             ));
         }
         notes.push(ASSUMPTIONS.into());
-        let warnings =
-            self.answer.warnings().into_iter().map(|warning| screen.hanging("warning: ", &warning));
-        notes.iter().map(|note| screen.hanging("", note)).chain(warnings).collect()
+        let notes: String = notes.iter().map(|note| screen.hanging("", note)).collect();
+        notes + &screen.warnings(&self.answer.warnings())
     }
 }

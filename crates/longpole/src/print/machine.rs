@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use serde_json::Value;
 
 pub fn json(value: &impl Serialize) -> Result<()> {
     super::to_stdout(json_text(value)?)
@@ -20,6 +21,19 @@ pub fn csv_text(header: &[&str], rows: impl IntoIterator<Item = impl Serialize>)
     writer.write_record(header)?;
     rows.into_iter().try_for_each(|row| writer.serialize(row))?;
     Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// A value with no quotes, and null as nothing.
+pub fn plain(value: &Value, of_text: impl Fn(&str) -> String) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => of_text(text),
+        number => number.to_string(),
+    }
+}
+
+pub fn csv_cell(value: &Value) -> String {
+    plain(value, |text| super::inert(text).into())
 }
 
 /// The header is the records' keys.

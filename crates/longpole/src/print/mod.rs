@@ -19,7 +19,7 @@ use longpole_analysis::Summary;
 use longpole_trace::Trace;
 
 pub use longpole_formats::spreadsheet::inert;
-pub use machine::{csv, csv_text, json, json_text, records_as_csv, xml_text};
+pub use machine::{csv, csv_cell, csv_text, json, json_text, plain, records_as_csv, xml_text};
 pub use screen::{Screen, Table, printable};
 pub use short_names::{short_names, without_middle};
 pub use units::{bytes, count, counted, duration, percent};
@@ -47,9 +47,18 @@ pub fn to_file(path: &Path, text: &str) -> Result<()> {
     std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
+pub fn make_folder(folder: &Path) -> Result<()> {
+    std::fs::create_dir_all(folder)
+        .with_context(|| format!("cannot make the folder {}", folder.display()))
+}
+
 /// One line on standard error. If that is closed, there is nobody to tell.
 pub fn note(text: &str) {
     let _ = io::stderr().write_all(format!("longpole: {}\n", screen::printable(text)).as_bytes());
+}
+
+pub fn note_written(path: &Path) {
+    note(&format!("wrote {}", path.display()));
 }
 
 /// A note that is silenced with the warnings.

@@ -72,6 +72,18 @@ impl Screen {
         }
     }
 
+    /// Each on lines of its own.
+    pub fn warnings(self, warnings: &[String]) -> String {
+        warnings.iter().map(|warning| self.hanging("warning: ", warning)).collect()
+    }
+
+    /// Kernels' names, each to follow its number on one line of a list.
+    pub fn listed_names<'a>(self, names: impl Iterator<Item = &'a str>) -> Vec<String> {
+        let names = Vec::from_iter(names.map(printable));
+        let names = Vec::from_iter(names.iter().map(String::as_str));
+        short_names(&names, self.width.saturating_sub(6).clamp(12, 100))
+    }
+
     /// Wraps `text` at spaces, with later lines indented past `label`.
     pub fn hanging(self, label: &str, text: &str) -> String {
         let indent = if label.len() * 2 < self.width { label.len() } else { 2 };

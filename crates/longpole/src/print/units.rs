@@ -37,7 +37,7 @@ pub fn count(number: u64) -> String {
 
 /// Such as `1 thread` and `2,000 threads`.
 pub fn counted(number: u64, noun: &str) -> String {
-    let ending = match (number, noun.ends_with('s')) {
+    let ending = match (number, noun.ends_with('s') || noun.ends_with("ch")) {
         (1, _) => "",
         (_, true) => "es",
         (_, false) => "s",
@@ -55,5 +55,6 @@ mod tests {
         assert_eq!(shown, ["0 ns", "999 ns", "1.00 us", "10.0 us", "1.23 ms", "7200 s"]);
         assert_eq!(bytes(3 << 29), "1.50 GiB");
         assert_eq!(counted(1_002_003, "process"), "1,002,003 processes");
+        assert_eq!([1, 2].map(|it| counted(it, "dispatch")), ["1 dispatch", "2 dispatches"]);
     }
 }

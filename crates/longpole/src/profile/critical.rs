@@ -190,12 +190,7 @@ impl Critical {
                 percent(elapsed_ns - ns, elapsed_ns)
             )
         };
-        let names: Vec<_> =
-            findings.iter().map(|finding| print::printable(&finding.name)).collect();
-        let names = print::short_names(
-            &Vec::from_iter(names.iter().map(String::as_str)),
-            screen.width().saturating_sub(6).clamp(12, 100),
-        );
+        let names = screen.listed_names(findings.iter().map(|finding| &*finding.name));
         let mut text = screen.heading(&format!(
             "The kernels that could win the most of the run's {}",
             time(elapsed_ns)

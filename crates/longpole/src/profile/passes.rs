@@ -14,11 +14,10 @@ use longpole_trace::Trace;
 use rustix::fs::SeekFrom;
 
 use super::{Folder, Plan};
-use crate::commands::trace;
+use crate::commands::own_command;
 use crate::print::{self, Screen, Table};
 
 /// Those that get counters.
-#[derive(Default)]
 pub struct Launches {
     /// Any of these regular expressions is in the kernel's name. With none, all kernels count.
     pub kernels: Vec<String>,
@@ -75,7 +74,7 @@ pub fn record(
         return Ok(whole);
     }
     print::note(title);
-    let mut command = trace::longpole("trace")?;
+    let mut command = own_command("trace")?;
     command
         .args(["--resolved", "--log-level=error", "--force", "--recording"])
         .arg(&unfinished)

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Gpu, ceilings, offers};
-use crate::commands::trace;
+use crate::commands::own_command;
 use crate::print;
 
 /// Libraries print things of their own, so the answer follows this on a line.
@@ -22,7 +22,7 @@ pub enum Question {
 }
 
 pub fn ask<T: DeserializeOwned>(question: &Question) -> Result<T> {
-    let mut command = trace::longpole("probe")?;
+    let mut command = own_command("probe")?;
     let output = command.arg(serde_json::to_string(question)?).stdin(Stdio::null()).output();
     let output = output.context("cannot start longpole")?;
     let (printed, said) =

@@ -10,7 +10,7 @@ use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
 
-use crate::print::{self, Format, Screen};
+use crate::print::{self, Format, Screen, plain};
 
 const GAP: &str = "  ";
 
@@ -21,14 +21,6 @@ fn value(cell: ValueRef) -> Value {
         ValueRef::Real(number) => json!(number),
         ValueRef::Text(bytes) => json!(text::from_bytes(bytes)),
         ValueRef::Blob(bytes) => json!(text::hex(bytes)),
-    }
-}
-
-fn plain(value: &Value, of_text: impl Fn(&str) -> String) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => of_text(text),
-        number => number.to_string(),
     }
 }
 
@@ -64,11 +56,7 @@ pub fn print(statement: &mut Statement, format: Format, most_rows: usize) -> Res
                 .write_record(titles.iter().map(|title| print::inert(title).into_owned()))
                 .map_err(as_io)?;
             for row in rows {
-                writer
-                    .write_record(
-                        row?.iter().map(|cell| plain(cell, |text| print::inert(text).into())),
-                    )
-                    .map_err(as_io)?;
+                writer.write_record(row?.iter().map(print::csv_cell)).map_err(as_io)?;
             }
             writer.flush()?;
         }

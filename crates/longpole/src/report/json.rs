@@ -139,16 +139,9 @@ impl Report<'_> {
             }
         };
         let columns: Vec<_> = columns.split_whitespace().collect();
-        let cell = |value: &Value| match value {
-            Value::Null => String::new(),
-            Value::String(text) => print::inert(text).into(),
-            other => other.to_string(),
-        };
-        print::csv(
-            &columns,
-            rows.iter()
-                .map(|row| columns.iter().map(|column| cell(&row[column])).collect::<Vec<_>>()),
-        )
+        let cells =
+            |row: &Value| Vec::from_iter(columns.iter().map(|it| print::csv_cell(&row[it])));
+        print::csv(&columns, rows.iter().map(cells))
     }
 
     fn agent(&self, agent: AgentId) -> Value {

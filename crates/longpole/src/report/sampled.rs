@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use longpole_analysis::{SampledFunction, SampledProfile};
 use serde_json::{Value, json};
 
-use super::sections::Sections;
-use crate::print::{Table, counted, duration};
+use super::sections::{Sections, time};
+use crate::print::{Table, counted};
 
 pub const COLUMNS: &str = "name file samples self_ns inclusive_ns self_off_cpu_ns off_cpu_ns";
 
@@ -36,10 +36,6 @@ pub fn json(profile: &SampledProfile) -> Value {
         "samples": all.samples, "cpu_ns": all.cpu_ns, "blocked_ns": all.blocked_ns,
         "preempted_ns": all.preempted_ns, "rows": rows(profile),
     })
-}
-
-fn time(ns: u64) -> String {
-    duration(ns as f64)
 }
 
 impl Sections<'_> {

@@ -17,7 +17,7 @@ pub struct Sections<'a> {
     pub screen: Screen,
 }
 
-fn time(ns: u64) -> String {
+pub fn time(ns: u64) -> String {
     duration(ns as f64)
 }
 

@@ -230,7 +230,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
     {
         text += &screen.hanging("", "Add --function-trace to count and time the program's calls.");
     }
-    text + &problems.iter().map(|problem| screen.hanging("warning: ", problem)).collect::<String>()
+    text + &screen.warnings(&problems)
 }
 
 /// Everything that makes the figures incomplete.

@@ -24,7 +24,7 @@ pub fn write_file(content: Content, file: &Path) -> Result<()> {
     let answers = Answers::new(content)?;
     let all = print::with_spinner("writing the page", || collect(&answers))?;
     print::to_file(file, &longpole_view::page::html(Some(&all))?)?;
-    print::note(&format!("wrote {}", file.display()));
+    print::note_written(file);
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use longpole_trace::{Batch, Detail, Domain, Span, Trace};
 
 use super::{Finding, Status, test_trace};
 use crate::commands::hip_test::{BYTES, KERNEL, LAUNCHES};
+use crate::commands::own_binary;
 use crate::vendor::rocm_libraries;
 
 pub fn findings() -> [(&'static str, Finding); 4] {
@@ -74,7 +75,7 @@ fn self_test(hip: &Path, has_gpu: bool) -> Result<Finding> {
         "--memory-copy-trace",
         "--memory-allocation-trace",
     ];
-    let longpole = std::env::current_exe()?;
+    let longpole = own_binary()?;
     let program = [longpole.as_os_str(), "hip-test".as_ref(), hip.as_os_str()];
     test_trace(&flags, &program, |trace, output| {
         let spans = all_spans(trace)?;

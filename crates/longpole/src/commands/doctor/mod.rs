@@ -3,7 +3,7 @@ mod amd;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Output, Stdio};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -144,8 +144,8 @@ fn test_trace(
 ) -> Result<Finding> {
     let recording =
         Cache::open(crate::RUNTIME)?.folder.join(format!("doctor-{}.longpole", std::process::id()));
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["trace", "--quiet", "--force"]).args(flags).arg("--recording").arg(&recording);
+    let mut command = super::own_command("trace")?;
+    command.args(["--quiet", "--force"]).args(flags).arg("--recording").arg(&recording);
     let output = command.arg("--").args(program).stdin(Stdio::null()).output();
     let output = output.context("cannot run longpole itself")?;
     let said = || {

@@ -11,6 +11,7 @@ use longpole_patch::{Embedded, ProgramKind, Rewritten};
 use longpole_record::{Program, Selection, list_functions};
 
 use super::Request;
+use crate::commands::own_binary;
 use crate::print::{self, counted};
 
 /// A program is looked for as a shell would, and a library as the loader would.
@@ -69,7 +70,7 @@ pub fn write(
         "no function of {shown} was chosen. See them with --print-available functions, and check -I, -E, -ME and -r"
     );
 
-    let recorder = std::env::current_exe().context("cannot find longpole")?;
+    let recorder = own_binary()?;
     let embedded = Embedded {
         recorder: recorder.as_os_str().as_bytes(),
         launch: &serde_json::to_vec(request)?,

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use arguments::{command, hosttrace_command, normalise};
 
 use super::trace::{self, Subject};
-use crate::flags::misuse;
+use crate::flags::{misuse, no_program};
 use crate::print;
 use arguments::Own;
 use outputs::Outputs;
@@ -134,9 +134,7 @@ pub fn run(matches: &ArgMatches, as_hosttrace: bool) -> Result<()> {
             request.record(Subject { program, start }, &settings)
         };
     }
-    let name = words
-        .first()
-        .ok_or_else(|| misuse("no program was given. Write it after --, as in: -- ./app"))?;
+    let name = words.first().ok_or_else(no_program)?;
     if lists {
         own.list(&listing::files_of(&copy::find(name)?, &selection)?, &selection)?;
     }
@@ -234,7 +232,7 @@ fn start_in_background(request: &str) -> Result<()> {
     if longpole_record::is_being_recorded(pid) {
         return Ok(());
     }
-    let mut command = trace::longpole("instrumented")?;
+    let mut command = super::own_command("instrumented")?;
     command.arg(format!("--answer={pid}")).arg(request).stdin(Stdio::null()).process_group(0);
     command
         .spawn()

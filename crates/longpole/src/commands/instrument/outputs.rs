@@ -8,7 +8,8 @@ use longpole_analysis::clocks;
 use longpole_trace::Trace;
 
 use super::settings::Settings;
-use crate::commands::trace::{self, Arguments};
+use crate::commands::own_command;
+use crate::commands::trace::Arguments;
 use crate::export::{Job, Manner, OutputFormat, PathKeys, Sets};
 use crate::print;
 
@@ -85,7 +86,7 @@ impl Outputs {
                     path.display()
                 )
             })?;
-            let run = trace::longpole(words[0])?
+            let run = own_command(words[0])?
                 .args(&words[1..])
                 .arg("--")
                 .arg(recording)
@@ -99,7 +100,7 @@ impl Outputs {
                 String::from_utf8_lossy(&run.stderr)
             );
             if !arguments.is_quiet() {
-                print::note(&format!("wrote {}", path.display()));
+                print::note_written(&path);
             }
         }
         Ok(())

@@ -14,6 +14,7 @@ use super::domains::Domains;
 use super::functions::Functions;
 use super::libraries::Libraries;
 use super::periods::Periods;
+use crate::commands::own_command;
 use crate::export::{ExportFlags, OutputFormat};
 use crate::flags::{misuse, with_switches};
 
@@ -327,7 +328,7 @@ impl Arguments {
                 },
             },
             runtime: crate::RUNTIME,
-            watchdog: super::longpole("watchdog").ok(),
+            watchdog: own_command("watchdog").ok(),
         })
     }
 }

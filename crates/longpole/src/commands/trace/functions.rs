@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use longpole_record::{Labels, Limits, Pattern, Selection};
 
-use crate::flags::{nanoseconds, with_switches};
+use crate::flags::{nanoseconds, percentage, with_switches};
 
 with_switches! {
     #[command(next_help_heading = "Host functions (the first four turn function tracing on)")]
@@ -76,8 +76,7 @@ fn pattern(text: &str) -> Result<Pattern, regex::Error> {
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    let percent =
-        text.trim_end_matches('%').parse::<f64>().ok().filter(|it| *it > 0.0 && it.is_finite());
+    let percent = percentage(text).ok().filter(|&percent| percent > 0.0);
     percent.map(|percent| percent / 100.0).ok_or("give a percentage above 0, such as 10")
 }
 

@@ -19,9 +19,7 @@ mod unsupported;
 mod variables;
 pub mod words;
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::ArgMatches;
@@ -30,7 +28,8 @@ pub use arguments::{Arguments, command, rocprofv3_command};
 pub use pass::{Subject, record, run_on, run_untraced};
 pub use settings::given_flags;
 
-use crate::flags::misuse;
+use super::own_command;
+use crate::flags::no_program;
 use crate::print;
 
 pub const EXTENSION: &str = "longpole";
@@ -61,7 +60,7 @@ pub fn passes(matches: &ArgMatches) -> Result<Vec<Arguments>> {
         all.push(arguments);
     }
     if all.iter().any(|pass| pass.command.is_empty() && !pass.needs_no_program()) {
-        return Err(misuse("no program was given. Write it after --, as in: -- ./app"));
+        return Err(no_program());
     }
     remarks.iter().for_each(|remark| print::warn(remark));
     Ok(all)
@@ -77,7 +76,7 @@ pub fn run(matches: &ArgMatches) -> Result<()> {
     }
     // Recording needs a process that has had no threads, so each pass gets its own.
     for (pass, number) in all.iter().zip(1..) {
-        let mut command = longpole("trace")?;
+        let mut command = own_command("trace")?;
         command.args(&pass.words);
         let (status, was_interrupted) = longpole_record::supervise(command)?;
         if number < all.len() && (was_interrupted || !status.success()) {
@@ -107,17 +106,10 @@ fn run_pass(arguments: Arguments) -> Result<()> {
 
 /// In another process, since the vendor's library starts threads, and reads its variables once.
 fn list_counters(arguments: &Arguments) -> Result<()> {
-    let mut command = longpole("list-avail")?;
+    let mut command = own_command("list-avail")?;
     let status = command.envs(arguments.libraries.variables()?).status();
     match status.context("cannot start longpole")? {
         status if status.success() => Ok(()),
         status => longpole_record::exit_like(status),
     }
-}
-
-/// Our own binary, whatever it is called.
-pub fn longpole(subcommand: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe().context("cannot find longpole")?);
-    command.arg0("longpole").arg(subcommand);
-    Ok(command)
 }

@@ -153,7 +153,7 @@ pub(super) fn measure(gpu: &Gpu) -> Result<Ceilings> {
         1 << (gpu.spec("gpu_l2").parse::<usize>().unwrap_or(4096).max(1024) * 1024 / 4).ilog2();
     let measure = |Benchmark { column, source, work }: &Benchmark| -> Result<(f64, f64)> {
         let code = match &hip {
-            Some(hip) => hiprtc::compile(hip, source, &hip::OPTIONS.map(String::from))?,
+            Some(hip) => hiprtc::compile(hip, source, &hip::OPTIONS)?,
             None => [source.as_bytes(), b"\0"].concat(),
         };
         let kernel = device.load(code.leak(), ENTRY)?;
