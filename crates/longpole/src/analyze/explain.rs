@@ -9,7 +9,7 @@ use longpole_metrics::formula::Term;
 use longpole_metrics::report::{Report, Role, input_key};
 use serde::Serialize;
 
-use super::grid::fixed;
+use super::numbers::fixed;
 use super::{Look, listings};
 use crate::print::{self, Format};
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Look;
 use super::canvas::Canvas;
-use super::grid::compact;
+use super::numbers::compact;
 
 /// A box and the gap beside it.
 const STEP: usize = 20;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use longpole_metrics::report::{Ceiling, DataType, Roofline};
 
-use super::grid::compact;
+use super::numbers::compact;
 
 /// Counters that are wildly wrong must not make the plot endless.
 const MOST_DECADE: f64 = 12.0;

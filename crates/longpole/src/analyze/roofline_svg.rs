@@ -2,7 +2,7 @@
 
 use longpole_metrics::report::{DataType, Roofline};
 
-use super::grid::compact;
+use super::numbers::compact;
 use super::roofline_axes::{Axes, describe};
 use crate::print;
 

@@ -3,7 +3,8 @@
 use longpole_metrics::catalog::Contents;
 use longpole_metrics::report::{Figure, Report, Row, Run, Table, Verdict};
 
-use super::grid::{Grid, compact};
+use super::grid::Grid;
+use super::numbers::compact;
 use super::{Look, memory_chart, roofline_plot};
 use crate::print::{self, Screen, counted};
 

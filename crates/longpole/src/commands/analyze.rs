@@ -244,7 +244,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         }
         Format::Csv | Format::Json => {
             formulas.into_iter().for_each(|formulas| eprint!("{formulas}"));
-            output.write(analyze::machine::report(&report, arguments.format, arguments.specs)?)
+            output.write(analyze::json::report(&report, arguments.format, arguments.specs)?)
         }
     }
 }

@@ -1,8 +1,6 @@
 pub mod analyze;
-mod destination;
 pub mod diff;
 pub mod doctor;
-mod epilogue;
 pub mod export;
 pub mod hip_test;
 pub mod install;

@@ -150,15 +150,6 @@ fn statistics<'a>(
         + &table.render(screen)
 }
 
-pub fn coverage(module: &Module) -> String {
-    format!(
-        "{}: {} of {} patched",
-        print::printable(&module.path),
-        count(module.patched.into()),
-        counted(module.functions.into(), "function")
-    )
-}
-
 fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Screen) -> String {
     let mut problems = problems(trace);
     let mut text = String::new();

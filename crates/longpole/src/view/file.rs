@@ -7,8 +7,8 @@ use longpole_view::Screen;
 use longpole_view::server::Parameters;
 use serde_json::{Map, Value, json};
 
-use super::of_trace::{OfTrace, refused};
-use super::{Answers, Content};
+use super::of_trace::OfTrace;
+use super::{Answers, Content, refused};
 use crate::print;
 
 /// The timeline is as fine as this allows. Each takes about 30 bytes.

@@ -51,6 +51,14 @@ fn failed(cause: impl std::fmt::Display) -> Refusal {
     Refusal::Failed(format!("{cause:#}"))
 }
 
+fn refused(refusal: Refusal) -> anyhow::Error {
+    anyhow::anyhow!(if let Refusal::Failed(cause) = refusal {
+        cause
+    } else {
+        "the page asked what is not known".into()
+    })
+}
+
 struct Answers<'a> {
     info: Value,
     trace: Option<OfTrace<'a>>,

@@ -10,7 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde_json::{Value, json};
 
 use super::cache::Kept;
-use super::{Lazy, failed};
+use super::{Lazy, failed, refused};
 use crate::call_tree::Source;
 use crate::inputs::Inputs;
 use crate::path::{Answer, CANDIDATES};
@@ -216,12 +216,4 @@ impl<'a> OfTrace<'a> {
             _ => return Err(Refusal::Unknown),
         })
     }
-}
-
-pub fn refused(refusal: Refusal) -> anyhow::Error {
-    anyhow::anyhow!(if let Refusal::Failed(cause) = refusal {
-        cause
-    } else {
-        "the page asked what is not known".into()
-    })
 }

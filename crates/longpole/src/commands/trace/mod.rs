@@ -7,8 +7,10 @@
 mod arguments;
 mod config;
 mod counters;
+mod destination;
 mod domains;
 mod empty_capture;
+mod epilogue;
 mod functions;
 mod job_file;
 mod libraries;
@@ -32,7 +34,7 @@ use super::own_command;
 use crate::flags::no_program;
 use crate::print;
 
-pub const EXTENSION: &str = "longpole";
+const EXTENSION: &str = "longpole";
 
 pub fn without_extension(name: PathBuf) -> PathBuf {
     if name.extension().is_some_and(|extension| extension == EXTENSION) {

@@ -12,9 +12,9 @@ use longpole_record::{
 use longpole_trace::{Domain, Trace};
 
 use super::arguments::ROCPROFV3_NAME;
-use super::{Arguments, config, empty_capture, without_extension};
-use crate::commands::destination::{Destination, Name};
-use crate::commands::{epilogue, export};
+use super::destination::{Destination, Name};
+use super::{Arguments, config, empty_capture, epilogue, without_extension};
+use crate::commands::export;
 use crate::export::{Job, Manner, PathKeys, Sets};
 use crate::print;
 

@@ -7,7 +7,7 @@ use longpole_record::{Company, Launch, Place};
 use longpole_trace::{Error, Process};
 use regex::Regex;
 
-use super::trace::EXTENSION;
+use super::EXTENSION;
 use crate::export::PathKeys;
 
 /// The user's choice. A template may hold `%keys%`.
