@@ -1,7 +1,7 @@
 //! The architectures that have metrics, and how `.metrics` files choose among them.
 
 /// From the oldest to the newest.
-pub const AMD: [&str; 7] = ["gfx906", "gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"];
+const AMD: [&str; 7] = ["gfx906", "gfx908", "gfx90a", "gfx940", "gfx941", "gfx942", "gfx950"];
 const NVIDIA: [&str; 6] = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"];
 
 pub fn all() -> Vec<&'static str> {
@@ -10,6 +10,15 @@ pub fn all() -> Vec<&'static str> {
 
 pub fn is_nvidia(architecture: &str) -> bool {
     architecture.starts_with("sm_")
+}
+
+/// Of AMD's, those before MI300.
+pub(crate) fn has_one_die(architecture: &str) -> bool {
+    matches!(architecture, "gfx906" | "gfx908" | "gfx90a")
+}
+
+pub(crate) fn has_several_dies(architecture: &str) -> bool {
+    AMD.contains(&architecture) && !has_one_die(architecture)
 }
 
 /// The one whose metrics hold for a GPU of that compute capability.

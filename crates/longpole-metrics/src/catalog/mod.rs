@@ -93,7 +93,7 @@ pub struct Table {
     pub(crate) file: Option<String>,
     pub contents: Contents,
     pub(crate) name_header: String,
-    pub columns: Vec<String>,
+    pub(crate) columns: Vec<String>,
     pub metrics: Vec<Metric>,
     /// If its metrics are repeated for each channel, how many there are.
     pub(crate) channels: Option<Expr>,
@@ -193,7 +193,7 @@ impl Catalog {
         }
     }
 
-    pub fn is_known(&self) -> bool {
+    pub(crate) fn is_known(&self) -> bool {
         architectures::all().contains(&&*self.architecture)
     }
 
@@ -204,6 +204,10 @@ impl Catalog {
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {
         self.panels.iter().flat_map(|panel| &panel.tables)
+    }
+
+    pub(crate) fn tables_with_panels(&self) -> impl Iterator<Item = (&Panel, &Table)> {
+        self.panels.iter().flat_map(|panel| panel.tables.iter().map(move |table| (panel, table)))
     }
 
     pub fn term(&self, name: &str) -> Option<&Arc<Term>> {

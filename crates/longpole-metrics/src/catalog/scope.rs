@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::Per;
 use super::notation::{Item, Kind, SEE_THE_MANUAL};
-use crate::formula::{Counter, Expr, Name, Operator, Parsed, Term, is_nvidias};
-use crate::workload::{NUMERIC_SPECS, column_key};
+use crate::formula::{Counter, Expr, Name, Operator, Parsed, Term, is_nvidia_counter};
+use crate::workload::{ACCUMULATOR, NUMERIC_SPECS, accumulator_of, column_key};
 use crate::{Error, Place};
 
 /// Evaluation recurses, and writes every term out.
@@ -164,8 +164,8 @@ impl<'a> Scope<'a> {
     }
 
     fn meaning(&mut self, name: Name, place: &Place, dialect: Dialect) -> Result<Expr, Error> {
-        let is_lower_case =
-            name.word.starts_with(|c: char| c.is_ascii_lowercase()) && !is_nvidias(name.word);
+        let is_lower_case = name.word.starts_with(|c: char| c.is_ascii_lowercase())
+            && !is_nvidia_counter(name.word);
         Ok(match (dialect, name.word) {
             (_, "Kernel_Name") => {
                 return Err(
@@ -179,8 +179,8 @@ impl<'a> Scope<'a> {
             (Dialect::Yaml { .. }, "Start_Timestamp") => {
                 Expr::duration().apply(Operator::Multiply, Expr::Number(0.0))
             }
-            (Dialect::Yaml { level: Some(level) }, "SQ_ACCUM_PREV_HIRES") => {
-                self.counter(Name { word: &format!("{level}_ACCUM"), ..name }, None)
+            (Dialect::Yaml { level: Some(level) }, ACCUMULATOR) => {
+                self.counter(Name { word: &accumulator_of(level), ..name }, None)
             }
             (Dialect::Yaml { level }, _) if !name.has_dollar => self.counter(name, level),
             (Dialect::Ours, _) if !name.has_dollar && !is_lower_case => {

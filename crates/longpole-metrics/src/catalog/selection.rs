@@ -1,6 +1,7 @@
 //! What `--block` chooses.
 
 use super::{Catalog, Contents, Metric, Panel, Table};
+use crate::report::VERDICTS;
 
 /// Every profile of an AMD GPU collects these, so they say nothing about a metric's block.
 pub(crate) const ALWAYS_COLLECTED: [&str; 2] = ["SQ_WAVES", "GRBM_GUI_ACTIVE"];
@@ -10,7 +11,7 @@ pub(crate) const ALWAYS_COLLECTED: [&str; 2] = ["SQ_WAVES", "GRBM_GUI_ACTIVE"];
 pub struct Selection(pub Vec<String>);
 
 impl Selection {
-    pub fn has(&self, id_or_name: &str) -> bool {
+    pub(crate) fn has(&self, id_or_name: &str) -> bool {
         self.0.iter().any(|word| word == id_or_name)
     }
 
@@ -22,17 +23,13 @@ impl Selection {
     }
 
     pub fn has_roofline(&self, catalog: &Catalog) -> bool {
-        let is_in = |panel: &Panel| {
-            panel
-                .tables
-                .iter()
-                .any(|table| table.contents == Contents::Roofline && self.has_table(panel, table))
-        };
-        catalog.panels.iter().any(is_in)
+        catalog.tables_with_panels().any(|(panel, table)| {
+            table.contents == Contents::Roofline && self.has_table(panel, table)
+        })
     }
 
     /// Its id is left out, since that of a table of channels stands for one channel.
-    pub fn has_by_name(&self, metric: &Metric) -> bool {
+    pub(crate) fn has_by_name(&self, metric: &Metric) -> bool {
         let is_block = |word: &&String| word.starts_with(|c: char| c.is_ascii_uppercase());
         let needs = |block: &String| {
             metric.counters().iter().any(|counter| {
@@ -50,10 +47,6 @@ impl Selection {
 
     /// In the catalog's order.
     pub fn metrics<'a>(&self, catalog: &'a Catalog) -> Vec<(&'a Table, &'a Metric)> {
-        let tables = catalog
-            .panels
-            .iter()
-            .flat_map(|panel| panel.tables.iter().map(move |table| (panel, table)));
         let of_table = |(panel, table): (&'a Panel, &'a Table)| {
             let is_whole =
                 self.has_table(panel, table) || table.has_channels() && self.has_row_of(table);
@@ -63,7 +56,7 @@ impl Selection {
                 .filter(move |metric| is_whole || self.has(&metric.id) || self.has_by_name(metric));
             chosen.map(move |metric| (table, metric))
         };
-        tables.flat_map(of_table).collect()
+        catalog.tables_with_panels().flat_map(of_table).collect()
     }
 
     /// The same choice for another architecture, where a row's id may be another metric's.
@@ -85,9 +78,9 @@ impl Selection {
     pub fn unknown(&self, catalog: &Catalog) -> Vec<&str> {
         let is_unknown = |word: &&String| {
             let alone = Self(vec![(*word).clone()]);
-            let has_any_table =
-                |panel: &Panel| panel.tables.iter().any(|table| alone.has_table(panel, table));
-            !catalog.panels.iter().any(has_any_table) && alone.metrics(catalog).is_empty()
+            *word != VERDICTS
+                && !catalog.tables_with_panels().any(|(panel, table)| alone.has_table(panel, table))
+                && alone.metrics(catalog).is_empty()
         };
         self.0.iter().filter(is_unknown).map(|word| &**word).collect()
     }

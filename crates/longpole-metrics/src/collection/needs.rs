@@ -6,7 +6,7 @@ use crate::Catalog;
 use crate::catalog::{ALWAYS_COLLECTED, Selection, architectures};
 use crate::formula::Counter;
 use crate::report::{VERDICTS, roofline, verdict};
-use crate::workload::{accumulator_of, column_key, is_level_counter};
+use crate::workload::{ACCUMULATOR, accumulator_of, column_key, is_level_counter};
 
 /// The instruction cache's latency would take this level counter, which no release of ROCm defines.
 const UNDEFINED: &str = "SQC_ICACHE_INFLIGHT_LEVEL";
@@ -60,7 +60,7 @@ impl Needs {
     fn add(&mut self, counter: &Counter) {
         // An accumulator comes with its level counter.
         let name = match &*counter.name {
-            "SQ_ACCUM_PREV_HIRES" => return,
+            ACCUMULATOR => return,
             name => name.strip_suffix("_ACCUM").unwrap_or(name),
         };
         let need = self.entry(name);

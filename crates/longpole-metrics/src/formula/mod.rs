@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use evaluate::Aggregate;
 pub(crate) use evaluate::Evaluator;
-pub(crate) use parse::{Name, Parsed, is_nvidias};
+pub(crate) use parse::{Name, Parsed, is_nvidia_counter};
 pub(crate) use statistics::Statistic;
 
 use crate::Place;
@@ -86,7 +86,7 @@ pub struct Term {
     pub unit: String,
     pub description: String,
     pub text: String,
-    pub place: Place,
+    pub(crate) place: Place,
     pub peak: Option<Arc<Term>>,
     pub(crate) expr: Expr,
     /// With its terms written out.

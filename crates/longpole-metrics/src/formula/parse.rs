@@ -87,8 +87,8 @@ fn is_in_word(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// Whether it names one of NVIDIA's counters, such as `dram__bytes.sum`.
-pub fn is_nvidias(name: &str) -> bool {
+/// Such as `dram__bytes.sum`.
+pub fn is_nvidia_counter(name: &str) -> bool {
     name.contains("__")
 }
 
@@ -111,7 +111,7 @@ fn token<'a>(rest: &mut &'a str) -> Result<Token<'a>, String> {
         return text.parse().map(Token::Number).map_err(|_| format!("{text} is not a number"));
     }
     let has_dollar = skip(rest, '$');
-    let name = match is_nvidias(word(&mut { *rest })) {
+    let name = match is_nvidia_counter(word(&mut { *rest })) {
         true => take(rest, rest.find(|c: char| !is_in_word(c) && c != '.').unwrap_or(rest.len())),
         false => word(rest),
     };

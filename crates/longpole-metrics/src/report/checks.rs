@@ -6,7 +6,7 @@ use super::{Chosen, Context, Role, Table};
 use crate::catalog::architectures;
 use crate::error::some_of;
 use crate::formula::Expr;
-use crate::workload::Specs;
+use crate::workload::{ACCUMULATOR, Specs};
 use crate::{Catalog, Error, Place, Workload};
 
 /// No die has more.
@@ -114,7 +114,7 @@ pub fn inputs(
             ));
         }
     }
-    let is_one_die = architectures::AMD[..3].contains(&&*specs.architecture());
+    let is_one_die = architectures::has_one_die(&specs.architecture());
     if let Some(dies) = specs.positive("num_xcd").filter(|&dies| is_one_die && dies > 1.0) {
         warnings.push(format!(
             "{at}num_xcd is {dies}, but a {} has one die, so utilisations are wrong. In a comparison, give --specs-correction once for each --path",
@@ -152,7 +152,7 @@ fn cycles_per_cycle(Context { dispatches, specs, .. }: Context) -> Option<f64> {
 
 /// For a GPU of several dies that was recorded as having fewer. Returns the cause last.
 fn mend_dies(specs: &Specs) -> Option<(Specs, String, String)> {
-    if !["gfx940", "gfx941", "gfx942", "gfx950"].contains(&&*specs.architecture()) {
+    if !architectures::has_several_dies(&specs.architecture()) {
         return None;
     }
     let (units, stated) = (specs.positive("cu_per_gpu")?, specs.positive("num_xcd")?);
@@ -252,10 +252,7 @@ pub fn users_counters(
     warnings: &mut Vec<String>,
 ) {
     let is_users = |table| {
-        catalog
-            .panels
-            .iter()
-            .any(|panel| panel.is_users && panel.tables.iter().any(|own| std::ptr::eq(own, table)))
+        catalog.tables_with_panels().any(|(panel, own)| panel.is_users && std::ptr::eq(own, table))
     };
     let mut seen = BTreeSet::new();
     for term in
@@ -265,7 +262,7 @@ pub fn users_counters(
             if seen.insert(&counter.key)
                 && context.evaluator().columns(counter).is_empty()
                 && !catalog.knows(counter)
-                && counter.key != "SQ_ACCUM_PREV_HIRES"
+                && counter.key != ACCUMULATOR
             {
                 let cause = format!(
                     "{} is an unknown name: the workload has no such counter, so its metrics are empty",

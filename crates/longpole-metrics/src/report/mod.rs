@@ -108,8 +108,8 @@ impl Report {
             false => Selection(workload.profiled_blocks.clone()),
         };
         // Panel 0 is always shown, and panel 1 unless the user chose.
-        let shown: Vec<_> = (catalog.panels.iter())
-            .flat_map(|panel| panel.tables.iter().map(move |table| (panel, table)))
+        let shown: Vec<_> = catalog
+            .tables_with_panels()
             .map(|(panel, table)| {
                 (
                     panel,

@@ -40,7 +40,7 @@ pub struct Point {
     pub kernel: Kernel,
     pub rate: f64,
     /// The most that its own mix of the pipes allows.
-    pub compute_roof: Option<f64>,
+    compute_roof: Option<f64>,
     /// Operations for each byte, at each of the memories that moved any.
     pub intensities: Vec<Option<f64>>,
 }
@@ -177,7 +177,7 @@ impl Roofline {
     }
 
     /// The most that the point could reach, if only that memory and the pipes held it back.
-    pub fn roof(&self, point: &Point, memory: usize) -> Option<f64> {
+    fn roof(&self, point: &Point, memory: usize) -> Option<f64> {
         Some((point.intensities[memory]? * self.memories[memory].rate?).min(point.compute_roof?))
     }
 

@@ -52,10 +52,10 @@ pub struct Nodes {
 }
 
 pub struct Workload {
-    pub path: PathBuf,
+    pub(crate) path: PathBuf,
     pub specs: Specs,
     /// What `profile -b` was given.
-    pub profiled_blocks: Vec<String>,
+    pub(crate) profiled_blocks: Vec<String>,
     pub(crate) warnings: Vec<String>,
     /// Where its other files are: the first node's folder, if it has nodes.
     pub(crate) folder: PathBuf,
@@ -116,7 +116,7 @@ impl Workload {
     }
 
     /// It is rocprofv3's own output, with whatever counters its user chose.
-    pub fn is_raw(&self) -> bool {
+    pub(crate) fn is_raw(&self) -> bool {
         matches!(self.source, Source::Rocprofv3(_))
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sheet::Sheet;
-use crate::catalog::architectures::is_nvidia;
+use crate::catalog::architectures::{has_several_dies, is_nvidia};
 use crate::{Error, Place};
 
 pub const NUMERIC_SPECS: [&str; 21] = [
@@ -115,7 +115,7 @@ impl Specs {
         let channels = match &*self.architecture() {
             "gfx906" => Some((16.0, 32.0)),
             "gfx908" | "gfx90a" => Some((32.0, 32.0)),
-            "gfx940" | "gfx941" | "gfx942" | "gfx950" => {
+            other if has_several_dies(other) => {
                 self.positive("num_xcd").map(|dies| (16.0 * dies, 128.0))
             }
             _ => None,
@@ -216,7 +216,7 @@ impl Specs {
         self.fields.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
     }
 
-    pub fn number(&self, name: &str) -> Option<f64> {
+    pub(crate) fn number(&self, name: &str) -> Option<f64> {
         self.text(name)?.parse().ok()
     }
 

@@ -36,11 +36,10 @@ pub fn report(mut report: Report, per: Per) -> Value {
 
 /// By each metric's id.
 pub fn formulas(catalog: &Catalog) -> Value {
-    let metrics =
-        catalog.panels.iter().flat_map(|panel| &panel.tables).flat_map(|table| &table.metrics);
+    let metrics = catalog.tables().flat_map(|table| &table.metrics);
     let explain = |metric: &Metric| {
         let formulas = Vec::from_iter(metric.terms.iter().map(|term| &term.text));
-        let peak = metric.terms.first().and_then(|term| Some(&term.peak.as_ref()?.text));
+        let peak = metric.peak().map(|peak| &peak.text);
         (
             metric.id.clone(),
             json!({"meaning": metric.description, "formulas": formulas, "peak": peak}),

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, FromArgMatches};
 use longpole_metrics::catalog::{Per, Selection, architectures};
 use longpole_metrics::formula::Aggregate;
-use longpole_metrics::report::{Filter, Report, Request, TimeUnit, VERDICTS};
+use longpole_metrics::report::{Filter, Report, Request, TimeUnit};
 use longpole_metrics::workload::Nodes;
 use longpole_metrics::{Catalog, Workload};
 
@@ -331,10 +331,7 @@ impl Arguments {
         }
         let (catalog, report) = baseline.context("no workload was given")?;
         let mut report = report.compare(others, self.report_diff);
-        let unknown = selection
-            .unknown(&catalog)
-            .into_iter()
-            .filter(|word| *word != VERDICTS && self.explain.is_empty());
+        let unknown = selection.unknown(&catalog).into_iter().filter(|_| self.explain.is_empty());
         report.warnings.extend(unknown.map(|word| {
             format!(
                 "-b {word} chooses nothing. `longpole profile --list-metrics {}` lists the ids and names",

@@ -5,7 +5,6 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Args, ValueEnum};
 use longpole_metrics::catalog::{Per, Selection, architectures};
-use longpole_metrics::report::VERDICTS;
 use longpole_metrics::workload::{JoinBy, PARTIAL_KEY};
 use longpole_metrics::{Catalog, some_of};
 use longpole_record::{Launch, Program, leave_signals_to_others};
@@ -203,8 +202,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 impl Arguments {
     fn selection(&self, catalog: &Catalog) -> Result<Selection> {
         let given = Selection(self.block.clone());
-        let unknown: Vec<_> =
-            given.unknown(catalog).into_iter().filter(|word| *word != VERDICTS).collect();
+        let unknown = given.unknown(catalog);
         if !unknown.is_empty() {
             let (unknown, architecture) = (some_of(unknown), &catalog.architecture);
             return Err(misuse(&format!(

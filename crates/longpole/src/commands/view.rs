@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use longpole_metrics::workload::SPECS_FILE;
 use longpole_trace::{DispatchCounter, Error};
 
 use super::analyze;
@@ -36,7 +37,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn is_workload(path: &Path) -> bool {
-    path.join("sysinfo.csv").is_file()
+    path.join(SPECS_FILE).is_file()
 }
 
 /// Those of rocprofv3's `--pmc`, or of our own.
