@@ -161,6 +161,23 @@ fn location(id: u64, name: &str, kind: &str, group: u32) -> Value {
     json!(["Location", id, name, constant(&format!("LOCATION_TYPE_{kind}")), 1, group])
 }
 
+/// With a thread each and one communicator, on those nodes of the system tree.
+fn two_ranks(nodes: [u32; 2]) -> [Value; 7] {
+    let members = |id: u32, kind: &str| {
+        let [kind, paradigm, flags] = [kind, "PARADIGM_MPI", "GROUP_FLAG_NONE"].map(constant);
+        json!(["Group", id, "", kind, paradigm, flags, [0, 1]])
+    };
+    [
+        group(0, "first", "PROCESS", nodes[0], UNDEFINED),
+        group(1, "second", "PROCESS", nodes[1], UNDEFINED),
+        location(0, "Master thread", "CPU_THREAD", 0),
+        location(1, "Master thread", "CPU_THREAD", 1),
+        members(0, "GROUP_TYPE_COMM_LOCATIONS"),
+        members(1, "GROUP_TYPE_COMM_GROUP"),
+        json!(["Comm", 0, "", 1, UNDEFINED, constant("COMM_FLAG_NONE")]),
+    ]
+}
+
 fn write_archive(work: &Work, name: &str, definitions: &[Value], locations: Value) -> Trace {
     let description = json!({"definitions": definitions, "locations": locations});
     fs::write(work.path("description"), description.to_string()).unwrap();
@@ -170,21 +187,11 @@ fn write_archive(work: &Work, name: &str, definitions: &[Value], locations: Valu
 
 fn non_blocking_mpi_is_linked(work: &Work) {
     use longpole_analysis::dependencies::{Dependencies, Point};
-    let members = |id: u32, kind: &str| {
-        let [kind, paradigm, flags] = [kind, "PARADIGM_MPI", "GROUP_FLAG_NONE"].map(constant);
-        json!(["Group", id, "", kind, paradigm, flags, [0, 1]])
-    };
     let mut definitions = vec![
         json!(["ClockProperties", 1_000_000_000u32, 0, 1000, 0]),
         json!(["SystemTreeNode", 0, "a", "node", UNDEFINED]),
-        group(0, "first", "PROCESS", 0, UNDEFINED),
-        group(1, "second", "PROCESS", 0, UNDEFINED),
-        location(0, "Master thread", "CPU_THREAD", 0),
-        location(1, "Master thread", "CPU_THREAD", 1),
-        members(0, "GROUP_TYPE_COMM_LOCATIONS"),
-        members(1, "GROUP_TYPE_COMM_GROUP"),
-        json!(["Comm", 0, "", 1, UNDEFINED, constant("COMM_FLAG_NONE")]),
     ];
+    definitions.extend(two_ranks([0, 0]));
     let names = ["MPI_Issend", "MPI_Irecv", "MPI_Wait", "MPI_Ibcast", "MPI_Send"];
     definitions.extend((0..).zip(names).map(|(id, name)| region(id, name, "POINT2POINT", "MPI")));
     let broadcast = constant("COLLECTIVE_OP_BCAST");
@@ -220,25 +227,17 @@ fn non_blocking_mpi_is_linked(work: &Work) {
 /// A message goes there and back each millisecond, and takes 2 µs each way.
 fn a_skewed_clock_is_set_by_messages(work: &Work) {
     const OFFSET_NS: u64 = 5_000_000;
-    let members = |id: u32, kind: &str| {
-        let [kind, paradigm, flags] = [kind, "PARADIGM_MPI", "GROUP_FLAG_NONE"].map(constant);
-        json!(["Group", id, "", kind, paradigm, flags, [0, 1]])
-    };
-    let definitions = [
+    let mut definitions = vec![
         json!(["ClockProperties", 1_000_000_000u32, 0, 1_000_000_000, 0]),
         json!(["SystemTreeNode", 0, "cluster", "machine", UNDEFINED]),
         json!(["SystemTreeNode", 1, "a", "node", 0]),
         json!(["SystemTreeNode", 2, "b", "node", 0]),
-        group(0, "first", "PROCESS", 1, UNDEFINED),
-        group(1, "second", "PROCESS", 2, UNDEFINED),
-        location(0, "Master thread", "CPU_THREAD", 0),
-        location(1, "Master thread", "CPU_THREAD", 1),
-        members(0, "GROUP_TYPE_COMM_LOCATIONS"),
-        members(1, "GROUP_TYPE_COMM_GROUP"),
-        json!(["Comm", 0, "", 1, UNDEFINED, constant("COMM_FLAG_NONE")]),
+    ];
+    definitions.extend(two_ranks([1, 2]));
+    definitions.extend([
         region(0, "MPI_Send", "POINT2POINT", "MPI"),
         region(1, "MPI_Recv", "POINT2POINT", "MPI"),
-    ];
+    ]);
     let events = |rank: u64| -> Vec<Value> {
         let call = |(round, turn): (u64, u64)| {
             let sent_ns = round * 1_000_000 + turn * 10_000;
