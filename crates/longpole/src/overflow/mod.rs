@@ -58,22 +58,26 @@ fn watch(bound: usize) {
     let size = format!("{} GB", bound as f64 / 1e9);
     let (mut told_of_file, mut told_of_failure) = (false, false);
     loop {
-        let arena = allocator::arena().filter(|arena| arena.is_in_use());
-        if let Some(arena) = arena {
-            if !std::mem::replace(&mut told_of_file, true) {
-                print::remark(&format!(
-                    "what does not fit in {size} of memory goes to a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
-                    arena.folder().display()
-                ));
-            }
-            unmap_if_near(bound, arena);
+        if let Some(arena) = allocator::arena()
+            && !std::mem::replace(&mut told_of_file, true)
+        {
+            print::remark(&format!(
+                "what does not fit in {size} of memory goes to a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
+                arena.folder().display()
+            ));
         }
         if allocator::has_failed_to_overflow() && !std::mem::replace(&mut told_of_failure, true) {
             print::warn(&format!(
                 "this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
             ));
         }
-        if arena.is_some() { std::thread::sleep(LOOKS_EVERY) } else { std::thread::park() }
+        match allocator::arena().filter(|arena| arena.is_in_use()) {
+            Some(arena) => {
+                unmap_if_near(bound, arena);
+                std::thread::sleep(LOOKS_EVERY);
+            }
+            None => std::thread::park(),
+        }
     }
 }
 

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 use crate::path::path;
 use crate::ranks::{OPEN_MPI, ranks_of};
 use crate::simulation::Job;
-use crate::support::{RECORDING, Report, Work, in_tests, need_commands, tool};
+use crate::support::{RECORDING, Report, Work, in_tests, messages, need_commands, tool};
 
 crate::tests![
     a_simulated_job_has_its_known_path,
+    what_exceeds_the_memory_goes_to_a_file,
+    the_number_of_cores_changes_no_byte,
     sixteen_real_ranks_lose_nothing,
     spark_agrees_with_the_report,
     the_examples_in_the_docs_agree_with_the_report,
@@ -43,6 +45,48 @@ fn a_simulated_job_has_its_known_path(work: &Work) {
         for copy in ["again_results.pftrace", "again_chrome.json"] {
             assert_eq!(work.report(copy).rows("FUNCTION"), report.rows("FUNCTION"));
         }
+    }
+}
+
+/// Its graph has many blocks, and takes over 200 MB.
+const LAUNCHES: Job = Job { ranks: 4, steps: 1000, calls: 2, kernels: 120 };
+
+fn what_exceeds_the_memory_goes_to_a_file(work: &Work) {
+    LAUNCHES.write(&work.path(RECORDING)).unwrap();
+    let path = "RAYON_NUM_THREADS=2 $LONGPOLE path run.longpole --format json";
+    let whole = work.check(path);
+    let elapsed_ns = &serde_json::from_str::<Value>(&whole).unwrap()["elapsed_ns"];
+    assert_eq!(elapsed_ns, LAUNCHES.steps * LAUNCHES.step_ns());
+    // That limit counts the heap, and not the pages of files.
+    assert!(!work.run(&format!("ulimit -c 0; ulimit -d 120000; {path}")).status.success());
+    for (setting, said) in [
+        ("ulimit -d 120000; LONGPOLE_MEMORY=40M", "does not fit in 0.04 GB of memory goes to a"),
+        ("ulimit -f 20000; LONGPOLE_MEMORY=40M", "no temporary file can hold the rest"),
+        ("LONGPOLE_MEMORY=lots", "LONGPOLE_MEMORY=lots is ignored"),
+    ] {
+        let output = work.run(&format!("{setting} {path}"));
+        assert!(
+            output.status.success() && messages(&output).contains(said),
+            "{}",
+            messages(&output)
+        );
+        assert_eq!(String::from_utf8_lossy(&output.stdout), whole);
+    }
+}
+
+fn the_number_of_cores_changes_no_byte(work: &Work) {
+    Job { steps: 100, ..LAUNCHES }.write(&work.path(RECORDING)).unwrap();
+    work.check(
+        "for cores in 1 7; do
+           export RAYON_NUM_THREADS=$cores
+           $LONGPOLE export run.longpole -f csv json pftrace chrome -d $cores -o run &&
+           $LONGPOLE path run.longpole --what-if solve=2x --format json > $cores/path.json || exit 1
+         done
+         diff -r 1 7",
+    );
+    let kernels = work.report(RECORDING).rows("KERNEL_DISPATCH").to_vec();
+    for copy in ["kernel_trace.csv", "results.json", "results.pftrace", "chrome.json"] {
+        assert_eq!(work.report(&format!("7/run_{copy}")).rows("KERNEL_DISPATCH"), kernels);
     }
 }
 
