@@ -11,8 +11,8 @@ use super::memory_chart::Chart;
 const MOST_ROWS: usize = 1000;
 
 pub fn report(mut report: Report, per: Per) -> Value {
-    report.tables.retain(|table| !table.is_empty());
     report.tables.iter_mut().for_each(|table| table.rows.truncate(MOST_ROWS));
+    report.tables.retain(|table| !table.is_empty());
     let mut whole = super::json::whole(&report);
     for (place, table) in report.tables.iter().enumerate() {
         whole["tables"][place]["panel"] = json!(format!("{}. {}", table.panel.0, table.panel.1));

@@ -76,7 +76,10 @@ impl Settings {
                 }
             }
         }
-        for (name, value) in env::vars_os() {
+        // hosttrace's own name for a setting comes last, and so holds.
+        let mut variables = Vec::from_iter(env::vars_os());
+        variables.sort_by_key(|(name, _)| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()));
+        for (name, value) in variables {
             let name = name.to_string_lossy();
             settings.add(&name, &value.to_string_lossy(), name.to_string());
         }
