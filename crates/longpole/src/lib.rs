@@ -27,7 +27,7 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::{Args, FromArgMatches, Parser, Subcommand};
 
-use commands::{install, instrument, trace};
+use commands::{install, instrument, rocprof_compute, trace};
 #[doc(hidden)]
 pub use overflow::Allocator;
 
@@ -122,23 +122,23 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<()> {
             true,
         );
     }
+    let command =
+        if name == "rocprof-compute" { rocprof_compute::command(command()) } else { command() };
     let flags = match first {
         Some("trace") => Some(trace::words::normalise(&trace::command(), &words[2..], false)?),
         Some("instrument") => Some(instrument::normalise(&words[2..])?),
         _ => None,
     };
     flags.into_iter().for_each(|flags| drop(words.splice(2.., flags)));
-    let matches = command().get_matches_from(words);
+    let matches = command.get_matches_from(words);
     match matches.subcommand() {
+        _ if rocprof_compute::wants_specs(&matches) => return rocprof_compute::print_specs(),
         Some(("trace", matches)) => return trace::run(matches),
         Some(("instrument", matches)) => return instrument::run(matches, false),
+        Some(("report" | "path" | "view" | "diff" | "query" | "export" | "analyze", _)) => {
+            overflow::allow()
+        }
         _ => {}
-    }
-    if matches!(
-        matches.subcommand_name(),
-        Some("report" | "path" | "view" | "diff" | "query" | "export" | "analyze")
-    ) {
-        overflow::allow();
     }
     match Arguments::from_arg_matches(&matches)?.command {
         Command::Report(arguments) => commands::report::run(&arguments),

@@ -11,6 +11,7 @@ pub mod path;
 pub mod profile;
 pub mod query;
 pub mod report;
+pub mod rocprof_compute;
 pub mod trace;
 pub mod view;
 

@@ -19,6 +19,14 @@ fn links_act_as_the_tools(work: &Work) {
         work.check("bin/rocprof-compute profile --plan --arch gfx942 -b 2").contains("SQ_WAVES")
     );
 
+    let help = work.check("bin/rocprof-compute --help");
+    assert!(
+        help.contains("Usage: rocprof-compute")
+            && help.contains("--specs")
+            && !help.contains("doctor")
+    );
+    assert!(work.check("bin/rocprof-compute -v").contains(env!("CARGO_PKG_VERSION")));
+
     let refusal = work.run("bin/rocprof-compute database --import -H host -w workload");
     assert!(refusal.status.code() == Some(2) && messages(&refusal).contains("analyze --gui"));
 
