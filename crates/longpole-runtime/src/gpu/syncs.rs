@@ -35,11 +35,6 @@ fn awaited(event: usize) -> u64 {
     (event | usize::from(void_slot(event).load(Relaxed) == event)) as u64
 }
 
-/// Whether what is put into a stream that the program has created only adds to a graph.
-pub fn is_captured(stream: usize) -> bool {
-    captures::takes(stream)
-}
-
 pub trait Call {
     const API: Api;
 

@@ -9,10 +9,11 @@ use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
 
-use super::hip::{self, Call};
 use crate::gpu::roles::Ordering;
 use crate::gpu::syncs::{Call as _, PER_THREAD_STREAM};
 use crate::gpu::{captures, flush};
+use crate::rocm::hip::{self, Call};
+use crate::rocm::sdk;
 use crate::{sys, thread};
 
 const NOT_READY: c_int = 600;
@@ -57,8 +58,8 @@ pub fn exit(call: &Call) {
 }
 
 fn round() -> bool {
-    let (beginning, hip) = (lock(&BEGINNING), super::hook::functions());
-    let may_ask = *beginning == 0 && !captures::is_any_under_way() && !super::sdk::is_attached();
+    let (beginning, hip) = (lock(&BEGINNING), super::HIP.get());
+    let may_ask = *beginning == 0 && !captures::is_any_under_way() && !sdk::is_attached();
     let Some(hip) = hip.filter(|_| may_ask && !lock(&BUSY).is_empty()) else { return true };
     // The hook passes over calls inside another.
     let open_calls = &thread::current().gpu.open_calls;

@@ -1,5 +1,10 @@
 //! The collector on HIP's tracer hook, which is in no public header and gives no return values.
 
+mod flush;
+mod graphs;
+mod memory;
+mod work;
+
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -10,13 +15,13 @@ use std::sync::{Once, OnceLock};
 use longpole_spool::feature;
 
 use super::hip::{Call, Function, Layout};
-use super::hook_memory::Block;
-use super::hook_work::Ticket;
-use super::{declarations, hook_flush, hook_graphs, hook_memory, hook_work, topology};
+use super::{declarations, topology};
 use crate::dynamic::Dynamic;
 use crate::gpu::roles::Ordering;
 use crate::loader::{Module, Moment};
 use crate::{session, sys, thread};
+use memory::Block;
+use work::Ticket;
 
 const DOMAIN_WORK: u32 = 2;
 const DOMAIN_CALLS: u32 = 3;
@@ -30,21 +35,21 @@ const ARGUMENTS: usize = 16;
 type Callback = Option<extern "C" fn(domain: u32, operation: u32, data: usize) -> c_int>;
 type Phase = extern "C" fn(operation: u32, data: usize);
 
-pub struct Hip {
+struct Hip {
     register: extern "C" fn(Callback),
     call_name: extern "C" fn(u32) -> *const c_char,
     event_query: extern "C" fn(usize) -> c_int,
-    pub stream_query: extern "C" fn(usize) -> c_int,
-    pub stream_synchronize: extern "C" fn(usize) -> c_int,
-    pub set_device: extern "C" fn(u32) -> c_int,
+    stream_query: extern "C" fn(usize) -> c_int,
+    stream_synchronize: extern "C" fn(usize) -> c_int,
+    set_device: extern "C" fn(u32) -> c_int,
     /// Behind room for the largest call's arguments come two words of ours, and at this offset the two functions to call.
     phases: usize,
 }
 
 struct Known {
     function: Function,
-    memory: Option<hook_memory::Effect>,
-    shape: hook_work::Shape,
+    memory: Option<memory::Effect>,
+    shape: work::Shape,
     launches_graph: bool,
 }
 
@@ -53,10 +58,6 @@ static FUNCTIONS: OnceLock<Box<[OnceLock<Known>]>> = OnceLock::new();
 static CORRELATIONS: AtomicU32 = AtomicU32::new(1);
 /// The library's own initialiser, while ours stands in for it.
 static INITIALISER: AtomicUsize = AtomicUsize::new(0);
-
-pub fn functions() -> Option<&'static Hip> {
-    HIP.get()
-}
 
 pub fn adopt(module: &Module, moment: Moment) {
     if !module.file_name().starts_with(b"libamdhip64") {
@@ -106,7 +107,7 @@ fn try_adopt(module: &Module, moment: Moment) -> Result<(), &'static str> {
             .ok_or("cannot be changed in memory")
     };
     replace(register.value_address, register_another as *const () as usize)?;
-    hook_graphs::guard(module, &dynamic).ok_or("cannot be changed in memory")?;
+    graphs::guard(module, &dynamic).ok_or("cannot be changed in memory")?;
     if moment == Moment::StartUp {
         register_another(None);
         return Ok(());
@@ -145,7 +146,7 @@ extern "C" fn on_event(domain: u32, operation: u32, data: usize) -> c_int {
         }
         DOMAIN_CALLS => offer_call(operation, data),
         // SAFETY: in this domain, it is a record or a small number.
-        DOMAIN_WORK => unsafe { hook_work::offer(operation, data) },
+        DOMAIN_WORK => unsafe { work::offer(operation, data) },
         _ => false,
     };
     if is_wanted { WANTED } else { UNWANTED }
@@ -162,8 +163,8 @@ fn known(operation: u32) -> Option<&'static Known> {
         let name = String::from_utf8_lossy(call_name(operation));
         let function = Function::new(&name, Layout::WithCopies);
         Known {
-            memory: hook_memory::Effect::of(&name),
-            shape: hook_work::Shape::of(&function),
+            memory: memory::Effect::of(&name),
+            shape: work::Shape::of(&function),
             launches_graph: name.starts_with("hipGraphLaunch"),
             function,
         }
@@ -180,7 +181,7 @@ fn offer_call(operation: u32, data: usize) -> bool {
     let Some(known) = known(operation).filter(|known| known.function.is_wanted()) else {
         return false;
     };
-    let ticket = if known.function.role.is_key { hook_work::new_ticket() } else { 0 };
+    let ticket = if known.function.role.is_key { work::new_ticket() } else { 0 };
     // SAFETY: these are the places that HIP reads next.
     unsafe {
         (data as *mut [u32; 2]).write([CORRELATIONS.fetch_add(1, Relaxed), ticket]);
@@ -240,7 +241,7 @@ fn freed_block(data: usize) -> *mut Option<Block> {
 extern "C" fn on_entry(operation: u32, data: usize) {
     // SAFETY: HIP passes back what it offered.
     let Some((known, call)) = (unsafe { call_in(operation, data) }) else { return };
-    hook_flush::enter(&call);
+    flush::enter(&call);
     call.enter();
     // SAFETY: HIP leaves that room to us until the call's end.
     unsafe { freed_block(data).write(known.memory.and_then(|effect| effect.enter(&call))) };
@@ -249,10 +250,7 @@ extern "C" fn on_entry(operation: u32, data: usize) {
         let number = unsafe { *(data as *const u32).add(1) };
         known.shape.remember(&call, number);
         if known.launches_graph && session::records(feature::KERNELS) {
-            hook_graphs::note_launch(
-                call.argument(0),
-                Ticket { correlation: call.correlation, number },
-            );
+            graphs::note_launch(call.argument(0), Ticket { correlation: call.correlation, number });
         }
     }
 }
@@ -271,11 +269,11 @@ extern "C" fn on_exit(operation: u32, data: usize) {
     // SAFETY: `on_entry` has written it.
     known.memory.inspect(|effect| effect.exit(&call, unsafe { freed_block(data).read() }));
     call.exit(None, outcome);
-    hook_flush::exit(&call);
+    flush::exit(&call);
 }
 
 /// Records `work` as a call of that function, whose arguments are handles. HIP's calls inside are not seen.
-pub fn with_own_call(name: &str, arguments: &[usize], work: impl FnOnce() -> c_int) -> c_int {
+fn with_own_call(name: &str, arguments: &[usize], work: impl FnOnce() -> c_int) -> c_int {
     let is_it = |&id: &u32| call_name(id) == name.as_bytes();
     let Some(known) = (0..CALL_IDS as u32).find(is_it).and_then(known) else { return work() };
     let correlation = CORRELATIONS.fetch_add(1, Relaxed);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::hook::with_own_call;
-use super::hook_work::Ticket;
+use super::with_own_call;
+use super::work::Ticket;
 use crate::dynamic::Dynamic;
 use crate::loader::Module;
 use crate::redirection::{self, Change};

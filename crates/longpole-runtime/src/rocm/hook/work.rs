@@ -9,8 +9,9 @@ use longpole_spool::feature;
 use longpole_spool::gpu::{Geometry, Interval, Launch, Place};
 use longpole_spool::message::Message;
 
-use super::hip::{Call, Function, Origin};
-use super::hook_memory;
+use super::memory;
+use crate::rocm::hip::{Call, Function, Origin};
+use crate::rocm::with_work_stream;
 use crate::{clock, session, sys, thread};
 
 const DISPATCH: u32 = 0;
@@ -138,9 +139,8 @@ impl Shape {
             // SAFETY: both kinds of configuration begin with these numbers.
             Self::Configured => new.geometry = Some(geometry(unsafe { call.pointee(0) }, None)),
             Self::Copy { ends, size, has_rows } => {
-                let end = |position| {
-                    (call.argument(position), hook_memory::place_of(call.argument(position)))
-                };
+                let end =
+                    |position| (call.argument(position), memory::place_of(call.argument(position)));
                 new.ends = ends.map(|ends| ends.map(end));
                 new.bytes = call.argument::<u64>(size).saturating_mul(if has_rows {
                     call.argument(size + 1)
@@ -190,12 +190,11 @@ fn write(record: &Record, kernel: Option<&[u8]>) {
     let interval = Interval::of_boot_ns(record.start_ns, record.end_ns);
     let Some(work) = Origin(note.origin).work(interval, record.node, record.queue) else { return };
     let (bytes, device) = (record.bytes_or_name as u64, Place::Device { device: record.node });
-    super::with_work_stream(|out| {
+    with_work_stream(|out| {
         if record.end_ns < record.start_ns {
-            out.write(&Message::Warning {
-                text:
-                    b"HIP gave some work an end before its start, so it is shown as taking no time",
-            });
+            out.warn(
+                "HIP gave some work an end before its start, so it is shown as taking no time",
+            );
         }
         let message = match kernel {
             _ if record.start_ns == 0 => Message::Dropped { count: 1 },

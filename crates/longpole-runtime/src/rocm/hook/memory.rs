@@ -7,9 +7,9 @@ use longpole_spool::feature;
 use longpole_spool::gpu::{Interval, MemoryChange, Place};
 use longpole_spool::message::Message;
 
-use super::hip::{self, Call};
-use super::topology;
-use crate::gpu::syncs;
+use crate::gpu::captures;
+use crate::rocm::hip::{self, Call};
+use crate::rocm::{topology, with_work_stream};
 use crate::{clock, session, thread};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,7 +113,7 @@ impl Effect {
 
 /// Then the call only adds a node to a graph.
 fn is_captured(call: &Call) -> bool {
-    call.target().is_some_and(syncs::is_captured)
+    call.target().is_some_and(captures::takes)
 }
 
 fn write(call: &Call, change: MemoryChange, address: u64, Block { place, bytes }: Block) {
@@ -123,6 +123,6 @@ fn write(call: &Call, change: MemoryChange, address: u64, Block { place, bytes }
         let (tid, correlation) = (thread.tid.get(), call.correlation);
         let message =
             Message::Allocation { interval, tid, correlation, change, place, address, bytes };
-        super::with_work_stream(|out| out.write(&message));
+        with_work_stream(|out| out.write(&message));
     }
 }
