@@ -6,6 +6,9 @@ use std::path::PathBuf;
 pub const LIBRARY_VARIABLE: &str = "LONGPOLE_CUPTI";
 /// CUDA versions, newest first.
 pub const SUPPORTED_MAJORS: [u32; 2] = [13, 12];
+/// CUPTI loads this library by its bare name to sample or to count, and crashes with another
+/// release's. So the one beside it is loaded first.
+pub const NVPERF_FILE: &str = "libnvperf_host.so";
 pub const REMEDY: &str = "Install CUPTI for CUDA 12 or 13 (part of the CUDA toolkit, or the PyPI package \
      nvidia-cuda-cupti), or set LONGPOLE_CUPTI to the library's path";
 

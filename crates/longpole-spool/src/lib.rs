@@ -11,6 +11,7 @@ pub mod cupti_metrics;
 pub mod event;
 pub mod gpu;
 pub mod gpu_options;
+pub mod handle;
 pub mod kfd;
 pub mod launcher;
 pub mod layout;

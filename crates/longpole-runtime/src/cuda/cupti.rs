@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use longpole_spool::cupti::REMEDY;
+use longpole_spool::handle::Handle;
 
-use super::discovery::Library;
 use super::pc_sampling::api::{Attributes, Data, Function, Reasons};
 use super::pc_sampling::lines::{Checksum, Correlation};
 use crate::loader::{self, Module};
@@ -20,9 +20,9 @@ pub const MULTIPLE_SUBSCRIBERS: Status = 39;
 pub const ASK_DOCTOR: &str = "Check with `longpole doctor` that CUPTI and the driver go together";
 
 pub type Callback = extern "C" fn(user: usize, domain: u32, id: u32, data: *const c_void);
-pub type BufferRequested =
+type BufferRequested =
     extern "C" fn(buffer: &mut usize, size: &mut usize, most_records: &mut usize);
-pub type BufferCompleted =
+type BufferCompleted =
     extern "C" fn(context: usize, stream: u32, buffer: usize, size: usize, valid: usize);
 
 macro_rules! functions {
@@ -31,13 +31,13 @@ macro_rules! functions {
             $(pub $field: $type,)*
         }
 
-        fn resolve(library: &Library) -> Result<Cupti, &'static CStr> {
+        fn resolve(library: Handle) -> Result<Cupti, &'static CStr> {
             // SAFETY: each type is that of the declaration in CUPTI's headers. Some of the
             // symbols lead to thunks, which keep other profilers out.
             unsafe {
                 Ok(Cupti {$(
                     $field: std::mem::transmute::<usize, Option<$type>>(
-                        thunks::original(sys::dlsym(library.0, $symbol.as_ptr()) as usize),
+                        thunks::original(library.address($symbol)),
                     ).ok_or($symbol)?,
                 )*})
             }
@@ -78,15 +78,11 @@ pub fn get() -> Option<&'static Cupti> {
     CUPTI.get()
 }
 
-/// The library's handle.
-static LIBRARY: OnceLock<usize> = OnceLock::new();
+static LIBRARY: OnceLock<Handle> = OnceLock::new();
 
 /// For functions that older releases lack. Zero if there is none.
 pub fn find(name: &CStr) -> usize {
-    // SAFETY: the handle is open, and the name is a C string.
-    LIBRARY
-        .get()
-        .map_or(0, |&library| unsafe { sys::dlsym(library as *mut c_void, name.as_ptr()) } as usize)
+    LIBRARY.get().map_or(0, |library| library.address(name))
 }
 
 static CODE: OnceLock<Range<usize>> = OnceLock::new();
@@ -102,9 +98,9 @@ pub fn path() -> PathBuf {
     OsString::from_vec(name.unwrap_or_default()).into()
 }
 
-pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
+pub fn initialise(library: Handle) -> Result<&'static Cupti, String> {
     let cupti =
-        resolve(&library).map_err(|symbol| format!("this CUPTI lacks {symbol:?}. {REMEDY}"))?;
+        resolve(library).map_err(|symbol| format!("this CUPTI lacks {symbol:?}. {REMEDY}"))?;
     let mut version = 0;
     (cupti.version)(&mut version);
     // CUDA 12 counted from 18; since 13 the number spells the release.
@@ -116,7 +112,7 @@ pub fn initialise(library: Library) -> Result<&'static Cupti, String> {
     if let Some(code) = segments.find(|range| range.contains(&(cupti.subscribe as usize))) {
         CODE.get_or_init(|| code);
     }
-    LIBRARY.get_or_init(|| library.0 as usize);
+    LIBRARY.get_or_init(|| library);
     Ok(CUPTI.get_or_init(|| cupti))
 }
 

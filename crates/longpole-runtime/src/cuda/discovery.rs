@@ -1,54 +1,33 @@
 //! Finds the CUPTI library that goes with the program's CUDA.
 
-use std::ffi::{CString, OsStr, c_char, c_int, c_void};
+use std::ffi::{OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use longpole_spool::cupti::{self, LIBRARY_VARIABLE, SUPPORTED_MAJORS};
+use longpole_spool::cupti::{self, LIBRARY_VARIABLE, NVPERF_FILE, SUPPORTED_MAJORS};
+use longpole_spool::handle::Handle;
 
 use crate::loader::{self, Module};
-use crate::sys;
 
-unsafe extern "C" {
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    safe fn dlerror() -> *const c_char;
-}
-
-/// A handle from `dlopen`.
-pub struct Library(pub *mut c_void);
-
-pub fn open() -> Result<Library, String> {
+pub fn open() -> Result<Handle, String> {
     if let Some(chosen) = std::env::var_os(LIBRARY_VARIABLE) {
-        return open_path(Path::new(&chosen))
+        return Handle::open(Path::new(&chosen), false)
             .map_err(|error| format!("{LIBRARY_VARIABLE} does not load: {error}"));
     }
     let modules = loader::modules();
     let driver_major = driver_major(&modules);
-    candidates(&modules, driver_major).iter().find_map(|path| open_path(path).ok()).ok_or_else(
-        || {
+    candidates(&modules, driver_major)
+        .iter()
+        .find_map(|path| Handle::open(path, false).ok())
+        .ok_or_else(|| {
             let wanted = driver_major
                 .map_or_else(String::new, |major| format!(" for CUDA {major} or older"));
             format!("no libcupti.so{wanted} was found. {}", cupti::REMEDY)
-        },
-    )
+        })
 }
 
-/// CUPTI loads this library by its bare name to sample or to count, and crashes with another release's.
 pub fn open_own_nvperf(cupti: &Path) {
-    _ = open_path(&cupti.with_file_name("libnvperf_host.so"));
-}
-
-fn open_path(path: &Path) -> Result<Library, String> {
-    const RTLD_LAZY: c_int = 1;
-    let path = CString::new(path.as_os_str().as_bytes()).map_err(|error| error.to_string())?;
-    // SAFETY: the path is a C string, and so is the loader's error text.
-    unsafe {
-        let handle = dlopen(path.as_ptr(), RTLD_LAZY);
-        if handle.is_null() {
-            return Err(String::from_utf8_lossy(sys::c_bytes(dlerror())).into());
-        }
-        Ok(Library(handle))
-    }
+    _ = Handle::open(&cupti.with_file_name(NVPERF_FILE), false);
 }
 
 fn path_of(module: &Module) -> &Path {
@@ -57,16 +36,11 @@ fn path_of(module: &Module) -> &Path {
 
 /// A CUPTI that is newer than the driver does not work.
 fn driver_major(modules: &[Module]) -> Option<u32> {
-    type GetVersion = Option<extern "C" fn(&mut c_int) -> c_int>;
+    type GetVersion = extern "C" fn(&mut c_int) -> c_int;
     let driver = modules.iter().find(|module| module.file_name().starts_with(b"libcuda.so"))?;
-    let handle = open_path(path_of(driver)).ok()?;
+    let handle = Handle::open(path_of(driver), false).ok()?;
     // SAFETY: that is the function's type, and it works before the driver is initialised.
-    let get_version = unsafe {
-        std::mem::transmute::<*mut c_void, GetVersion>(sys::dlsym(
-            handle.0,
-            c"cuDriverGetVersion".as_ptr(),
-        ))
-    }?;
+    let get_version = unsafe { handle.function::<GetVersion>(c"cuDriverGetVersion") }?;
     let mut version = 0;
     (get_version(&mut version) == 0).then_some(version as u32 / 1000)
 }

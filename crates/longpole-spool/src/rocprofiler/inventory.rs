@@ -4,7 +4,8 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null;
 
 use super::abi::{self, AgentInfo, CounterInfo, SUCCESS, SamplingOffer, Status};
-use super::library::{Refusal, Sdk, text};
+use super::library::{Refusal, Sdk};
+use crate::handle::text;
 
 pub struct Agent {
     /// Differs from run to run.

@@ -8,7 +8,7 @@ mod library;
 use std::path::{Path, PathBuf};
 
 pub use inventory::{Agent, Counter, Dimension};
-pub use library::{Handle, OpenError, Refusal, Release, Sdk};
+pub use library::{OpenError, Refusal, Release, Sdk};
 
 /// Names the SDK's file, for rocprofiler-register and for us.
 pub const LIBRARY_VARIABLE: &str = "ROCPROFILER_REGISTER_LIBRARY";

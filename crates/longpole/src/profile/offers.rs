@@ -107,8 +107,7 @@ fn open_cupti() -> Result<Profiler> {
         .map(PathBuf::from)
         .or(files.into_iter().find(|path| path.is_file()));
     let path = path.with_context(|| format!("no CUPTI was found. {}", cupti::REMEDY))?;
-    // CUPTI loads it by its bare name.
-    _ = Api::open(&path.with_file_name("libnvperf_host.so"));
+    _ = Api::open(&path.with_file_name(cupti::NVPERF_FILE));
     let library = Api::open(&path)?;
     CUPTI.get_or_init(|| library);
     Ok(Profiler(|name| {

@@ -12,10 +12,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use longpole_spool::feature;
+use longpole_spool::handle::Handle;
 use longpole_spool::rocprofiler::abi::{Configure, Status, Tool};
-use longpole_spool::rocprofiler::{
-    self, Handle, LIBRARY_VARIABLE, PC_SAMPLING_VARIABLE, REMEDY, Sdk,
-};
+use longpole_spool::rocprofiler::{self, LIBRARY_VARIABLE, PC_SAMPLING_VARIABLE, REMEDY, Sdk};
 
 use super::{COLLECTOR, Collector, buffers, counters, forks};
 use crate::dynamic::Dynamic;

@@ -2,8 +2,9 @@
 
 use std::ffi::{CString, c_char};
 
+use longpole_spool::handle::Handle;
+use longpole_spool::rocprofiler::Sdk;
 use longpole_spool::rocprofiler::abi::{SUCCESS, Status};
-use longpole_spool::rocprofiler::{Handle, Sdk};
 
 use crate::loader::PT_LOAD;
 use crate::sys;
