@@ -5,12 +5,16 @@
 //! over the next moments, and one that goes on at the measured rate.
 
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::Duration;
 
 use longpole_trace::HostClock;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+
+use crate::procfs;
 
 const RATE_ONE: u64 = 1 << 32;
 const FIRST_INTERVAL_NS: i64 = 2_000_000;
@@ -19,31 +23,35 @@ const MOST_PIECES: usize = 1024;
 /// Where a damaged time ends up. A sum of a few such is still a time that a recording can hold.
 pub const DAMAGED_NS: i64 = 1 << 59;
 
-pub fn now_ns() -> i64 {
-    let time = clock_gettime(ClockId::Boottime);
+pub fn read_ns(clock: ClockId) -> i64 {
+    let time = clock_gettime(clock);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
+}
+
+pub fn now_ns() -> i64 {
+    read_ns(ClockId::Boottime)
+}
+
+/// How far our time namespace's clock is ahead of the host's.
+pub fn namespace_offset_ns() -> i64 {
+    let offsets = procfs::text_of("/proc/self/timens_offsets");
+    let offset = offsets.lines().find_map(|line| {
+        let mut numbers = line.strip_prefix("boottime")?.split_whitespace().map(str::parse::<i64>);
+        numbers.next()?.ok()?.checked_mul(1_000_000_000)?.checked_add(numbers.next()?.ok()?)
+    });
+    offset.unwrap_or(0)
 }
 
 /// What tells our clock from other hosts', and where it stands against the wall clock.
 pub fn host_clock() -> HostClock {
-    let wall_ns = || {
-        let time = clock_gettime(ClockId::Realtime);
-        time.tv_sec * 1_000_000_000 + time.tv_nsec
-    };
-    let attempts = [(); 8].map(|()| (now_ns(), wall_ns(), now_ns()));
+    let attempts = [(); 8].map(|()| (now_ns(), read_ns(ClockId::Realtime), now_ns()));
     let tightest = attempts.into_iter().min_by_key(|(before, _, after)| after - before);
     let (before, wall_ns, after) = tightest.unwrap_or_default();
-    let namespace_offset_ns = || {
-        let offsets = fs::read_to_string("/proc/self/timens_offsets").ok()?;
-        let mut words = offsets.split_whitespace().skip_while(|word| *word != "boottime").skip(1);
-        let mut number = || words.next()?.parse::<i64>().ok();
-        number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
-    };
     HostClock {
         boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .ok()
             .map(|id| id.trim().into()),
-        namespace_offset_ns: namespace_offset_ns().unwrap_or(0),
+        namespace_offset_ns: namespace_offset_ns(),
         boot_ns: before.midpoint(after),
         wall_ns,
     }
@@ -67,10 +75,8 @@ pub fn tsc_problem() -> Option<&'static str> {
 
 /// It is the same in every process.
 pub fn vdso_image() -> Option<Vec<u8>> {
-    let maps = fs::read_to_string("/proc/self/maps").ok()?;
-    let (start, end) =
-        maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?.split_once('-')?;
-    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    let maps = procfs::mappings("/proc/self/maps").ok()?;
+    let Range { start, end } = maps.into_iter().find(|it| it.path == Path::new("[vdso]"))?.range;
     let mut image = vec![0; (end - start) as usize];
     fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, start).ok()?;
     Some(image)

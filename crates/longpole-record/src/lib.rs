@@ -14,6 +14,7 @@ mod functions;
 pub mod fuzzing;
 mod launch;
 mod options;
+mod procfs;
 mod ranks;
 mod recorder;
 mod recovery;

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use longpole_spool::layout::Spool;
 use longpole_trace::store::PartState;
-use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::TickClock;
@@ -15,7 +14,7 @@ use crate::decode::{Decoder, Fate, Notes, Output};
 use crate::drain::Chunks;
 use crate::resources::Resources;
 use crate::spool_file::{self, SpoolFile};
-use crate::{Error, cache, sampling};
+use crate::{Error, cache, procfs, sampling};
 
 /// How often the spool is read, and the processes are checked, if nobody wakes us.
 pub const TICK: Duration = Duration::from_millis(100);
@@ -100,7 +99,7 @@ impl<'map> Recorder<'map> {
         let seen = wakeups.load(Acquire);
         self.out.clock.keep_in_step();
         if self.processes_checked_at.elapsed() >= patience {
-            self.decoder.check_processes(|pid| Some(pid) == unreaped || exists(pid));
+            self.decoder.check_processes(|pid| Some(pid) == unreaped || procfs::exists(pid));
             self.processes_checked_at = Instant::now();
         }
         if self.chunks.are_scarce() && self.threads_checked_at.elapsed() >= THREAD_CHECK_INTERVAL {
@@ -184,7 +183,7 @@ impl<'map> Recorder<'map> {
     pub fn finish(mut self) -> Result<(), Error> {
         self.stop_programs();
         self.read();
-        self.decoder.check_processes(is_running);
+        self.decoder.check_processes(procfs::is_running);
         self.read();
         self.decoder.give_up();
         self.read();
@@ -215,16 +214,4 @@ impl<'map> Recorder<'map> {
         self.read();
         self.decoder.set_fate(pid, fate)
     }
-}
-
-fn exists(pid: u32) -> bool {
-    Pid::from_raw(pid.cast_signed().max(0))
-        .is_some_and(|pid| test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
-}
-
-/// Slower than [`exists`], but not fooled by a zombie that nobody has reaped.
-pub fn is_running(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    exists(pid) && !(status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n"))
 }

@@ -15,9 +15,9 @@ use crate::decode::Fate;
 use crate::functions::planner::{Planner, RequestedFile};
 use crate::launch::Signals;
 use crate::ranks::{self, Company, Place};
-use crate::recorder::{self, Recorder, TICK};
+use crate::recorder::{Recorder, TICK};
 use crate::spool_file::{self, SpoolFile};
-use crate::{Cache, Error, Options, clock};
+use crate::{Cache, Error, Options, clock, procfs};
 
 /// How long children get to end after the program has.
 const GRACE: Duration = Duration::from_millis(500);
@@ -98,7 +98,7 @@ impl Run<'_> {
                 Ok::<_, Error>((warnings, time_ns))
             })??;
             warnings.into_iter().for_each(|warning| recorder.out.writer.state.health.warn(warning));
-            if recorder::is_running(pid) {
+            if procfs::is_running(pid) {
                 recorder.stop_programs();
                 recorder.reap(pid, Fate::Left { time_ns });
             }
@@ -116,7 +116,7 @@ impl Run<'_> {
         target.answer(&self.cache.runtime, &self.file.folder)?;
         self.place.keep();
         self.with_planner(recorder, &[], |recorder| {
-            while recorder::is_running(pid) && !recorder.decoder.is_exiting(pid) {
+            while procfs::is_running(pid) && !recorder.decoder.is_exiting(pid) {
                 recorder.step(Duration::from_millis(20), None, || false);
             }
             wait_for_children(recorder);
@@ -223,7 +223,7 @@ fn wait_for_births(recorder: &mut Recorder) {
     let deadline = Instant::now() + GRACE;
     let is_any_unheard = |recorder: &Recorder| {
         let is_known = |pid| recorder.decoder.living().any(|(_, known)| known == pid);
-        recorder.out.last_children.iter().any(|&pid| !is_known(pid) && recorder::is_running(pid))
+        recorder.out.last_children.iter().any(|&pid| !is_known(pid) && procfs::is_running(pid))
     };
     recorder.read();
     while is_any_unheard(recorder) && Instant::now() < deadline {
@@ -238,7 +238,7 @@ fn wait_for_daemons(recorder: &mut Recorder, invitation: &Path) {
     recorder.read();
     while recorder.out.index.catalog.processes.rows().iter().any(is_daemon) && invitation.exists() {
         recorder.step(TICK, None, || false);
-        recorder.decoder.check_processes(recorder::is_running);
+        recorder.decoder.check_processes(procfs::is_running);
     }
 }
 
@@ -246,14 +246,14 @@ fn wait_for_children(recorder: &mut Recorder) {
     let deadline = Instant::now() + GRACE;
     while recorder.decoder.expects_more() && Instant::now() < deadline {
         recorder.step(Duration::from_millis(10), None, || false);
-        recorder.decoder.check_processes(recorder::is_running);
+        recorder.decoder.check_processes(procfs::is_running);
     }
 }
 
 /// No code is mapped in the middle of an exec, nor in the middle of an exit.
 fn has_another_program(pid: u32) -> bool {
     let began = Instant::now();
-    while recorder::is_running(pid) && began.elapsed() < Duration::from_secs(2) {
+    while procfs::is_running(pid) && began.elapsed() < Duration::from_secs(2) {
         if crate::loaded_files(pid).is_ok_and(|files| !files.is_empty()) {
             return true;
         }

@@ -11,8 +11,9 @@ use longpole_patch::symbol_address;
 use longpole_spool::plan::{JOIN_SYMBOL, JOINED_SYMBOL, Joined};
 use longpole_spool::wire::Wire;
 
-use super::process::{Memory, Process, path_of};
+use super::process::{Memory, Process};
 use super::ptrace::{Borrowed, Thread, has_cut_transfer};
+use crate::procfs::{is_running, path_of};
 
 const SEARCH: Duration = Duration::from_secs(10);
 
@@ -105,7 +106,7 @@ fn find_thread(process: &Process) -> io::Result<(Thread, user_regs_struct)> {
         fs::read(&program).is_ok_and(|file| symbol_address(&file, "malloc").is_some());
     let allocator = fs::read_link(program).ok().filter(|_| has_own_malloc);
     let began = Instant::now();
-    while began.elapsed() < SEARCH && crate::recorder::is_running(process.pid) {
+    while began.elapsed() < SEARCH && is_running(process.pid) {
         let process = Process::read(process.pid)?;
         for tid in process.threads() {
             let stopped = Thread::stop(process.pid, tid)?;

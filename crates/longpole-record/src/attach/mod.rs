@@ -19,12 +19,13 @@ use longpole_spool::plan::Joined;
 use longpole_spool::wire::Wire;
 
 use crate::Error;
+use crate::procfs::{is_running, path_of, text_of};
 use injection::Addresses;
-use process::{Process, path_of};
+use process::Process;
 
 fn refusal(pid: u32, cause: &io::Error) -> Error {
     let problem = match cause.kind() {
-        _ if !crate::recorder::is_running(pid) => "there is no such process. Check its id with ps".into(),
+        _ if !is_running(pid) => "there is no such process. Check its id with ps".into(),
         ErrorKind::PermissionDenied => "ptrace is not permitted. It must be your own process, with no debugger on it; /proc/sys/kernel/yama/ptrace_scope must be 0, and a container needs CAP_SYS_PTRACE".into(),
         ErrorKind::TimedOut => "one of its threads does not respond. Try again when it is not waiting for a disk or a child".into(),
         _ => cause.to_string(),
@@ -71,8 +72,7 @@ impl Target {
             io::Result::Ok((Process::read(pid)?, fs::read(path_of(pid, "environ"))?, owner))
         };
         let (process, variables, owner) = facts().map_err(|cause| refusal(pid, &cause))?;
-        let status = fs::read(path_of(pid, "status")).unwrap_or_default();
-        if !String::from_utf8_lossy(&status).contains(&format!("\nTgid:\t{pid}\n")) {
+        if !text_of(path_of(pid, "status")).contains(&format!("\nTgid:\t{pid}\n")) {
             return Err(refuse("that is the id of a thread. Give that of its process"));
         }
         if owner != rustix::process::geteuid().as_raw() {
@@ -164,9 +164,7 @@ impl Attachment {
     /// Restores the code. Returns a warning if that fails.
     pub fn detach(self) -> Option<String> {
         let joined = Joined::decode(&mut &self.joined[..])?;
-        let cause = edits::undo(self.pid, &joined)
-            .err()
-            .filter(|_| crate::recorder::is_running(self.pid))?;
+        let cause = edits::undo(self.pid, &joined).err().filter(|_| is_running(self.pid))?;
         Some(format!(
             "the code of process {} could not be restored, so its calls cost a few nanoseconds more: {cause}. Attaching again restores it",
             self.pid

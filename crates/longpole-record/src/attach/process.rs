@@ -1,54 +1,20 @@
-//! What `/proc` tells of another process, and its memory.
+//! The mappings, threads and memory of the process that we attach to.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-pub struct Mapped {
-    pub range: Range<u64>,
-    pub is_code: bool,
-    offset: u64,
-    /// Or a word in brackets, or empty.
-    pub path: PathBuf,
-}
-
-impl Mapped {
-    pub fn name(&self) -> &str {
-        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-    }
-}
+use crate::procfs::{self, Mapped, path_of};
 
 pub struct Process {
     pub pid: u32,
     pub maps: Vec<Mapped>,
 }
 
-pub fn path_of(pid: u32, name: &str) -> PathBuf {
-    format!("/proc/{pid}/{name}").into()
-}
-
 impl Process {
     pub fn read(pid: u32) -> io::Result<Self> {
-        use std::os::unix::ffi::OsStrExt;
-        let mapped = |line: &[u8]| {
-            let mut fields = line.splitn(6, |&byte| byte == b' ');
-            let mut text = || str::from_utf8(fields.next()?).ok();
-            let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
-            let number = |digits| u64::from_str_radix(digits, 16).ok();
-            let path =
-                std::ffi::OsStr::from_bytes(fields.nth(2).unwrap_or_default().trim_ascii_start())
-                    .into();
-            Some(Mapped {
-                range: number(start)?..number(end)?,
-                is_code: access.contains('x'),
-                offset: number(offset)?,
-                path,
-            })
-        };
-        let text = fs::read(path_of(pid, "maps"))?;
-        Ok(Self { pid, maps: text.split(|&byte| byte == b'\n').filter_map(mapped).collect() })
+        Ok(Self { pid, maps: procfs::mappings(path_of(pid, "maps"))? })
     }
 
     pub fn holding(&self, address: u64) -> Option<&Mapped> {

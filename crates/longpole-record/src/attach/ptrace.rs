@@ -64,9 +64,7 @@ impl Thread {
     /// Asks it to stop. `None` if it has ended.
     fn interrupt(pid: u32, tid: i32) -> io::Result<Option<Self>> {
         let is_alive = || {
-            let status =
-                std::fs::read(format!("/proc/{pid}/task/{tid}/status")).unwrap_or_default();
-            let status = String::from_utf8_lossy(&status);
+            let status = crate::procfs::text_of(format!("/proc/{pid}/task/{tid}/status"));
             status.split_once("\nState:\t").is_some_and(|(_, state)| !state.starts_with(['Z', 'X']))
         };
         match request(libc::PTRACE_SEIZE, tid, 0, 0) {

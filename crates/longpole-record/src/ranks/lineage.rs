@@ -3,20 +3,19 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use crate::clock;
+use crate::{clock, procfs};
 
 // Fields of `/proc/PID/stat`, numbered as in its manual.
 const PARENT: usize = 4;
 const FLAGS: usize = 9;
 const START: usize = 22;
 
-fn status_field(pid: u64, field: usize) -> Option<u64> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    String::from_utf8_lossy(&status).rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok()
+fn stat_field(pid: u64, field: usize) -> Option<u64> {
+    procfs::stat_field(&procfs::text_of(format!("/proc/{pid}/stat")), field)
 }
 
 fn from(pid: u64) -> impl Iterator<Item = u64> {
-    let parent = |&pid: &u64| status_field(pid, PARENT).filter(|&parent| parent != 0);
+    let parent = |&pid: &u64| stat_field(pid, PARENT).filter(|&parent| parent != 0);
     std::iter::successors(Some(pid), parent).take(64)
 }
 
@@ -37,7 +36,7 @@ pub struct Relative {
 
 impl Relative {
     fn new(pid: u64) -> Option<Self> {
-        Some(Self { pid, start_ticks: status_field(pid, START)? })
+        Some(Self { pid, start_ticks: stat_field(pid, START)? })
     }
 
     pub fn id(self) -> String {
@@ -76,6 +75,6 @@ impl Origin {
 /// A script may fork itself for each rank.
 fn is_subshell(pid: u64) -> bool {
     const FORKED_WITHOUT_EXEC: u64 = 0x40;
-    status_field(pid, FLAGS).is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
-        && status_field(pid, PARENT).is_some_and(|parent| command_of(parent) == command_of(pid))
+    stat_field(pid, FLAGS).is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+        && stat_field(pid, PARENT).is_some_and(|parent| command_of(parent) == command_of(pid))
 }

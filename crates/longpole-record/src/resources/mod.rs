@@ -13,6 +13,7 @@ use longpole_trace::{Counter, Domain, ProcessId};
 
 use crate::clock;
 use crate::decode::Output;
+use crate::procfs::{stat_field, text_of};
 
 const RESIDENT: &str = "Resident memory (bytes)";
 const OF_PROCESS: [&str; 3] = ["CPU use (%)", "Minor page faults (1/s)", "Major page faults (1/s)"];
@@ -33,7 +34,7 @@ struct Reading {
     /// With the threads that have ended, but also with the children that it has waited for.
     whole: ThreadCounts,
     /// It grows as the process waits for a child.
-    childrens_faults: f64,
+    childrens_faults: u64,
 }
 
 type ThreadCounts = [Option<u64>; OF_THREADS.len()];
@@ -96,20 +97,20 @@ impl Reading {
     /// `None` once the process has ended.
     fn of(pid: u32) -> Option<Self> {
         let folder = Path::new("/proc").join(pid.to_string());
-        let stat = || text_of(&folder.join("stat"));
+        let stat = || text_of(folder.join("stat"));
         let (first, whole, again) = (stat(), counts_in(&folder), stat());
         let field = |number| stat_field(&first, number);
         let childrens_faults = field(11)?;
         let is_steady = stat_field(&again, 11) == Some(childrens_faults);
-        let pages = field(24).filter(|&pages| pages > 0.0)?;
+        let pages = field(24).filter(|&pages| pages > 0)?;
         let (time_ns, cpu_seconds) = (clock::now_ns(), cpu_seconds(pid)?);
         let threads = fs::read_dir(folder.join("task")).ok()?.flatten().filter_map(|thread| {
             Some((thread.file_name().to_str()?.parse().ok()?, counts_in(&thread.path())))
         });
         Some(Self {
             time_ns,
-            resident_bytes: pages * rustix::param::page_size() as f64,
-            counts: [100.0 * cpu_seconds, field(10)?, field(12)?],
+            resident_bytes: pages as f64 * rustix::param::page_size() as f64,
+            counts: [100.0 * cpu_seconds, field(10)? as f64, field(12)? as f64],
             threads: threads.collect(),
             whole: whole.map(|count| count.filter(|_| is_steady)),
             childrens_faults,
@@ -138,21 +139,12 @@ impl Reading {
     }
 }
 
-/// As proc(5) numbers them. The second is a name, which may hold anything.
-fn stat_field(stat: &str, number: usize) -> Option<f64> {
-    stat.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
-}
-
 fn counts_in(folder: &Path) -> ThreadCounts {
-    let [status, io] = ["status", "io"].map(|file| text_of(&folder.join(file)));
+    let [status, io] = ["status", "io"].map(|file| text_of(folder.join(file)));
     OF_THREADS.map(|(_, file, key)| {
         let text = if file == "io" { &io } else { &status };
         text.lines().find_map(|line| line.strip_prefix(key))?.trim().parse().ok()
     })
-}
-
-fn text_of(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into()
 }
 
 /// `/proc` has it only in hundredths of a second.

@@ -1,10 +1,11 @@
 //! What the watcher and the spool tell the resolver.
 
-use std::ops::Range;
 use std::path::PathBuf;
 
 use longpole_trace::Stall;
 use longpole_unwind::Snapshot;
+
+use crate::procfs::Mapped;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ThreadId {
@@ -70,14 +71,6 @@ pub enum Kind {
         since_ns: Option<i64>,
         snapshot: Box<Snapshot>,
     },
-}
-
-#[derive(Debug)]
-pub struct Mapped {
-    pub range: Range<u64>,
-    pub offset: u64,
-    pub inode: u64,
-    pub path: PathBuf,
 }
 
 pub struct Batch {

@@ -1,14 +1,13 @@
 //! Looks at threads and processes from outside, which they cannot notice.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use longpole_unwind::{Registers, Snapshot};
 
-use super::event::{Mapped, ThreadId};
+use super::event::ThreadId;
+use crate::procfs::{self, Mapped};
 
 const STACK_BYTES: usize = 16 << 10;
 
@@ -17,19 +16,9 @@ pub fn exists(thread: ThreadId) -> bool {
 }
 
 /// The code that a thread has mapped now.
-pub fn mappings(thread: ThreadId) -> Vec<Mapped> {
-    let parse = |line: &[u8]| {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let hex = |word| u64::from_str_radix(word, 16).ok();
-        let (start, end) = field()?.split_once('-')?;
-        field().filter(|permissions| permissions.contains('x'))?;
-        let (offset, _device, inode) = (hex(field()?)?, field()?, field()?.parse().ok()?);
-        let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-        Some(Mapped { range: hex(start)?..hex(end)?, offset, inode, path })
-    };
-    let maps = fs::read(format!("/proc/{}/task/{}/maps", thread.pid, thread.tid));
-    maps.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(parse).collect()
+pub fn mappings(thread: ThreadId) -> impl Iterator<Item = Mapped> {
+    let all = procfs::mappings(format!("/proc/{}/task/{}/maps", thread.pid, thread.tid));
+    all.into_iter().flatten().filter(|mapped| mapped.is_code)
 }
 
 /// `None` if it runs. An error if it has ended, or is not ours to look at.

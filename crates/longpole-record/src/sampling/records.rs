@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use longpole_spool::wire::Wire;
 use longpole_unwind::{Registers, Snapshot};
 
-use super::event::{Mapped, ThreadId};
+use super::event::ThreadId;
+use crate::procfs::Mapped;
 
 #[derive(Debug)]
 pub struct Record {
@@ -99,7 +100,7 @@ pub fn parse(mut bytes: &[u8], cpu: usize) -> Option<Record> {
             let (_device, inode): (u64, u64) = (take(rest)?, take(rest)?);
             let path = OsStr::from_bytes(text(rest.get(16..)?)).into();
             let range = start..start.checked_add(length)?;
-            Body::Mapped(Box::new(Mapped { range, offset, inode, path }))
+            Body::Mapped(Box::new(Mapped { range, is_code: true, offset, inode, path }))
         }
         LOST => Body::Lost(take(&mut rest.get(8..)?)?),
         _ => return None,

@@ -1,7 +1,6 @@
 //! Gives samples their lanes and stacks in the recording.
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use foldhash::{HashMap, HashSet};
 use longpole_trace::store::PartWriter;
@@ -12,6 +11,7 @@ use super::resolver::Resolved;
 use super::stacks::{FunctionName, Node, NodeId};
 use super::waiting::Stretch;
 use crate::decode::Index;
+use crate::procfs;
 
 /// A sample this long after a process's end is of another one with the same pid.
 const EXIT_NS: i64 = 5_000_000_000;
@@ -173,8 +173,7 @@ impl Rows {
         }
         let look_up = || {
             let status =
-                fs::read(format!("/proc/{}/task/{}/status", thread.pid, thread.tid)).ok()?;
-            let status = String::from_utf8_lossy(&status);
+                procfs::text_of(format!("/proc/{}/task/{}/status", thread.pid, thread.tid));
             let innermost = |key| {
                 let ids = status.lines().find_map(|line| line.strip_prefix(key))?;
                 ids.split_whitespace().next_back()?.parse().ok()

@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use longpole_trace::text;
 use longpole_unwind::{FileId, Files, Function, Snapshot, Space};
 
-use super::event::Mapped;
 use crate::clock;
 use crate::functions::modules;
+use crate::procfs::Mapped;
 
 /// Counts the nodes in the order in which they were made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +59,7 @@ impl Stacks {
         self.spaces.remove(&pid);
     }
 
-    pub fn map(&mut self, pid: u32, Mapped { range, offset, inode, path }: Mapped) {
+    pub fn map(&mut self, pid: u32, Mapped { range, offset, inode, path, .. }: Mapped) {
         let file = self.file(pid, &path, inode);
         self.space(pid).map(range, file, offset);
     }

@@ -94,7 +94,7 @@ impl Threads {
                 return self.remapped = Some(HashSet::default());
             }
             Body::Sample(_) if self.remapped.as_mut().is_some_and(|pids| pids.insert(id.pid)) => {
-                let kinds = peek::mappings(id).into_iter().map(Box::new).map(Kind::Mapped);
+                let kinds = peek::mappings(id).map(Box::new).map(Kind::Mapped);
                 self.events.extend(kinds.map(|kind| Event { time_ns, thread: id, kind }));
             }
             _ => {}

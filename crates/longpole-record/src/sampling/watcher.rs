@@ -10,7 +10,7 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 
 use super::brake::Brake;
 use super::event::{Batch, Event, Kind, ThreadId};
@@ -81,7 +81,7 @@ impl Watcher {
         Self {
             perf,
             brake: may_pause.then(|| Brake::new(clock::now_ns())),
-            clock_offset_ns: boot_time_offset_ns(),
+            clock_offset_ns: clock::namespace_offset_ns(),
             early,
             threads,
             last_peeked,
@@ -123,13 +123,13 @@ impl Watcher {
         let (Some(brake), Some(perf)) = (&mut self.brake, &self.perf) else { return };
         brake.check(settled_ns, self.threads.activity, |on| {
             let began_ns = clock::now_ns();
-            let cpu_before_ns = cpu_time_ns();
+            let cpu_before_ns = clock::read_ns(ClockId::ThreadCPUTime);
             perf.turn(on);
             self.early.push(match on {
                 true => Record::mark(clock::now_ns(), Body::GapEnded),
                 false => Record::mark(began_ns, Body::GapBegan),
             });
-            cpu_time_ns() - cpu_before_ns
+            clock::read_ns(ClockId::ThreadCPUTime) - cpu_before_ns
         });
     }
 
@@ -207,18 +207,4 @@ impl Watcher {
         // The resolver ends only after we do.
         let _ = self.batches.send(Batch { events: events.collect(), complete_to_ns });
     }
-}
-
-fn cpu_time_ns() -> i64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec * 1_000_000_000 + time.tv_nsec
-}
-
-fn boot_time_offset_ns() -> i64 {
-    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-    let offset = offsets.lines().find_map(|line| {
-        let mut numbers = line.strip_prefix("boottime")?.split_whitespace().map(str::parse::<i64>);
-        numbers.next()?.ok()?.checked_mul(1_000_000_000)?.checked_add(numbers.next()?.ok()?)
-    });
-    offset.unwrap_or(0)
 }
