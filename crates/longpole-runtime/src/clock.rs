@@ -13,13 +13,9 @@ pub static USE_TSC: AtomicBool = AtomicBool::new(false);
 /// The vDSO's `clock_gettime`, or 0. Unlike libc's, it is never traced and uses no vector register.
 pub static VDSO_CLOCK: AtomicUsize = AtomicUsize::new(0);
 
-unsafe extern "C" {
-    pub safe fn getauxval(key: usize) -> usize;
-}
-
 pub fn vdso_address() -> usize {
     const AT_SYSINFO_EHDR: usize = 33;
-    getauxval(AT_SYSINFO_EHDR)
+    sys::getauxval(AT_SYSINFO_EHDR)
 }
 
 pub fn configure(settings: &Settings) {

@@ -9,7 +9,7 @@ use longpole_spool::launcher::{INVITATION_VARIABLE, RECORDER_VARIABLE, boot_tag}
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE};
 
 use crate::environment::{self, PRELOAD, Strings};
-use crate::{clock, sys};
+use crate::sys::{self, c_string};
 
 /// Returns only if the process is to run untraced.
 pub fn start_recorder(arguments: Strings, variables: Strings) {
@@ -52,14 +52,10 @@ pub fn is_about_to_begin(arguments: Strings, variables: Strings) -> bool {
     const AT_BASE: usize = 7;
     // What the kernel passed lies above the arguments, and what `setenv` made lies below.
     let is_inherited = |list: &[u8]| list.as_ptr() as usize > arguments.address();
-    clock::getauxval(AT_BASE) != 0
+    sys::getauxval(AT_BASE) != 0
         && variables.value(PRELOAD).is_some_and(|list| {
-            is_inherited(list) && libraries(list).any(|path| path == environment::own_path())
+            is_inherited(list) && environment::holds(list, environment::own_path())
         })
-}
-
-fn libraries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
-    list.split(|byte| b": ".contains(byte)).filter(|path| !path.is_empty())
 }
 
 /// Leaves our library out, since the recorder brings its own copy. Returns the `errno`.
@@ -71,7 +67,7 @@ fn execute<'a>(command: impl Iterator<Item = &'a [u8]>, variables: Strings) -> i
             || INJECTION_VARIABLES.into_iter().any(|name| value(name) == Some(library))
     };
     let mut kept: Vec<_> = variables.iter().filter(|entry| !is_ours(entry)).map(c_string).collect();
-    let preloaded = libraries(variables.value(PRELOAD).unwrap_or_default());
+    let preloaded = environment::items(variables.value(PRELOAD).unwrap_or_default());
     let others: Vec<_> = preloaded.filter(|&path| path != library).collect();
     if !others.is_empty() {
         kept.push(c_string(&[PRELOAD.as_bytes(), b"=", &others.join(&b':')].concat()));
@@ -82,8 +78,4 @@ fn execute<'a>(command: impl Iterator<Item = &'a [u8]>, variables: Strings) -> i
     };
     // SAFETY: both arrays are of C strings, and end with a null.
     unsafe { sys::execute(&array(&command), &array(&kept)) }
-}
-
-pub fn c_string(bytes: &[u8]) -> CString {
-    CString::new(bytes).unwrap_or_default()
 }

@@ -73,8 +73,13 @@ pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
     entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }
 
-fn holds(list: &[u8], item: &[u8]) -> bool {
-    list.split(|byte| b": ".contains(byte)).any(|each| each == item)
+/// Of a list such as that of [`PRELOAD`].
+pub fn items(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list.split(|byte| b": ".contains(byte)).filter(|item| !item.is_empty())
+}
+
+pub fn holds(list: &[u8], item: &[u8]) -> bool {
+    items(list).any(|each| each == item)
 }
 
 /// What a child needs in order to be traced.

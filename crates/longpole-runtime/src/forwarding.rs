@@ -5,7 +5,7 @@
 
 use longpole_spool::launcher::{FORWARDED_VARIABLE, RECORDER_VARIABLE, USERS_FORWARDED_VARIABLE};
 
-use crate::elsewhere::{c_string, is_about_to_begin};
+use crate::elsewhere::is_about_to_begin;
 use crate::environment::{self, Strings};
 use crate::sys;
 
@@ -68,7 +68,7 @@ fn users_lists(arguments: Strings, variables: Strings) -> Option<Vec<u8>> {
         .chain(within(variables.value("HOME"), b"/.openmpi/mca-params.conf"))
         .chain(of_site);
     let mut lists = Vec::new();
-    for text in files.filter_map(|file| sys::read_file(&c_string(&file)).ok()) {
+    for text in files.filter_map(|file| sys::read_file(&sys::c_string(&file)).ok()) {
         lists.extend(
             text.split(|&byte| byte == b'\n').filter(|line| passes_variables(line)).flatten(),
         );

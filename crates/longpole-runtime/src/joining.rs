@@ -130,7 +130,7 @@ impl Drop for Farewell {
         const MOST_STEPS: usize = 12_000;
         session::current().inspect(|session| session.wake_recorder());
         for _ in (0..MOST_STEPS).take_while(|_| self.0.is_locked()) {
-            sys::wait_timed_out(&AtomicU32::new(0), 0, STEP);
+            sys::sleep(STEP);
         }
     }
 }

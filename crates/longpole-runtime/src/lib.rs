@@ -40,3 +40,10 @@ mod sys;
 mod thread;
 mod thunks;
 mod waits;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic aborts the program, so poison means nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

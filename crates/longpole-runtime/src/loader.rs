@@ -5,8 +5,10 @@
 //! `RUNPATH` applies, and `LD_AUDIT` would load a second libc.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +18,7 @@ use longpole_spool::layout::PAGE_BYTES;
 use longpole_spool::message::Message;
 use longpole_spool::plan::NOTE_OWNER;
 
+use crate::dynamic::{Definition, Dynamic};
 use crate::sys::{self, Mapping};
 use crate::{clock, functions, markers, seccomp, session, thread};
 
@@ -63,6 +66,10 @@ impl Module {
         unsafe { sys::c_bytes(self.name) }
     }
 
+    pub fn path(&self) -> &Path {
+        Path::new(OsStr::from_bytes(self.name()))
+    }
+
     pub fn file_name(&self) -> &[u8] {
         self.name().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
@@ -73,6 +80,11 @@ impl Module {
             return sys::read_link(c"/proc/self/exe").ok();
         }
         sys::File::open(&CString::new(self.name()).ok()?, false).ok()?.path().ok()
+    }
+
+    /// The first version of a dynamic symbol. Needs no relocation to have happened.
+    pub fn symbol(&self, name: &CStr) -> Option<Definition> {
+        Dynamic::of(self)?.definitions(name).first().copied()
     }
 
     pub fn segments(&self) -> &[Segment] {
@@ -178,6 +190,15 @@ pub fn modules() -> Vec<Module> {
     list
 }
 
+pub fn module_at(address: usize) -> Option<Module> {
+    modules().into_iter().find(|module| module.contains(address))
+}
+
+/// The first whose file's name begins so.
+pub fn module_named(start: &[u8]) -> Option<Module> {
+    modules().into_iter().find(|module| module.file_name().starts_with(start))
+}
+
 /// The loaded modules by base address, each with its thunks if it is patched.
 static KNOWN: Mutex<BTreeMap<usize, Option<Mapping>>> = Mutex::new(BTreeMap::new());
 
@@ -248,7 +269,7 @@ fn hook_address() -> usize {
 
 fn install_hook() -> Option<()> {
     let hook = hook_address();
-    let loader = modules().into_iter().find(|module| module.contains(hook))?;
+    let loader = module_at(hook)?;
     // SAFETY: the address is in the loader's code, which is readable and goes on after it.
     let code = unsafe { *(hook as *const [u8; 16]) };
     let at = hook + jump_offset(&code).filter(|_| hook.is_multiple_of(16))?;
@@ -267,11 +288,6 @@ fn jump_offset(code: &[u8; 16]) -> Option<usize> {
     is_padding.then_some(code.len() - body.len())
 }
 
-/// Where a loaded module's dynamic symbol keeps its value. Needs no relocation to have happened.
-pub fn symbol_value_address(module: &Module, name: &CStr) -> Option<usize> {
-    Some(crate::dynamic::Dynamic::of(module)?.definitions(name).first()?.value_address)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -286,13 +302,16 @@ mod tests {
 
     #[test]
     fn symbols_are_found_where_dlsym_finds_them() {
-        let libc = modules().into_iter().find(|module| module.file_name() == b"libc.so.6").unwrap();
-        let value = symbol_value_address(&libc, c"getpid").unwrap();
+        let libc = module_named(b"libc.so.6").unwrap();
+        let getpid = libc.symbol(c"getpid").unwrap();
         // SAFETY: the address is in libc's symbol table, and the name is a C string.
-        let (ours, loaders) = unsafe {
-            (*(value as *const usize), sys::dlsym(std::ptr::null_mut(), c"getpid".as_ptr()))
+        let (value, loaders) = unsafe {
+            (
+                *(getpid.value_address as *const usize),
+                sys::dlsym(std::ptr::null_mut(), c"getpid".as_ptr()),
+            )
         };
-        assert_eq!(libc.base + ours, loaders as usize);
-        assert_eq!(symbol_value_address(&libc, c"no_such_function"), None);
+        assert_eq!([getpid.address, libc.base + value], [loaders as usize; 2]);
+        assert!(libc.symbol(c"no_such_function").is_none());
     }
 }

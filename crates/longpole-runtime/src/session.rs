@@ -44,13 +44,12 @@ pub fn ask<'a>(patience: Duration, request: impl FnOnce(u32) -> Message<'a>) -> 
 }
 
 pub fn connect(folder: &[u8]) -> Outcome<&'static Session> {
-    const EINVAL: i32 = 22;
     let spool_path = path_in(folder, SPOOL_FILE);
     let mapping = File::open(&spool_path, true)?.map(sys::READ | sys::WRITE, sys::MAP_SHARED)?;
     // SAFETY: the mapping is kept for good below, and the advice only keeps it out of core dumps.
     let spool = unsafe {
         sys::advise(mapping.address, mapping.length, sys::MADV_DONTDUMP);
-        Spool::new(mapping.address as *mut u8, mapping.length).ok_or(EINVAL)?
+        Spool::new(mapping.address as *mut u8, mapping.length).ok_or(sys::EINVAL)?
     };
     mapping.leak();
     let muted_path = path_in(folder, MUTED_FILE);

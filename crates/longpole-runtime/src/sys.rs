@@ -1,7 +1,7 @@
 //! System calls made directly: libc's wrappers would set `errno`, and may themselves be traced.
 
 use std::arch::asm;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
@@ -19,10 +19,12 @@ const MAP_FIXED_NOREPLACE: usize = 0x10_0000;
 pub const MADV_DONTDUMP: usize = 16;
 pub const MADV_WIPEONFORK: usize = 18;
 pub const MADV_POPULATE_WRITE: usize = 23;
+pub const THREAD_CPU_CLOCK: usize = 3;
 
 const EPERM: i32 = 1;
 pub const ENOENT: i32 = 2;
 const EWOULDBLOCK: i32 = 11;
+pub const EINVAL: i32 = 22;
 const ETIMEDOUT: i32 = 110;
 
 /// A value, or an `errno`.
@@ -92,30 +94,39 @@ pub fn signal_this_thread(signal: i32) {
     let _ = unsafe { syscall(234, [pid() as usize, tid() as usize, signal as usize]) };
 }
 
-pub fn boot_time_ns() -> u64 {
+fn clock_ns(clock: usize) -> u64 {
     let mut time = [0u64; 2];
     // SAFETY: `clock_gettime` fills in the two words.
-    let _ = unsafe { syscall(228, [crate::clock::BOOTTIME, time.as_mut_ptr() as usize]) };
+    let _ = unsafe { syscall(228, [clock, time.as_mut_ptr() as usize]) };
     time[0] * 1_000_000_000 + time[1]
+}
+
+pub fn boot_time_ns() -> u64 {
+    clock_ns(crate::clock::BOOTTIME)
+}
+
+pub fn thread_cpu_ns() -> u64 {
+    clock_ns(THREAD_CPU_CLOCK)
+}
+
+/// How often the calling thread has given up its processor to wait.
+pub fn thread_blockings() -> u64 {
+    const RUSAGE_THREAD: usize = 1;
+    const VOLUNTARY_SWITCHES: usize = 16;
+    let mut usage = [0u64; 18];
+    // SAFETY: `struct rusage` is 18 words long.
+    let _ = unsafe { syscall(98, [RUSAGE_THREAD, usage.as_mut_ptr() as usize]) };
+    usage[VOLUNTARY_SWITCHES]
 }
 
 #[derive(Clone, Copy)]
 pub struct ThreadUsage {
     pub cpu_ns: u64,
-    /// How often it has given up its processor to wait.
     pub blockings: u64,
 }
 
 pub fn thread_usage() -> ThreadUsage {
-    const THREAD_CPU_CLOCK: usize = 3;
-    const RUSAGE_THREAD: usize = 1;
-    let (mut time, mut usage) = ([0u64; 2], [0u64; 18]);
-    // SAFETY: `clock_gettime` fills in two words, and `getrusage` 18.
-    unsafe {
-        let _ = syscall(228, [THREAD_CPU_CLOCK, time.as_mut_ptr() as usize]);
-        let _ = syscall(98, [RUSAGE_THREAD, usage.as_mut_ptr() as usize]);
-    }
-    ThreadUsage { cpu_ns: time[0] * 1_000_000_000 + time[1], blockings: usage[16] }
+    ThreadUsage { cpu_ns: thread_cpu_ns(), blockings: thread_blockings() }
 }
 
 /// The calling thread's name, padded with NULs.
@@ -336,7 +347,6 @@ pub unsafe fn protect(address: usize, length: usize, protection: usize) -> Outco
 
 /// Whether the word at that address can be read.
 pub fn is_readable(address: usize) -> bool {
-    const EINVAL: i32 = 22;
     const NO_SUCH_CHANGE: usize = 99;
     // SAFETY: `rt_sigprocmask` reads the mask before it refuses the change, and does nothing else.
     unsafe { syscall(14, [NO_SUCH_CHANGE, address, 0, 8]) == Err(EINVAL) }
@@ -359,6 +369,10 @@ pub fn wait_timed_out(word: &AtomicU32, expected: u32, timeout: Duration) -> boo
         syscall(202, [word.as_ptr() as usize, 0, expected as usize, time.as_ptr() as usize])
     };
     result == Err(ETIMEDOUT)
+}
+
+pub fn sleep(time: Duration) {
+    wait_timed_out(&AtomicU32::new(0), 0, time);
 }
 
 pub fn wake_all(word: &AtomicU32) {
@@ -400,6 +414,14 @@ pub unsafe fn c_bytes<'a>(text: *const c_char) -> &'a [u8] {
     if text.is_null() { &[] } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
 }
 
+/// Empty if there is a NUL in it.
+pub fn c_string(bytes: &[u8]) -> CString {
+    CString::new(bytes).unwrap_or_default()
+}
+
 unsafe extern "C" {
+    pub safe static __libc_stack_end: usize;
+    pub safe fn getauxval(key: usize) -> usize;
+    pub safe fn pthread_self() -> usize;
     pub fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
 }

@@ -124,7 +124,6 @@ const DESTRUCTOR_ROUNDS: u8 = 4;
 unsafe extern "C" {
     safe fn pthread_key_create(key: &mut u32, destructor: extern "C" fn(usize)) -> c_int;
     safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
-    safe static __libc_stack_end: usize;
 }
 
 pub fn prepare() {
@@ -144,7 +143,7 @@ fn arm_destructor() {
 pub fn stack_top(inside: usize) -> usize {
     // glibc puts the thread-local block at the top of each stack but the first.
     let block = std::ptr::from_ref(current()) as usize;
-    if inside > block { __libc_stack_end } else { block }
+    if inside > block { sys::__libc_stack_end } else { block }
 }
 
 /// Called when the thread's stream gets its first chunk.

@@ -6,7 +6,7 @@
 pub const EVENT_BYTES: usize = 16;
 
 pub const KIND_BITS: u32 = 3;
-pub const FUNCTION_BITS: u32 = 25;
+const FUNCTION_BITS: u32 = 25;
 /// Higher numbers are no functions of a patch plan; see [`crate::python`].
 pub const NATIVE_FUNCTION_BITS: u32 = 24;
 /// Where the stack position starts in a tag.

@@ -102,6 +102,13 @@ wire_struct! {
     }
 }
 
+impl Geometry {
+    pub fn of_workgroups(counts: [u32; 3], workgroup: [u32; 3]) -> Self {
+        let grid = [0, 1, 2].map(|axis| u64::from(counts[axis]) * u64::from(workgroup[axis]));
+        Self { grid, workgroup }
+    }
+}
+
 wire_struct! {
     /// What is known of a kernel's launch.
     #[derive(Copy)]

@@ -34,7 +34,7 @@ pub struct Settings {
 #[repr(C)]
 pub struct Header {
     pub settings: Settings,
-    pub rings: [Ring; 2],
+    rings: [Ring; 2],
     pub next_image: AtomicU32,
     pub next_stream: AtomicU32,
     /// Set when the recording has ended. Programs that outlive it run on untraced.

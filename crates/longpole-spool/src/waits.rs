@@ -18,7 +18,7 @@ macro_rules! byte_enum {
         impl $name {
             pub const ALL: &[Self] = &[Self::$first, $(Self::$variant,)*];
 
-            pub fn from_byte(byte: u8) -> Option<Self> {
+            fn from_byte(byte: u8) -> Option<Self> {
                 Self::ALL.get(usize::from(byte)).copied()
             }
         }

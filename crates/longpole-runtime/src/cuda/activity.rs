@@ -168,11 +168,8 @@ impl Translator {
     ) -> Result<Option<Message<'static>>, Unfinished> {
         let work =
             work(kernel.start, kernel.end, kernel.correlation, kernel.device, kernel.stream)?;
-        let workgroup = kernel.threads_per_block;
-        let grid =
-            [0, 1, 2].map(|axis| u64::from(kernel.blocks[axis]) * u64::from(workgroup[axis]));
         let launch = Launch {
-            geometry: Some(Geometry { grid, workgroup }),
+            geometry: Some(Geometry::of_workgroups(kernel.blocks, kernel.threads_per_block)),
             registers: Some(kernel.registers.into()),
             shared_bytes: Some(
                 kernel.static_shared_bytes.wrapping_add(kernel.dynamic_shared_bytes),
@@ -184,7 +181,7 @@ impl Translator {
         if name > self.newest_name {
             self.newest_name = name;
             if let Some(text) = libraries::hidden_behind(symbol) {
-                self.stream.write(&Message::Warning { text: text.as_bytes() });
+                self.stream.warn(text);
             }
         }
         Ok(name.map(|name| Message::Kernel { work, name, launch }))

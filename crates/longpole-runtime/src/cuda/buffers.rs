@@ -11,7 +11,7 @@ use longpole_spool::message::Message;
 
 use super::activity::Translator;
 use super::cupti::{self, Cupti, SUCCESS};
-use super::lock;
+use crate::lock;
 use crate::sys::Mapping;
 
 const BUFFER_BYTES: usize = 1 << 20;

@@ -1,8 +1,7 @@
 //! The CUPTI functions that we call.
 
-use std::ffi::{CStr, OsString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -93,9 +92,8 @@ pub fn is_in_cupti(address: usize) -> bool {
 
 /// As the loader knows it.
 pub fn path() -> PathBuf {
-    let is_cupti = |module: &Module| CODE.get().is_some_and(|code| module.contains(code.start));
-    let name = loader::modules().into_iter().find(is_cupti).map(|module| module.name().to_vec());
-    OsString::from_vec(name.unwrap_or_default()).into()
+    let module = CODE.get().and_then(|code| loader::module_at(code.start));
+    module.map(|module| module.path().into()).unwrap_or_default()
 }
 
 pub fn initialise(library: Handle) -> Result<&'static Cupti, String> {

@@ -1,7 +1,6 @@
 //! Finds the CUPTI library that goes with the program's CUDA.
 
-use std::ffi::{OsStr, c_int};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_int;
 use std::path::{Path, PathBuf};
 
 use longpole_spool::cupti::{self, LIBRARY_VARIABLE, NVPERF_FILE, SUPPORTED_MAJORS};
@@ -30,15 +29,11 @@ pub fn open_own_nvperf(cupti: &Path) {
     _ = Handle::open(&cupti.with_file_name(NVPERF_FILE), false);
 }
 
-fn path_of(module: &Module) -> &Path {
-    Path::new(OsStr::from_bytes(module.name()))
-}
-
 /// A CUPTI that is newer than the driver does not work.
 fn driver_major(modules: &[Module]) -> Option<u32> {
     type GetVersion = extern "C" fn(&mut c_int) -> c_int;
     let driver = modules.iter().find(|module| module.file_name().starts_with(b"libcuda.so"))?;
-    let handle = Handle::open(path_of(driver), false).ok()?;
+    let handle = Handle::open(driver.path(), false).ok()?;
     // SAFETY: that is the function's type, and it works before the driver is initialised.
     let get_version = unsafe { handle.function::<GetVersion>(c"cuDriverGetVersion") }?;
     let mut version = 0;
@@ -51,7 +46,7 @@ fn candidates(modules: &[Module], driver_major: Option<u32>) -> Vec<PathBuf> {
         modules
             .iter()
             .filter(move |module| module.file_name().starts_with(prefix.as_bytes()))
-            .map(path_of)
+            .map(Module::path)
     };
     let mut majors: Vec<_> = SUPPORTED_MAJORS
         .into_iter()

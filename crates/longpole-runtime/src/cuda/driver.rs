@@ -53,9 +53,8 @@ struct Graphs {
 /// # Safety
 /// `F` must be the function's type.
 unsafe fn function<F>(name: &CStr) -> Option<F> {
-    let modules = loader::modules();
-    let driver = modules.iter().find(|module| module.file_name().starts_with(b"libcuda.so"))?;
-    let address = Dynamic::of(driver)?.functions(name).pop()?.address;
+    let driver = loader::module_named(b"libcuda.so")?;
+    let address = Dynamic::of(&driver)?.functions(name).pop()?.address;
     // SAFETY: passed on to the caller.
     Some(unsafe { std::mem::transmute_copy(&address) })
 }

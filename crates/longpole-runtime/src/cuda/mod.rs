@@ -19,7 +19,6 @@ mod resources;
 mod rivals;
 
 use std::ffi::c_void;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use longpole_spool::feature;
 
@@ -106,8 +105,4 @@ fn as_our_own<T>(work: impl FnOnce() -> T) -> T {
     let result = with_waits_hidden(work);
     is_ours.set(before);
     result
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

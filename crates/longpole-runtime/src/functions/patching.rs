@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ffi::CString;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -69,7 +68,7 @@ fn with_plans(
     for reply in Vec::<Reply>::decode(&mut answer.bytes()).unwrap_or_default() {
         let Some(module) = modules.get(reply.index as usize) else { continue };
         stub::prepare(session);
-        let file = File::open(&CString::new(reply.plan_path).unwrap_or_default(), false);
+        let file = File::open(&sys::c_string(reply.plan_path), false);
         let file = file.and_then(|file| file.map(sys::READ, sys::MAP_PRIVATE)).ok();
         let plan = file.as_ref().and_then(|file| Plan::decode(&mut file.bytes()));
         let outcome = plan.ok_or(UNREADABLE).and_then(|plan| apply(module, &reply, &plan));

@@ -61,7 +61,7 @@ fn detect_xsave() {
     HAS_XSAVE.store(std::arch::x86_64::__cpuid(1).ecx & OSXSAVE != 0, Relaxed);
 }
 
-/// Readies the stubs for this session, unless they are.
+/// Points the stubs at the spool, and measures their cost, once for each recorder.
 pub fn prepare(session: &Session) {
     let dropped = session.spool.header().dropped.as_ptr() as usize;
     if DROPPED.swap(dropped, Relaxed) != dropped {

@@ -3,9 +3,11 @@
 //! A callback may not ask CUDA. The lock is taken only while a capture is under way.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, PoisonError};
+
+use crate::lock;
 
 /// For each stream and event in a capture, the stream on which that capture began.
 type Origins = BTreeMap<usize, usize>;
@@ -14,7 +16,7 @@ static ORIGINS: Mutex<Origins> = Mutex::new(Origins::new());
 static UNDER_WAY: AtomicBool = AtomicBool::new(false);
 
 fn edit<T>(change: impl FnOnce(&mut Origins) -> T) -> T {
-    let mut origins = ORIGINS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut origins = lock(&ORIGINS);
     let result = change(&mut origins);
     UNDER_WAY.store(!origins.is_empty(), Release);
     result

@@ -2,13 +2,13 @@
 //!
 //! A call counts if it begins while the gate is open, and so does all the work that it launches.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use longpole_spool::gpu_options::{GpuOptions, Period};
 
-use crate::{clock, sys};
+use crate::{clock, lock, sys};
 
 /// Until this is set, the gate has been open all along.
 static MAY_CLOSE: AtomicBool = AtomicBool::new(false);
@@ -43,7 +43,7 @@ fn look(now: u64) -> bool {
     let is_due = || is_within(periods, sys::boot_time_ns().saturating_sub(START_NS.load(Relaxed)));
     let is_closed = IS_PAUSED.load(Relaxed) || !periods.is_empty() && !is_due();
     if WAS_CLOSED.load(Relaxed) != is_closed {
-        let mut turns = turns();
+        let mut turns = lock(&TURNS);
         if WAS_CLOSED.swap(is_closed, Relaxed) != is_closed {
             let latest = turns.last().copied().unwrap_or(0);
             turns.push(now.max(latest));
@@ -54,11 +54,7 @@ fn look(now: u64) -> bool {
 
 /// What [`is_open`] said at that tick.
 pub fn was_open(time: u64) -> bool {
-    !MAY_CLOSE.load(Relaxed) || turns().partition_point(|&turn| turn <= time).is_multiple_of(2)
-}
-
-fn turns() -> MutexGuard<'static, Vec<u64>> {
-    TURNS.lock().unwrap_or_else(PoisonError::into_inner)
+    !MAY_CLOSE.load(Relaxed) || lock(&TURNS).partition_point(|&turn| turn <= time).is_multiple_of(2)
 }
 
 fn is_within(periods: &[Period], mut elapsed_ns: u64) -> bool {

@@ -22,6 +22,8 @@ use longpole_spool::wire::Wire;
 use crate::session::Session;
 use crate::{sys, thread};
 
+pub const NO_PC_SAMPLES: &str = "a process that opened the GPU gave no PC samples. If it ran kernels, lower --pc-sampling-interval";
+
 /// A thread's calls. All zeroes is a new thread's.
 pub struct Caller {
     pub open_calls: Cell<u32>,

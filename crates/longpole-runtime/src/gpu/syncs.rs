@@ -15,7 +15,7 @@ use crate::thread;
 /// These have the same values in CUDA and HIP.
 pub const LEGACY_STREAM: usize = 1;
 pub const PER_THREAD_STREAM: usize = 2;
-const NOT_READY: i32 = 600;
+pub const NOT_READY: i32 = 600;
 
 /// Handles whose latest record no longer counts, mostly because the event was destroyed and
 /// another may get its handle. One that is pushed out is only forgotten.

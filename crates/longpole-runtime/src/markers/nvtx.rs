@@ -4,13 +4,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use longpole_spool::feature;
 use longpole_spool::message::{Marker, Message, Payload};
 
 use super::NVTX_DEFAULT_DOMAIN;
-use crate::{session, sys};
+use crate::{lock, session, sys};
 
 /// `nvtxEventAttributes_t`.
 #[repr(C)]
@@ -40,7 +40,7 @@ static DOMAINS: Registry = Mutex::new(BTreeMap::new());
 static STRINGS: Registry = Mutex::new(BTreeMap::new());
 
 fn register(registry: &Registry, text: &[u8]) -> Handle {
-    let mut known = registry.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut known = lock(registry);
     if !known.contains_key(text) {
         let number = NVTX_DEFAULT_DOMAIN + 1 + known.len() as u32;
         let text = &*text.to_vec().leak();

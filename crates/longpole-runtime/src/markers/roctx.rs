@@ -7,7 +7,7 @@ use longpole_spool::message::{Marker, Message};
 
 use super::ROCTX_DOMAIN;
 use crate::gpu::gate;
-use crate::loader::{self, Module};
+use crate::loader::Module;
 use crate::{session, sys};
 
 /// # Safety
@@ -95,7 +95,7 @@ pub fn redirect(module: &Module) {
         (c"roctxGetThreadId", thread_id as *const ()),
     ];
     for (name, ours) in replacements {
-        if let Some(value) = loader::symbol_value_address(module, name) {
+        if let Some(value) = module.symbol(name).map(|theirs| theirs.value_address) {
             // SAFETY: our function has the same type, and the loader's lock keeps readers out.
             unsafe {
                 module.overwrite(value, &(ours as usize).wrapping_sub(module.base).to_le_bytes())

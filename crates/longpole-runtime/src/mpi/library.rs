@@ -22,7 +22,7 @@ pub struct Constants {
     pub in_place: usize,
     pub proc_null: i32,
     pub root: i32,
-    pub error_truncate: i32,
+    error_truncate: i32,
     pub error_in_status: i32,
     cartesian: i32,
     graph: i32,

@@ -11,8 +11,8 @@ use longpole_spool::openmp::{Ending, Waiting};
 
 use super::redirect::Hook;
 use super::state::{self, State, Task};
-use super::thunks::{self, Function, Wrapped};
 use crate::thread;
+use crate::thunks::{self, Function, Wrapped};
 
 type Word = usize;
 

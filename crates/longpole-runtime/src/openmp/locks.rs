@@ -12,7 +12,7 @@ use longpole_spool::openmp::{Ending, Waiting};
 
 use super::redirect::Hook;
 use super::state::{self, write};
-use super::thunks::{Wrapped, spread};
+use crate::thunks::{Wrapped, spread};
 use crate::{clock, thread};
 
 type Word = usize;

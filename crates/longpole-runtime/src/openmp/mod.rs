@@ -12,5 +12,3 @@ mod state;
 
 pub use redirect::redirect;
 pub use state::State;
-
-use crate::thunks;

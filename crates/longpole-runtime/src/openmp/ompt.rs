@@ -8,8 +8,8 @@ use longpole_spool::openmp::{Ending, Waiting};
 
 use super::redirect::{self, Hook};
 use super::state::{self, Task};
-use super::thunks::{self, Wrapped};
 use crate::dynamic::Dynamic;
+use crate::thunks::{self, Wrapped};
 use crate::{exec, loader, thread};
 
 /// Every definition is wrapped, so we hear of it whichever the runtime calls.

@@ -4,11 +4,11 @@ use std::ffi::CStr;
 
 use longpole_spool::feature;
 
-use super::{gomp, locks, ompt, thunks};
+use super::{gomp, locks, ompt};
 use crate::dynamic::Dynamic;
 use crate::loader::Module;
 use crate::redirection::{self, Change};
-use crate::{session, thread};
+use crate::{session, thread, thunks};
 
 /// Functions that share a wrapper.
 pub struct Hook {

@@ -8,9 +8,9 @@ use crate::dynamic::Dynamic;
 use crate::sys;
 
 pub type Object = *mut c_void;
-pub type AuditHook = extern "C" fn(*const c_char, Object, usize) -> c_int;
-pub type ProfileHook = extern "C" fn(Object, Object, c_int, Object) -> c_int;
-pub type FastFunction = extern "C" fn(Object, *const Object, isize) -> Object;
+type AuditHook = extern "C" fn(*const c_char, Object, usize) -> c_int;
+type ProfileHook = extern "C" fn(Object, Object, c_int, Object) -> c_int;
+type FastFunction = extern "C" fn(Object, *const Object, isize) -> Object;
 
 /// `PyMethodDef`.
 #[repr(C)]

@@ -5,6 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 
 use longpole_spool::gpu::{Parameter, ValueKind};
 
+use crate::gpu::headers;
 use crate::gpu::signatures::{self, INT};
 
 const TABLE: &str = include_str!("hip_calls.txt");
@@ -58,8 +59,7 @@ fn in_header(name: &str) -> Option<&'static str> {
             .take(2)
             .find_map(|root| std::fs::read_to_string(header(root)).ok())
     });
-    let (before, _) = HEADER.as_ref()?.split_once(&format!("}} {name};"))?;
-    Some(before.rsplit_once('{')?.1)
+    headers::members(HEADER.as_ref()?, name)
 }
 
 fn kind(name: &str) -> Option<ValueKind> {

@@ -11,14 +11,14 @@ pub mod topology;
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use longpole_spool::feature;
 
 use crate::gpu::work::WorkStream;
 use crate::loader::{Module, Moment};
 use crate::process::FORK_LOCAL;
-use crate::session;
+use crate::{lock, session};
 
 /// To be called for each module as it is loaded.
 pub fn adopt_library(module: &Module, moment: Moment) {
@@ -36,6 +36,6 @@ pub fn with_work_stream(write: impl FnOnce(&mut WorkStream)) {
     static STREAM: LazyLock<Mutex<WorkStream>> = LazyLock::new(|| Mutex::new(WorkStream::new()));
     let image = FORK_LOCAL.image.load(Relaxed);
     if OWNER.compare_exchange(0, image, Relaxed, Relaxed).is_ok() || OWNER.load(Relaxed) == image {
-        write(&mut STREAM.lock().unwrap_or_else(PoisonError::into_inner));
+        write(&mut lock(&STREAM));
     }
 }

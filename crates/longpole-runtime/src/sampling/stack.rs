@@ -8,8 +8,6 @@ use longpole_spool::sampling::{Memory, REGISTERS, STACK_POINTER, StackCopy};
 use crate::{sys, thread};
 
 unsafe extern "C" {
-    safe static __libc_stack_end: usize;
-    safe fn pthread_self() -> usize;
     safe fn pthread_attr_init(attributes: &mut [usize; 7]) -> c_int;
     fn pthread_attr_getstacksize(attributes: *const c_void, bytes: &mut usize) -> c_int;
 }
@@ -18,7 +16,7 @@ unsafe extern "C" {
 pub fn note_first_stack() {
     /// The kernel keeps mappings at least twice as far from its top.
     const RESERVED_BYTES: usize = 64 << 20;
-    let top = __libc_stack_end;
+    let top = sys::__libc_stack_end;
     thread::current().sampling.stack.set((top.saturating_sub(RESERVED_BYTES), top));
 }
 
@@ -38,7 +36,7 @@ pub unsafe fn size_of_new_stack(attributes: *const c_void) -> usize {
 /// For a new thread, with the answer of [`size_of_new_stack`].
 pub fn note_new_stack(bytes: usize) {
     // A thread's handle is an address in the last page of its stack.
-    let bottom = (pthread_self() + PAGE_BYTES).saturating_sub(bytes);
+    let bottom = (sys::pthread_self() + PAGE_BYTES).saturating_sub(bytes);
     thread::current().sampling.stack.set((bottom, thread::stack_top(&raw const bottom as usize)));
 }
 

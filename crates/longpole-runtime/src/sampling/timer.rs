@@ -18,7 +18,6 @@ use crate::{clock, seccomp, session, sys, thread};
 
 /// glibc's `SIGSETXID`, with which it has all threads change their user or group.
 const SIGNAL: usize = 33;
-const THREAD_CPU_CLOCK: usize = 3;
 const STACK_BYTES: usize = 16 << 10;
 
 /// glibc's own handler, or a small number if it has none yet.
@@ -59,7 +58,7 @@ pub fn start_timer() {
     state.tid.set(sys::tid());
     state.samples.forget();
     state.samples.shared.set(true);
-    state.sampled_ns.set(cpu_time_ns());
+    state.sampled_ns.set(sys::thread_cpu_ns());
     let period_ns = session.spool.header().sampling.period_ns.load(Relaxed);
     match take_signal().and_then(|()| create(period_ns.into())) {
         Ok(id) => {
@@ -132,7 +131,7 @@ fn create(period_ns: u64) -> sys::Outcome<u32> {
     let mut id = 0u32;
     // SAFETY: `timer_create` and `timer_settime` get valid structures.
     unsafe {
-        sys::syscall(222, [THREAD_CPU_CLOCK, event.as_ptr() as usize, &raw mut id as usize])?;
+        sys::syscall(222, [sys::THREAD_CPU_CLOCK, event.as_ptr() as usize, &raw mut id as usize])?;
         sys::syscall(223, [id as usize, 0, times.as_ptr() as usize, 0])?;
     }
     Ok(id)
@@ -176,16 +175,9 @@ fn sample(context: &[u64; 18]) {
 }
 
 fn write_sample(stack: StackCopy) {
-    let now_ns = cpu_time_ns();
+    let now_ns = sys::thread_cpu_ns();
     let state = &thread::current().sampling;
     let cpu_ns = now_ns.saturating_sub(state.sampled_ns.replace(now_ns));
     let (time, tid) = (clock::now(), state.tid.get());
     state.samples.write(&Message::TimerSample { time, tid, cpu_ns, stack });
-}
-
-fn cpu_time_ns() -> u64 {
-    let mut time = [0u64; 2];
-    // SAFETY: `clock_gettime` fills in the two words.
-    let _ = unsafe { sys::syscall(228, [THREAD_CPU_CLOCK, time.as_mut_ptr() as usize]) };
-    time[0] * 1_000_000_000 + time[1]
 }

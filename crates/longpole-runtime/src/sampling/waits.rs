@@ -87,12 +87,7 @@ fn may_copy(site: u64, now: u64, waited: u64, shortest: u64) -> bool {
 }
 
 fn has_blocked_lately() -> bool {
-    const THIS_THREAD: usize = 1;
-    const VOLUNTARY_SWITCHES: usize = 16;
-    let mut usage = [0u64; 18];
-    // SAFETY: `struct rusage` is 18 words long.
-    let _ = unsafe { sys::syscall(98, [THIS_THREAD, usage.as_mut_ptr() as usize]) };
-    let blocks = usage[VOLUNTARY_SWITCHES];
+    let blocks = sys::thread_blockings();
     // Sandboxes that stand in for the kernel do not count.
     thread::current().sampling.blocks.replace(blocks) != blocks || blocks == 0
 }

@@ -61,11 +61,7 @@ pub fn is_replaced(call: Call) -> bool {
 }
 
 fn address_in(libraries: &[Module], call: Call) -> Option<usize> {
-    libraries.iter().find_map(|module| {
-        let value = loader::symbol_value_address(module, call.symbol())?;
-        // SAFETY: the address is in the module's symbol table.
-        Some(module.base + unsafe { *(value as *const usize) })
-    })
+    libraries.iter().find_map(|module| Some(module.symbol(call.symbol())?.address))
 }
 
 #[inline(always)]

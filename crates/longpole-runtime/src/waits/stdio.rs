@@ -5,7 +5,6 @@ use longpole_spool::waits::Call;
 
 use super::io;
 use super::original::{self, Invocation};
-use crate::loader;
 
 /// The place of `read` in a table, in words. `write` follows it.
 const READ_ENTRY: usize = 14;
@@ -17,11 +16,11 @@ pub fn redirect() {
     let ours = [read, write].map(|function| (function as usize).to_ne_bytes());
     for libc in original::c_libraries() {
         for table in [c"_IO_file_jumps", c"_IO_wfile_jumps"] {
-            let Some(value) = loader::symbol_value_address(&libc, table) else { continue };
+            let Some(table) = libc.symbol(table) else { continue };
             // SAFETY: the symbol is a table of 21 words. Two are replaced if they are what we
             // expect, by functions of the same type, and there is no other thread yet.
             unsafe {
-                let entries = libc.base + *(value as *const usize) + READ_ENTRY * 8;
+                let entries = table.address + READ_ENTRY * 8;
                 if *(entries as *const [usize; 2]) == theirs {
                     libc.overwrite_relocated(entries, ours.as_flattened());
                 }

@@ -7,14 +7,10 @@ use longpole_spool::waits::{Call, Step};
 
 use super::original::{self, ETIMEDOUT, Invocation};
 use super::record::{self, SHORTEST_BLOCK_NS};
-use crate::{clock, thread};
+use crate::{clock, sys, thread};
 
 /// What C11's timed calls return when their time is up.
 pub const THRD_TIMEDOUT: i32 = 4;
-
-unsafe extern "C" {
-    safe fn pthread_self() -> usize;
-}
 
 static NEXT_TOKEN: AtomicU64 = AtomicU64::new(0);
 
@@ -66,7 +62,7 @@ pub fn begin(call: Call, token: u64) {
 pub fn end() {
     record::abandon_open_call();
     if record::wants_steps() && !thread::current().is_drivers_helper.get() {
-        record::instant(Call::pthread_exit, Step::End, pthread_self() as u64, clock::now());
+        record::instant(Call::pthread_exit, Step::End, sys::pthread_self() as u64, clock::now());
     }
 }
 

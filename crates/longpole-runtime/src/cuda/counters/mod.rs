@@ -15,11 +15,11 @@ use longpole_spool::gpu::{CountedLaunch, CounterValues, Geometry, Interval, Laun
 use longpole_spool::message::Message;
 
 use super::records::{CallbackData, SITE_ENTER};
-use super::{as_our_own, cupti, driver, lock};
+use super::{as_our_own, cupti, driver};
 use crate::gpu::choice::Choice;
 use crate::gpu::work::WorkStream;
 use crate::gpu::{captures, gate};
-use crate::{clock, sys, thread};
+use crate::{clock, lock, sys, thread};
 use session::Session;
 
 /// The driver's functions that launch.
@@ -117,10 +117,8 @@ impl Counter {
             .functions
             .entry(function)
             .or_insert_with(|| driver::describe_function(function, device));
-        let grid =
-            [0, 1, 2].map(|axis| u64::from(shape.blocks[axis]) * u64::from(shape.threads[axis]));
         let launch = Launch {
-            geometry: Some(Geometry { grid, workgroup: shape.threads }),
+            geometry: Some(Geometry::of_workgroups(shape.blocks, shape.threads)),
             shared_bytes: code.shared_bytes.map(|bytes| bytes.saturating_add(shape.shared_bytes)),
             dispatch: Some(self.launches),
             ..code

@@ -3,7 +3,6 @@
 mod nccl;
 mod nvjpeg;
 
-use std::ffi::CString;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -17,7 +16,7 @@ use crate::gpu::signatures::{self, Types};
 use crate::loader::Module;
 use crate::redirection::{self, Change};
 use crate::thunks::{self, Wrapped};
-use crate::{clock, session, thread};
+use crate::{clock, session, sys, thread};
 
 struct Library {
     api: Api,
@@ -68,7 +67,7 @@ impl Library {
 
     fn redirect(&'static self, module: &Module) -> Option<()> {
         let Some(symbols) = Dynamic::of(module) else { return Some(()) };
-        let find = |name: &str| symbols.functions(&CString::new(name).unwrap_or_default());
+        let find = |name: &str| symbols.functions(&sys::c_string(name.as_bytes()));
         if find(self.known_by).is_empty() {
             return Some(());
         }

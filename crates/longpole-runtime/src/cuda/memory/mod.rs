@@ -12,12 +12,12 @@ use std::sync::Mutex;
 use longpole_spool::gpu::{Interval, MemoryChange, Place};
 use longpole_spool::message::Message;
 
+use super::as_our_own;
 use super::calls::Call;
 use super::driver::{self, Location};
-use super::{as_our_own, lock};
 use crate::gpu::captures;
 use crate::gpu::syncs::Call as _;
-use crate::{clock, thread};
+use crate::{clock, lock, thread};
 use graphs::Graphs;
 use mapped::Mapped;
 

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::api::Pc;
 use crate::cuda::cupti::{Cupti, SUCCESS};
-use crate::cuda::lock;
-use crate::sys;
+use crate::{lock, sys};
 
 #[repr(C)]
 pub struct Checksum {

@@ -7,17 +7,17 @@ mod sampler;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
 use longpole_spool::feature;
 use longpole_spool::gpu_options::{PcSampling, SamplingUnit};
 
+use super::as_our_own;
 use super::cupti::{self, Cupti};
-use super::{as_our_own, lock};
 use crate::gpu::{self, captures, gate};
-use crate::{clock, session, sys, thread};
+use crate::{clock, lock, session, sys, thread};
 use sampler::Sampler;
 
 /// `None` once it has finished.
@@ -90,9 +90,7 @@ fn with_deadline(shared: &Shared, action: impl FnOnce(&mut Option<Sampler>)) {
         match shared.try_lock() {
             Ok(mut sampler) => return action(&mut sampler),
             Err(TryLockError::Poisoned(_)) => break,
-            Err(TryLockError::WouldBlock) => {
-                sys::wait_timed_out(&AtomicU32::new(0), 0, Duration::from_millis(1));
-            }
+            Err(TryLockError::WouldBlock) => sys::sleep(Duration::from_millis(1)),
         }
     }
     // CUPTI still has the buffer's address.
@@ -135,10 +133,7 @@ pub fn flush(cupti: &Cupti) {
 pub fn finish_all(cupti: &Cupti) {
     as_our_own(|| all().iter().for_each(|shared| finish(cupti, shared)));
     if WAS_ENABLED.load(Relaxed) && !HAS_SAMPLES.load(Relaxed) {
-        thread::warn(
-            "a process that opened the GPU gave no PC samples. If it ran kernels, lower \
-             --pc-sampling-interval",
-        );
+        thread::warn(gpu::NO_PC_SAMPLES);
     }
 }
 

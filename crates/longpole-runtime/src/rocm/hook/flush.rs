@@ -4,19 +4,16 @@
 //! So we wait for those that are idle, which takes no time.
 
 use std::collections::BTreeSet;
-use std::ffi::c_int;
-use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, Once};
 use std::time::Duration;
 
 use crate::gpu::roles::Ordering;
-use crate::gpu::syncs::{Call as _, PER_THREAD_STREAM};
+use crate::gpu::syncs::{Call as _, NOT_READY, PER_THREAD_STREAM};
 use crate::gpu::{captures, flush};
 use crate::rocm::hip::{self, Call};
 use crate::rocm::sdk;
-use crate::{sys, thread};
+use crate::{lock, sys, thread};
 
-const NOT_READY: c_int = 600;
 /// For HIP's own thread to report what has finished.
 const REPORTING: Duration = Duration::from_millis(10);
 
@@ -25,10 +22,6 @@ static BUSY: Mutex<BTreeSet<(usize, u32)>> = Mutex::new(BTreeSet::new());
 /// Counts the calls under way that begin a capture, which a query would spoil. It is held over our
 /// queries, so that no stream is destroyed meanwhile. Launches never wait for it.
 static BEGINNING: Mutex<u32> = Mutex::new(0);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub fn enter(call: &Call) {
     let forget = |is_gone: &dyn Fn(usize) -> bool| {
@@ -78,7 +71,7 @@ fn round() -> bool {
     let is_idle = busy.is_empty();
     lock(&BUSY).append(&mut busy);
     drop(beginning);
-    sys::wait_timed_out(&AtomicU32::new(0), 0, REPORTING);
+    sys::sleep(REPORTING);
     is_idle
 }
 

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::with_own_call;
 use super::work::Ticket;
 use crate::dynamic::Dynamic;
 use crate::loader::Module;
+use crate::lock;
 use crate::redirection::{self, Change};
 use crate::thunks::{self, Wrapped};
 
@@ -24,7 +25,7 @@ struct Graphs {
 fn graphs() -> MutexGuard<'static, Graphs> {
     static GRAPHS: Mutex<Graphs> =
         Mutex::new(Graphs { last_launches: BTreeMap::new(), doomed: Vec::new() });
-    GRAPHS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&GRAPHS)
 }
 
 pub fn guard(hip: &Module, symbols: &Dynamic) -> Option<()> {

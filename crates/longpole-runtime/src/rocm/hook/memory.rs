@@ -1,7 +1,7 @@
 //! Allocations and frees, from the arguments of their calls, since HIP's tracer hook has no records of them.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use longpole_spool::feature;
 use longpole_spool::gpu::{Interval, MemoryChange, Place};
@@ -10,7 +10,7 @@ use longpole_spool::message::Message;
 use crate::gpu::captures;
 use crate::rocm::hip::{self, Call};
 use crate::rocm::{topology, with_work_stream};
-use crate::{clock, session, thread};
+use crate::{clock, lock, session, thread};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
@@ -32,7 +32,7 @@ pub struct Block {
 /// By their addresses, or for virtual memory their handles.
 fn blocks() -> MutexGuard<'static, BTreeMap<u64, Block>> {
     static BLOCKS: Mutex<BTreeMap<u64, Block>> = Mutex::new(BTreeMap::new());
-    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&BLOCKS)
 }
 
 pub fn place_of(address: u64) -> Option<Place> {

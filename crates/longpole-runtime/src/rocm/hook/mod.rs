@@ -5,9 +5,7 @@ mod graphs;
 mod memory;
 mod work;
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Once, OnceLock};
@@ -63,7 +61,7 @@ pub fn adopt(module: &Module, moment: Moment) {
     if !module.file_name().starts_with(b"libamdhip64") {
         return;
     }
-    declarations::note_library(Path::new(OsStr::from_bytes(module.name())));
+    declarations::note_library(module.path());
     if let Err(problem) = try_adopt(module, moment) {
         let path = String::from_utf8_lossy(module.name());
         thread::warn(&format!(

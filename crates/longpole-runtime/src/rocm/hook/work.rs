@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use longpole_spool::feature;
 use longpole_spool::gpu::{Geometry, Interval, Launch, Place};
@@ -12,7 +12,7 @@ use longpole_spool::message::Message;
 use super::memory;
 use crate::rocm::hip::{Call, Function, Origin};
 use crate::rocm::with_work_stream;
-use crate::{clock, session, sys, thread};
+use crate::{clock, lock, session, sys, thread};
 
 const DISPATCH: u32 = 0;
 const COPY: u32 = 1;
@@ -85,7 +85,7 @@ impl Ticket {
 fn note(ticket: u32) -> MutexGuard<'static, Note> {
     static NOTES: LazyLock<Box<[Mutex<Note>]>> =
         LazyLock::new(|| (0..TICKETS).map(|_| Mutex::default()).collect());
-    NOTES[ticket as usize % TICKETS].lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&NOTES[ticket as usize % TICKETS])
 }
 
 fn foretell_loss() {
@@ -122,22 +122,18 @@ impl Shape {
 
     /// To be called once the call has been entered.
     pub fn remember(self, call: &Call, ticket: u32) {
-        let geometry = |[x, y, z, workgroup @ ..]: [u32; 6], unit: Option<[u32; 3]>| {
-            let unit = unit.unwrap_or(workgroup);
-            Geometry {
-                grid: [0, 1, 2].map(|axis| u64::from([x, y, z][axis]) * u64::from(unit[axis])),
-                workgroup,
-            }
-        };
+        let in_workgroups =
+            |[counts, workgroup]: [[u32; 3]; 2]| Geometry::of_workgroups(counts, workgroup);
         let mut new = Note { origin: Origin::current().0, ..Note::default() };
         match self {
             Self::Nothing => {}
-            Self::InWorkgroups(first) => new.geometry = Some(geometry(call.argument(first), None)),
+            Self::InWorkgroups(first) => new.geometry = Some(in_workgroups(call.argument(first))),
             Self::InWorkItems(first) => {
-                new.geometry = Some(geometry(call.argument(first), Some([1; 3])))
+                let [grid, workgroup]: [[u32; 3]; 2] = call.argument(first);
+                new.geometry = Some(Geometry { grid: grid.map(u64::from), workgroup });
             }
             // SAFETY: both kinds of configuration begin with these numbers.
-            Self::Configured => new.geometry = Some(geometry(unsafe { call.pointee(0) }, None)),
+            Self::Configured => new.geometry = Some(in_workgroups(unsafe { call.pointee(0) })),
             Self::Copy { ends, size, has_rows } => {
                 let end =
                     |position| (call.argument(position), memory::place_of(call.argument(position)));

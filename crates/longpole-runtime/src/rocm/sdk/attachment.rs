@@ -4,8 +4,7 @@
 //! if it sees a sign of a tool and cannot load the SDK. So we give no sign. We stand in front of
 //! that call, and start the SDK ourselves if there is one.
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CStr, c_char, c_int};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -19,7 +18,7 @@ use longpole_spool::rocprofiler::{self, LIBRARY_VARIABLE, PC_SAMPLING_VARIABLE, 
 use super::{COLLECTOR, Collector, buffers, counters, forks};
 use crate::dynamic::Dynamic;
 use crate::gpu::with_waits_hidden;
-use crate::loader::{self, Module};
+use crate::loader::{self, Module, module_at};
 use crate::redirection::{self, Change};
 use crate::{session, sys, thread};
 
@@ -69,14 +68,6 @@ fn stand_in(module: &Module, name: &CStr, thunk: usize, theirs: &AtomicUsize) {
             );
         }
     }
-}
-
-fn module_at(address: usize) -> Option<Module> {
-    loader::modules().into_iter().find(|module| module.contains(address))
-}
-
-fn path_of(module: &Module) -> PathBuf {
-    OsStr::from_bytes(module.name()).into()
 }
 
 unsafe extern "C" fn register(
@@ -154,7 +145,8 @@ fn attach() {
     if !is_wanted && chosen.is_none() {
         return;
     }
-    let Some(path) = loaded.as_ref().map(path_of).or(chosen.clone()).or_else(beside_rocm) else {
+    let Some(path) = loaded.map(|it| it.path().to_owned()).or(chosen.clone()).or_else(beside_rocm)
+    else {
         return explain_absence();
     };
     if let Some(chosen) = chosen
@@ -179,11 +171,10 @@ fn attach() {
 
 /// Another ROCm's SDK would bring a second HSA runtime with it, so we look nowhere else.
 fn beside_rocm() -> Option<PathBuf> {
-    let is_hip = |module: &Module| module.file_name().starts_with(b"libamdhip64");
     let neighbours =
-        [module_at(THEIR_REGISTER.load(Acquire)), loader::modules().into_iter().find(is_hip)];
-    let paths = neighbours.iter().flatten().map(path_of);
-    let mut paths = paths.flat_map(|path| [path.canonicalize().unwrap_or_default(), path]);
+        [module_at(THEIR_REGISTER.load(Acquire)), loader::module_named(b"libamdhip64")];
+    let paths = neighbours.iter().flatten().map(Module::path);
+    let mut paths = paths.flat_map(|path| [path.canonicalize().unwrap_or_default(), path.into()]);
     paths.find_map(|path| rocprofiler::file_in(path.parent().filter(|it| *it != Path::new(""))?))
 }
 
@@ -227,7 +218,8 @@ fn their_force() -> Force {
 extern "C" fn force_for_another(theirs: Configure) -> Status {
     if choice().as_deref() != Some("hook") && !HAS_TRIED.swap(true, Relaxed) {
         GUEST.get_or_init(|| theirs);
-        let path = module_at(THEIR_FORCE.load(Acquire)).as_ref().map(path_of).unwrap_or_default();
+        let path =
+            module_at(THEIR_FORCE.load(Acquire)).map(|it| it.path().to_owned()).unwrap_or_default();
         match Sdk::open(&path).map(start) {
             Ok(Some(status)) => return status,
             Ok(None) => {}

@@ -1,6 +1,6 @@
 //! The SDK's buffers: making, flushing and reading them.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use longpole_spool::message::Message;
 use longpole_spool::rocprofiler::Refusal;
@@ -8,6 +8,7 @@ use longpole_spool::rocprofiler::abi::{self, Header};
 
 use super::{COLLECTOR, Collector, forks, pc_samples, work};
 use crate::gpu::flush;
+use crate::lock;
 use crate::rocm::with_work_stream;
 
 /// The SDK takes 34 times as much memory, and clears it at the start.
@@ -24,10 +25,6 @@ pub enum Flaw {
     Untimed,
 }
 
-fn buffers() -> MutexGuard<'static, Vec<u64>> {
-    BUFFERS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub fn create(Collector { sdk, .. }: &Collector, context: u64) -> Result<u64, Refusal> {
     let (mut buffer, watermark) = (0, BUFFER_BYTES / 4 * 3);
     sdk.check((sdk.create_buffer)(
@@ -39,21 +36,21 @@ pub fn create(Collector { sdk, .. }: &Collector, context: u64) -> Result<u64, Re
         0,
         &mut buffer,
     ))?;
-    buffers().push(buffer);
+    lock(&BUFFERS).push(buffer);
     Ok(buffer)
 }
 
 pub fn flush_from_now_on() {
     // The SDK itself waits for unfinished work, and then calls `flush_for_the_last_time`.
     let round = || {
-        flush_all(&buffers());
+        flush_all(&lock(&BUFFERS));
         true
     };
     flush::start(flush::Source { round, last: || {} });
 }
 
 pub fn flush_for_the_last_time() {
-    let last = std::mem::take(&mut *buffers());
+    let last = std::mem::take(&mut *lock(&BUFFERS));
     flush_all(&last);
 }
 
@@ -77,7 +74,7 @@ unsafe extern "C" fn read(
         return;
     };
     with_work_stream(|out| {
-        let mut totals = DROPPED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut totals = lock(&DROPPED);
         let before =
             totals.extract_if(.., |total| total.0 == buffer).last().map_or(0, |total| total.1);
         totals.push((buffer, dropped));

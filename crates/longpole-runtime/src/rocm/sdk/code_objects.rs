@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use longpole_spool::feature;
 use longpole_spool::gpu::{Geometry, Launch};
@@ -11,7 +11,7 @@ use longpole_spool::rocprofiler::{Refusal, Release};
 
 use super::{Collector, forks};
 use crate::gpu::work::WorkStream;
-use crate::{session, sys};
+use crate::{lock, session, sys};
 
 struct Kernel {
     symbol: Box<[u8]>,
@@ -35,10 +35,6 @@ struct Loaded {
 
 static LOADED: Mutex<Loaded> =
     Mutex::new(Loaded { kernels: BTreeMap::new(), objects: BTreeMap::new() });
-
-fn loaded() -> MutexGuard<'static, Loaded> {
-    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The numbers of the two operations.
 struct Operations {
@@ -87,7 +83,7 @@ unsafe extern "C" fn on_change<A>(record: Callback<A>, _: usize, operations: &Op
         {
             let registers = [symbol.registers, symbol.accum_registers, symbol.scalar_registers];
             let kernel = Kernel { symbol: sys::c_bytes(symbol.name).into(), registers, name: None };
-            loaded().kernels.insert(symbol.kernel, kernel);
+            lock(&LOADED).kernels.insert(symbol.kernel, kernel);
         } else if operations.object == Some(record.operation)
             && session::records(feature::PC_SAMPLES)
             && let Some(object) = abi::read::<CodeObject>(record.payload)
@@ -103,13 +99,13 @@ unsafe extern "C" fn on_change<A>(record: Callback<A>, _: usize, operations: &Op
                 ),
                 false => Source::Uri(uri.into()),
             };
-            loaded().objects.insert(object.id, (object.agent, source));
+            lock(&LOADED).objects.insert(object.id, (object.agent, source));
         }
     }
 }
 
 pub fn symbol_of(kernel: u64) -> Vec<u8> {
-    loaded().kernels.get(&kernel).map_or_else(|| nameless(kernel), |it| it.symbol.to_vec())
+    lock(&LOADED).kernels.get(&kernel).map_or_else(|| nameless(kernel), |it| it.symbol.to_vec())
 }
 
 fn nameless(kernel: u64) -> Vec<u8> {
@@ -118,7 +114,7 @@ fn nameless(kernel: u64) -> Vec<u8> {
 
 /// With the id of the kernel's name. `None` if there was no room for that.
 pub fn describe(launch: &abi::Launch, out: &mut WorkStream) -> Option<(u32, Launch)> {
-    let mut loaded = loaded();
+    let mut loaded = lock(&LOADED);
     let (name, registers) = match loaded.kernels.get_mut(&launch.kernel) {
         Some(kernel) => {
             kernel.name = kernel.name.or_else(|| out.name_id(&kernel.symbol));
@@ -144,7 +140,7 @@ pub fn shape(launch: &abi::Launch) -> Launch {
 
 /// Hands over a code object's agent and its ELF file, or else the URI that could not be read.
 pub fn take_object(id: u64) -> Option<(u64, Result<Vec<u8>, String>)> {
-    let (agent, source) = loaded().objects.remove(&id)?;
+    let (agent, source) = lock(&LOADED).objects.remove(&id)?;
     let image = match source {
         Source::Copy(image) => Ok(image),
         Source::Uri(uri) => read_uri(&uri).ok_or_else(|| String::from_utf8_lossy(&uri).into()),

@@ -1,9 +1,9 @@
 //! Hardware counters for each dispatch.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use longpole_spool::gpu::{CountedLaunch, CounterValues};
 use longpole_spool::gpu_options::{ALL_ZERO, EACH_INSTANCE};
@@ -15,7 +15,7 @@ use super::{COLLECTOR, Collector, code_objects, work};
 use crate::gpu::choice::Choice;
 use crate::rocm::hip::Origin;
 use crate::rocm::with_work_stream;
-use crate::{gpu, sys, thread};
+use crate::{gpu, lock, sys, thread};
 
 /// The SDK's handle for "no counters".
 const NO_CONFIG: u64 = 0;
@@ -29,10 +29,6 @@ static HAS_ZEROES: AtomicBool = AtomicBool::new(false);
 static HAS_COUNTS: AtomicBool = AtomicBool::new(false);
 
 const ACCESS: &str = "Check that you are in the render and video groups, that a container has CAP_PERFMON, and that no other profiler is on the GPU";
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Must come before the SDK first reads its own definitions.
 pub fn define_extra(sdk: &Sdk) {

@@ -1,7 +1,7 @@
 //! PC sampling. Each place that is hit is described once, and the recorder adds its source line.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use longpole_spool::gpu_options::{PcSampling, SamplingUnit};
 use longpole_spool::message::Message;
@@ -13,7 +13,7 @@ use super::disassembler::{Comgr, Disassembler};
 use super::{Collector, code_objects};
 use crate::gpu::work::WorkStream;
 use crate::rocm::hip::Origin;
-use crate::{gpu, sys, thread};
+use crate::{gpu, lock, sys, thread};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Site {
@@ -42,16 +42,12 @@ static SAMPLER: Mutex<Sampler> = Mutex::new(Sampler {
     invalid: 0,
 });
 
-fn sampler() -> MutexGuard<'static, Sampler> {
-    SAMPLER.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub fn start(collector: &Collector) {
     let Some(wish) = gpu::options().pc_sampling else { return };
     match try_start(collector, wish) {
         Ok(is_started) => {
             let comgr = Comgr::find(&collector.sdk);
-            let mut sampler = sampler();
+            let mut sampler = lock(&SAMPLER);
             (sampler.is_started, sampler.comgr) = (is_started, comgr);
         }
         Err(problem) => thread::warn(&format!("no PC samples were taken: {problem}")),
@@ -117,7 +113,7 @@ pub unsafe fn write(
     header: &Header,
     out: &mut WorkStream,
 ) -> Result<(), Flaw> {
-    let mut sampler = sampler();
+    let mut sampler = lock(&SAMPLER);
     // SAFETY: the kind and the release tell the record's type.
     let (site, time_ns, dispatch, correlation, exec_mask, wave) = unsafe {
         match (collector.sdk.release, header.kind) {
@@ -216,15 +212,13 @@ impl Sampler {
 }
 
 pub fn finish() {
-    let sampler = sampler();
+    let sampler = lock(&SAMPLER);
     if sampler.invalid > 0 {
         thread::warn(&format!(
             "{} PC samples were left out, since the GPU marked them as invalid",
             sampler.invalid
         ));
     } else if sampler.is_started && sampler.sites.is_empty() {
-        thread::warn(
-            "a process that opened the GPU gave no PC samples. If it ran kernels, lower --pc-sampling-interval",
-        );
+        thread::warn(gpu::NO_PC_SAMPLES);
     }
 }
