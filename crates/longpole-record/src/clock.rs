@@ -21,7 +21,12 @@ const FIRST_INTERVAL_NS: i64 = 2_000_000;
 const LONGEST_INTERVAL_NS: i64 = 2_000_000_000;
 const MOST_PIECES: usize = 1024;
 /// Where a damaged time ends up. A sum of a few such is still a time that a recording can hold.
-pub const DAMAGED_NS: i64 = 1 << 59;
+const DAMAGED_NS: i64 = 1 << 59;
+
+/// For a time that a vendor's library gives in nanoseconds already.
+pub fn bounded(time_ns: u64) -> i64 {
+    time_ns.min(DAMAGED_NS as u64) as i64
+}
 
 pub fn read_ns(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);

@@ -25,7 +25,7 @@ impl ChunkId {
         if self.large { Size::Large } else { Size::Small }
     }
 
-    pub fn in_spool<'map>(self, spool: &Spool<'map>) -> Chunk<'map> {
+    fn in_spool<'map>(self, spool: &Spool<'map>) -> Chunk<'map> {
         spool.chunk(self.size(), self.index)
     }
 }

@@ -202,11 +202,7 @@ fn add_to_thread(
 
 pub fn times(Interval { start, end, in_boot_ns }: Interval, out: &Output) -> (i64, i64) {
     let ns = |time: u64| {
-        if in_boot_ns {
-            time.min(crate::clock::DAMAGED_NS as u64) as i64
-        } else {
-            out.clock.ns(time)
-        }
+        if in_boot_ns { crate::clock::bounded(time) } else { out.clock.ns(time) }
     };
     (ns(start), ns(end.max(start)))
 }

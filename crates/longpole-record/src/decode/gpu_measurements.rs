@@ -102,7 +102,7 @@ impl Sites {
                     } else {
                         SamplingMethod::HostTrap
                     },
-                    time_ns: time_ns.min(1 << 62) as i64,
+                    time_ns: crate::clock::bounded(time_ns),
                     dispatch: (dispatch != 0).then_some(dispatch),
                     correlation: (correlation != 0).then_some(correlation.into()),
                     exec_mask: Some(exec_mask),

@@ -67,9 +67,7 @@ impl Binary {
             name.extend(
                 function.probe.and_then(|probe| Some(format!(" [loop {}]", probe.begins?))),
             );
-            let address = function.address.into();
-            let source = (labels.file || labels.line)
-                .then(|| lines.find_first(address).or_else(|| lines.find(address)));
+            let source = (labels.file || labels.line).then(|| source_of(function, &lines));
             name.extend(source.flatten().map(|source| {
                 match (labels.file, labels.line, place(&source)) {
                     (true, true, (file, line)) => format!(" [{}:{line}]", file_name(file)),
@@ -85,6 +83,12 @@ impl Binary {
     fn name_of(&self, function: &Function) -> String {
         text::demangle(&symbol_or_address(&self.path, function.address.into(), &function.symbol))
     }
+}
+
+/// A loop's probe may be in the middle of a line.
+fn source_of(function: &Function, lines: &Lines) -> Option<String> {
+    let address = function.address.into();
+    lines.find_first(address).or_else(|| lines.find(address))
 }
 
 /// Splits `FILE:LINE`.
@@ -139,9 +143,7 @@ pub fn list_functions(path: &Path, selection: &Selection) -> Result<Vec<Listed>,
     let planned = binary.plan(Some(selection)).map_err(|cause| refuse(cause.to_string()))?;
     let lines = Lines::of(binary.debug_image());
     let listed = |function: &Function| {
-        let source = lines
-            .find_first(function.address.into())
-            .or_else(|| lines.find(function.address.into()));
+        let source = source_of(function, &lines);
         let label = function.label.clone().unwrap_or_else(|| binary.name_of(function));
         Listed {
             name: if function.probe.is_some() { label.clone() } else { binary.name_of(function) },

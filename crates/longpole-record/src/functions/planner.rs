@@ -143,6 +143,11 @@ impl<'a> Planner<'a> {
             let crowded = replies.len() > REPLIES_KEPT;
             let _ = replies.pop_front_if(|_| crowded).map(fs::remove_file);
         }
+        self.into_warnings(in_dlopen)
+    }
+
+    /// `in_dlopen` is how long the program has waited there for plans.
+    fn into_warnings(mut self, in_dlopen: Duration) -> Vec<String> {
         for (pattern, _) in self
             .selection
             .libraries

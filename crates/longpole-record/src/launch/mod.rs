@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use longpole_spool::launcher::INVITATION_VARIABLE;
+use longpole_spool::rocprofiler::PC_SAMPLING_VARIABLE;
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
 
 pub use program::Program;
@@ -71,7 +72,7 @@ pub fn start(
         }
     }
     if options.gpu.pc_sampling.is_some() {
-        command.env("ROCPROFILER_PC_SAMPLING_BETA_ENABLED", "1");
+        command.env(PC_SAMPLING_VARIABLE, "1");
     }
     if matches!(place.company, Company::Invited { .. }) || options.program.is_instrumented() {
         signals::share_our_fate(&mut command);
