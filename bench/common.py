@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
+TOOLS = Path(os.environ.get("LONGPOLE_TEST_TOOLS", HERE.parent / "target/test-tools"))
 # Two ranks on this host, for each MPI's suffix.
 LAUNCHERS = {
     "openmpi": (

@@ -50,6 +50,7 @@ def json_sample(title: str, key: str, record: Callable[[int, int, int], str]) ->
     process = {
         "metadata": {"pid": 3941019},
         "agents": [{"id": {"handle": 27434}, "type": 2, "node_id": 1, "logical_node_id": 1, "name": "gfx942"}],
+        "counters": [],
         "strings": {"buffer_records": kinds},
         "kernel_symbols": [{"kernel_id": index, "formatted_kernel_name": name} for index, name in enumerate(KERNELS)],
         "buffer_records": {key: ["RECORDS"]},

@@ -11,9 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HERE, measured, python_with_library, show
+from common import HERE, TOOLS, measured, python_with_library, show
 
-TOOLS = Path(os.environ.get("LONGPOLE_TEST_TOOLS", ""))
 SCRIPT = str(HERE / "script.py")
 
 

@@ -1,6 +1,7 @@
 """`report`, `path` and `export` on 10 and 100 million spans, and on a simulated job of 1,024 ranks.
 
 usage: scale.py LONGPOLE [ROUNDS]. The `simulate` example must be built beside LONGPOLE.
+The temporary folder must be on a disk with 40 GB free.
 """
 
 import json
@@ -14,6 +15,8 @@ from pathlib import Path
 from common import HERE, build, measured, show
 
 GB = 10**9
+# What takes longer runs only once.
+LONG_S = 60
 
 
 def main(longpole: str, rounds: int, folder: Path) -> bool:
@@ -28,7 +31,8 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
         subprocess.run([Path(longpole).parent / "examples/simulate", recording, *map(str, shape)], check=True)
 
     def timed(*words: str) -> tuple[float, int]:
-        runs = [measured([longpole, *words, recording], output) for _ in range(rounds)]
+        runs = [measured([longpole, *words, recording], output)]
+        runs += [measured([longpole, *words, recording], output) for _ in range(1, rounds) if runs[0][0] < LONG_S]
         return statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs)
 
     def figures(title: str) -> dict[str, tuple[float, int]]:
@@ -47,6 +51,7 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
     for title, make in (
         ("four threads of tiny calls", record),
         ("16 simulated ranks", lambda count: simulate(16, count // 16_000, 980, 8)),
+        ("nothing but launches and kernels", lambda count: simulate(8, count // 1600, 0, 100)),
     ):
         make(10_000_000)
         small = figures(title)
@@ -60,8 +65,6 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
 
     simulate(1024, 500, 40, 3)
     met += [show(line(command, *it), it[0] <= 60) for command, it in figures("1,024 simulated ranks").items()]
-    simulate(8, 2500, 0, 100)
-    print("\n".join(line(command, *it) for command, it in figures("nothing but launches and kernels").items()))
     return all(met)
 
 

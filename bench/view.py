@@ -11,10 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HERE, build, python_with_library, show
+from common import HERE, TOOLS, build, python_with_library, show
 
 SPANS = 100_000_000
-TOOLS = Path(os.environ.get("LONGPOLE_TEST_TOOLS", HERE.parent / "target/test-tools"))
 
 
 def spans_of(longpole: str, recording: Path) -> int:
