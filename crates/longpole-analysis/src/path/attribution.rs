@@ -38,7 +38,6 @@ pub struct Attribution {
 
 pub fn attribute(context: &Context) -> Result<Attribution, Error> {
     let Context { trace, graph, labels, .. } = *context;
-    let mut all = of_edges(context);
     let mut batches = HashMap::<_, Vec<_>>::default();
     let from_ns = graph.windows.first().map_or(i64::MAX, |window| window.start_ns);
     let to_ns = graph.windows.last().map_or(i64::MIN, |window| window.end_ns);
@@ -61,33 +60,54 @@ pub fn attribute(context: &Context) -> Result<Attribution, Error> {
         sweep_process(context, lanes.into_iter().map(begin).collect(), batches.unwrap_or_default())
     };
     let parts = jobs.into_par_iter().map(sweep).collect::<Result<Vec<_>, _>>()?;
-    all.shares.reserve_exact(parts.iter().map(|part| part.shares.len()).sum());
+    let mut of_threads = Vec::with_capacity(parts.iter().map(|part| part.shares.len()).sum());
+    let mut slices = slices_of_edges(context);
     for part in parts {
-        all.shares.par_extend(part.shares.into_par_iter().with_min_len(parallel::BLOCK));
-        all.slices.extend(part.slices);
+        of_threads.par_extend(part.shares.into_par_iter().with_min_len(parallel::BLOCK));
+        slices.extend(part.slices);
     }
-    all.shares.par_sort_by_key(|share| share.piece);
-    Ok(all)
+    of_threads.par_sort_by_key(|share| share.piece);
+    Ok(Attribution { shares: all_shares(context, &of_threads), slices })
 }
 
-/// Of the pieces that are no thread's own time, and so go whole to their edge.
-fn of_edges(&Context { graph, labels, pieces, grain_ns, .. }: &Context) -> Attribution {
-    let mut all = Attribution { shares: Vec::with_capacity(pieces.len()), slices: Vec::new() };
-    parallel::extend(&mut all.shares, 0..pieces.len(), |block, shares| {
-        for index in block.filter(|&index| !pieces[index].is_of_thread(graph)) {
-            let (node, time_ns) = (pieces[index].node as usize, pieces[index].length_ns());
-            let (label, class) = labels.of_edge(graph, node, graph.binding(node));
-            let (piece, speed) = (index as u32, labels.speed(label));
-            shares.push(Share { piece, label, class, speed, time_ns, probes: 0.0 });
+/// A piece that is no thread's own time goes whole to its edge.
+fn share_of_edge(&Context { graph, labels, pieces, .. }: &Context, index: usize) -> Option<Share> {
+    let piece = Some(&pieces[index]).filter(|piece| !piece.is_of_thread(graph))?;
+    let (node, time_ns) = (piece.node as usize, piece.length_ns());
+    let (label, class) = labels.of_edge(graph, node, graph.binding(node));
+    Some(Share {
+        piece: index as u32,
+        label,
+        class,
+        speed: labels.speed(label),
+        time_ns,
+        probes: 0.0,
+    })
+}
+
+fn all_shares(context: &Context, of_threads: &[Share]) -> Vec<Share> {
+    let mut all = Vec::with_capacity(context.pieces.len() + of_threads.len());
+    parallel::extend(&mut all, 0..context.pieces.len(), |block, shares| {
+        let passed = of_threads.partition_point(|share| (share.piece as usize) < block.start);
+        let mut of_threads = of_threads[passed..].iter().peekable();
+        for index in block {
+            shares.extend(share_of_edge(context, index));
+            shares
+                .extend(std::iter::from_fn(|| of_threads.next_if(|it| it.piece as usize == index)));
         }
     });
-    let slice = |&Share { piece, label, class, .. }: &Share| {
-        let whole @ Piece { start_ns, end_ns, .. } = pieces[piece as usize];
-        whole.is_on_path(graph).then_some(Slice { piece, start_ns, end_ns, label, class })
+    all
+}
+
+fn slices_of_edges(context: &Context) -> Vec<Slice> {
+    let slice = |index: usize| {
+        let Piece { start_ns, end_ns, .. } =
+            Some(context.pieces[index]).filter(|piece| piece.is_on_path(context.graph))?;
+        let Share { piece, label, class, .. } = share_of_edge(context, index)?;
+        Some(Slice { piece, start_ns, end_ns, label, class })
     };
-    if grain_ns.is_some() {
-        all.slices.extend(all.shares.iter().filter_map(slice));
-    }
+    let (mut all, count) = (Vec::new(), context.grain_ns.map_or(0, |_| context.pieces.len()));
+    parallel::extend(&mut all, 0..count, |block, slices| slices.extend(block.filter_map(slice)));
     all
 }
 
@@ -151,7 +171,7 @@ fn sweep_process(
     let load = |batch: &Batch, loaded: &mut Spans| {
         batch.load(Columns::Common, loaded)?;
         loaded.retain(|span| {
-            span.start_ns < span.end_ns && context.labels.nature(span.name) != Nature::Absent
+            (span.start_ns < span.end_ns) & (context.labels.nature(span.name) != Nature::Absent)
         });
         Ok(())
     };

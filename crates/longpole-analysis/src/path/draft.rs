@@ -6,7 +6,7 @@ use std::ops::Range;
 use longpole_trace::LaneId;
 use rayon::prelude::*;
 
-use super::graph::{Edge, Node, Role, Tie};
+use super::graph::{Node, Role, Tie};
 use super::near::Bookmarks;
 use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait, Work};
 use crate::parallel;
@@ -21,11 +21,19 @@ pub struct Stretch {
     pub outlasts_work: bool,
 }
 
+/// An [`super::graph::Edge`] with no weight yet, in half the room.
+#[derive(Clone, Copy)]
+pub struct Cause {
+    pub from: u32,
+    pub tie: Tie,
+    pub inference: u8,
+}
+
 /// The origin, each thread's moments in order, each work's start and end, the hubs, the finishes.
 pub struct Draft {
     pub nodes: Vec<Node>,
-    /// With their targets, and no weights yet.
-    pub edges: Vec<(u32, Edge)>,
+    /// With their targets.
+    pub edges: Vec<(u32, Cause)>,
     pub inferences: Vec<&'static str>,
 }
 
@@ -92,8 +100,8 @@ fn node(lane: Option<LaneId>, time_ns: i64, role: Role, bounds: (i64, i64)) -> N
     Node { time_ns: time_ns.clamp(bounds.0, bounds.1), lane, role, character: 0 }
 }
 
-fn edge(from: u32, to: u32, tie: Tie, inference: u8) -> (u32, Edge) {
-    (to, Edge { from, tie, inference, weight_ns: 0 })
+fn edge(from: u32, to: u32, tie: Tie, inference: u8) -> (u32, Cause) {
+    (to, Cause { from, tie, inference })
 }
 
 impl Draft {
@@ -185,7 +193,7 @@ impl Draft {
                 )));
             }
         });
-        for &(to, Edge { from, tie, .. }) in &self.edges[first..] {
+        for &(to, Cause { from, tie, .. }) in &self.edges[first..] {
             let Tie::Link(kind) = tie else { continue };
             self.nodes[from as usize].character |= 1 << kind as u32;
             self.nodes[to as usize].character |= 1 << (15 + kind as u32);

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::draft::{Draft, Stretch};
+use super::draft::{Cause, Draft, Stretch};
 use super::graph::{Edge, Graph, Node, ORIGIN, Role, Tie, Window};
 use crate::parallel;
 
@@ -29,11 +29,11 @@ struct Groups<T> {
 }
 
 impl<T: Copy> Groups<T> {
-    fn new(keys: usize, pairs: impl Iterator<Item = (u32, T)> + Clone) -> Self {
+    fn new(keys: usize, pairs: impl ExactSizeIterator<Item = (u32, T)> + Clone) -> Self {
         let mut starts = vec![0; keys + 2];
         pairs.clone().for_each(|(key, _)| starts[key as usize + 2] += 1);
         (1..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
-        let mut values: Vec<_> = pairs.clone().map(|(_, value)| value).collect();
+        let mut values = pairs.clone().next().map_or(Vec::new(), |any| vec![any.1; pairs.len()]);
         for (key, value) in pairs {
             let next = &mut starts[key as usize + 1];
             values[*next as usize] = value;
@@ -49,7 +49,7 @@ impl<T: Copy> Groups<T> {
 
 struct Ordering {
     nodes: Vec<Node>,
-    incoming: Groups<Edge>,
+    incoming: Groups<Cause>,
     is_kept: Vec<bool>,
     is_placed: Vec<bool>,
     /// A hub that nothing leads to says nothing.
@@ -133,7 +133,7 @@ impl Ordering {
         let Node { time_ns: recorded_ns, role, .. } = self.nodes[node];
         let (mut own_ns, mut linked_ns) = (recorded_ns, recorded_ns);
         for index in self.incoming.range(node) {
-            let Edge { from, tie, .. } = self.incoming.values[index];
+            let Cause { from, tie, .. } = self.incoming.values[index];
             if self.is_void[from as usize] {
                 continue;
             }
@@ -159,7 +159,7 @@ impl Ordering {
             role == Role::Hub && !self.is_kept[self.incoming.range(node)].contains(&true);
     }
 
-    fn kept_edges_to(&self, node: u32) -> impl Iterator<Item = Edge> {
+    fn kept_edges_to(&self, node: u32) -> impl Iterator<Item = Cause> {
         let kept = self.incoming.range(node as usize).filter(|&index| self.is_kept[index]);
         kept.map(|index| self.incoming.values[index])
     }
@@ -189,8 +189,10 @@ impl Ordering {
             inferences,
         };
         graph.edit_edges(|nodes, number, own| {
-            for (place, edge) in own.iter_mut().zip(self.kept_edges_to(order[number])) {
-                *place = Edge { from: numbers[edge.from as usize], ..edge };
+            for (place, Cause { from, tie, inference }) in
+                own.iter_mut().zip(self.kept_edges_to(order[number]))
+            {
+                *place = Edge { from: numbers[from as usize], tie, inference, weight_ns: 0 };
             }
             let strength = |&index: &usize| strength(nodes, &nodes[number], &own[index]);
             if let Some(binding) = (0..own.len()).rev().max_by_key(strength) {

@@ -70,7 +70,10 @@ impl Allocator {
         let new = unsafe { Layout::from_size_align_unchecked(size, old.align()) };
         let growth = counted(size).saturating_sub(counted(old.size()));
         let moved = match arena_of(block) {
-            Some(arena) if size >= LARGE && arena.resize(block, old.size(), size) => return block,
+            // SAFETY: the caller promises that it has the old size.
+            Some(arena) if size >= LARGE && unsafe { arena.resize(block, old.size(), size) } => {
+                return block;
+            }
             // SAFETY: the caller promises that the size is not zero.
             Some(_) => unsafe { self.alloc(new) },
             None => match overflow(new, growth, Contents::Any) {

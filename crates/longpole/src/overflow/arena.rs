@@ -1,6 +1,7 @@
 //! Blocks of memory in a nameless, sparse file, which goes when the process does.
 
 use std::alloc::Layout;
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 use rustix::process::{Resource, getrlimit};
 
 /// Of addresses. Only the blocks that are in use take room on the disk.
-const MOST_BYTES: u64 = 1 << 42;
+const MOST_BYTES: u64 = 1 << 43;
 /// The kernel maps a file in pieces of up to this size.
 const HUGE_PAGE: usize = 2 << 20;
 /// Free slots of at most a huge page keep their room up to this total, since buffers come and go often.
@@ -35,7 +36,7 @@ pub struct Arena {
     slots: Mutex<Slots>,
 }
 
-/// A block has a slot of the next power of two. The sets hold the sizes and offsets of free ones.
+/// The sets hold the sizes and offsets of free ones.
 #[derive(Default)]
 struct Slots {
     end: usize,
@@ -49,6 +50,13 @@ struct Slots {
 fn take_one(free: &mut BTreeSet<(usize, usize)>, slot: usize) -> Option<usize> {
     let found = *free.range((slot, 0)..=(slot, usize::MAX)).next()?;
     free.take(&found).map(|(_, offset)| offset)
+}
+
+/// The addresses that a block gets. A large one gets up to 16 times its size, so that it can grow with no copy.
+fn slot(size: usize) -> Option<usize> {
+    let least = size.checked_next_power_of_two()?;
+    let doublings = (least / HUGE_PAGE).checked_ilog2().unwrap_or(0);
+    least.checked_mul(1 << (doublings.next_multiple_of(4) - doublings))
 }
 
 /// What a block takes on the disk.
@@ -90,7 +98,7 @@ impl Arena {
 
     pub fn take(&self, layout: Layout, contents: Contents) -> Option<*mut u8> {
         let size = Some(layout.size()).filter(|_| layout.align() <= rustix::param::page_size())?;
-        let (slot, mut slots) = (size.checked_next_power_of_two()?, self.slots());
+        let (slot, mut slots) = (slot(size)?, self.slots());
         let kept = (contents == Contents::Any).then(|| take_one(&mut slots.kept, slot)).flatten();
         slots.kept_bytes -= kept.map_or(0, |_| slot);
         let offset = kept.or_else(|| {
@@ -107,17 +115,26 @@ impl Arena {
         Some(std::ptr::with_exposed_provenance_mut(self.address + offset))
     }
 
-    /// Returns whether the block can have that size where it is.
-    pub fn resize(&self, block: *mut u8, old_size: usize, size: usize) -> bool {
-        let (had, needs) = (room(old_size), room(size));
-        size.next_power_of_two() == old_size.next_power_of_two()
-            && (needs <= had || self.reserve(block.addr() - self.address + had, needs - had))
+    /// Returns whether the block now has that size, where it is.
+    ///
+    /// # Safety
+    /// The block is this arena's, and has the old size.
+    pub unsafe fn resize(&self, block: *mut u8, old_size: usize, size: usize) -> bool {
+        if slot(size) != slot(old_size) {
+            return false;
+        }
+        let (offset, had, needs) = (block.addr() - self.address, room(old_size), room(size));
+        match needs.cmp(&had) {
+            Ordering::Less => self.release(offset + needs, had - needs),
+            Ordering::Equal => true,
+            Ordering::Greater => self.reserve(offset + had, needs - had),
+        }
     }
 
     /// # Safety
     /// The block is this arena's, has that size, and is not used again.
     pub unsafe fn give_back(&self, block: *mut u8, size: usize) {
-        let (slot, offset) = (size.next_power_of_two(), block.addr() - self.address);
+        let (slot, offset) = (slot(size).unwrap_or(size), block.addr() - self.address);
         let mut slots = self.slots();
         slots.in_use -= 1;
         if slot <= HUGE_PAGE && slots.kept_bytes < MOST_KEPT_BYTES {
@@ -126,7 +143,7 @@ impl Arena {
             return;
         }
         drop(slots);
-        if self.release(offset, slot) {
+        if self.release(offset, room(size)) {
             self.slots().empty.insert((slot, offset));
         }
     }
@@ -191,10 +208,11 @@ mod tests {
                     }
                     1 if !live.is_empty() => {
                         let (block, old_size, mark) = live[at];
-                        let size = old_size + number % old_size / 2;
-                        if arena.resize(block, old_size, size) {
+                        let size = old_size / 2 + number % (2 * old_size);
+                        // SAFETY: it is in the list with that size.
+                        if unsafe { arena.resize(block, old_size, size) } {
                             live[at].1 = size;
-                            bytes(live[at])[old_size..].fill(mark);
+                            bytes(live[at])[old_size.min(size)..].fill(mark);
                         }
                     }
                     2 => arena.unmap_pages(),

@@ -10,13 +10,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use allocator::Allocator;
-use arena::Arena;
 
 use crate::print;
 
 const VARIABLE: &str = "LONGPOLE_MEMORY";
 const DEFAULT_BYTES: usize = 2_000_000_000;
-const LOOKS_EVERY: Duration = Duration::from_millis(4);
+const LOOKS_EVERY: Duration = Duration::from_millis(2);
+/// Our own code counts among them.
+const LEAST_MAPPED_BYTES: usize = 64 << 20;
 
 /// From here on, blocks overflow. A child that is forked must then not write before it calls `exec`.
 pub fn allow() {
@@ -53,45 +54,41 @@ fn folders() -> [PathBuf; 2] {
     [std::env::temp_dir(), "/var/tmp".into()]
 }
 
-/// Tells the user of the file, and unmaps its pages, which batch systems count against a job.
+/// Unmaps the file's pages, which batch systems count against a job, and tells the user once it matters.
 fn watch(bound: usize) {
     let size = format!("{} GB", bound as f64 / 1e9);
     let (mut told_of_file, mut told_of_failure) = (false, false);
     loop {
-        if let Some(arena) = allocator::arena()
-            && !std::mem::replace(&mut told_of_file, true)
-        {
-            print::remark(&format!(
-                "what does not fit in {size} of memory goes to a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
-                arena.folder().display()
-            ));
-        }
         if allocator::has_failed_to_overflow() && !std::mem::replace(&mut told_of_failure, true) {
             print::warn(&format!(
                 "this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
             ));
         }
-        match allocator::arena().filter(|arena| arena.is_in_use()) {
-            Some(arena) => {
-                unmap_if_near(bound, arena);
-                std::thread::sleep(LOOKS_EVERY);
+        let Some(arena) = allocator::arena().filter(|arena| arena.is_in_use()) else {
+            std::thread::park();
+            continue;
+        };
+        if is_near(bound) {
+            arena.unmap_pages();
+            if !std::mem::replace(&mut told_of_file, true) {
+                print::remark(&format!(
+                    "to stay within {size} of memory, this uses a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
+                    arena.folder().display()
+                ));
             }
-            None => std::thread::park(),
+        } else {
+            std::thread::sleep(LOOKS_EVERY);
         }
     }
 }
 
-fn unmap_if_near(bound: usize, arena: &Arena) {
+fn is_near(bound: usize) -> bool {
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
     let pages = statm.split(' ').skip(1).map_while(|pages| pages.parse::<usize>().ok());
     let mut bytes = pages.map(|pages| pages * rustix::param::page_size());
+    let (resident, of_files) = (bytes.next().unwrap_or(0), bytes.next().unwrap_or(0));
     // Work cannot go on without some of the file, however much else is resident.
-    if let (Some(resident), Some(of_files)) = (bytes.next(), bytes.next())
-        && resident > bound / 4 * 3
-        && of_files > bound / 8
-    {
-        arena.unmap_pages();
-    }
+    resident > bound / 3 * 2 && of_files > (bound / 8).max(LEAST_MAPPED_BYTES)
 }
 
 #[cfg(test)]

@@ -60,7 +60,10 @@ fn what_exceeds_the_memory_goes_to_a_file(work: &Work) {
     // That limit counts the heap, and not the pages of files.
     assert!(!work.run(&format!("ulimit -c 0; ulimit -d 120000; {path}")).status.success());
     for (setting, said) in [
-        ("ulimit -d 120000; LONGPOLE_MEMORY=40M", "does not fit in 0.04 GB of memory goes to a"),
+        (
+            "ulimit -d 120000; LONGPOLE_MEMORY=40M",
+            "within 0.04 GB of memory, this uses a temporary",
+        ),
         ("ulimit -f 20000; LONGPOLE_MEMORY=40M", "no temporary file can hold the rest"),
         ("LONGPOLE_MEMORY=lots", "LONGPOLE_MEMORY=lots is ignored"),
     ] {
