@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +14,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
 use crate::limits::{Bomb, HARMLESS_BYTES, MOST_EXPANSION};
+use crate::read_ahead::ReadAhead;
 
 const HEAD_BYTES: u64 = 1 << 16;
 
@@ -25,7 +27,7 @@ pub struct Input {
     /// Of a pipe, which can be read only once.
     copy: Option<TempPath>,
     is_gzip: bool,
-    gzip_is_cut: AtomicBool,
+    gzip_is_cut: Arc<AtomicBool>,
 }
 
 impl Input {
@@ -43,7 +45,7 @@ impl Input {
             depth: 0,
             copy,
             is_gzip: false,
-            gzip_is_cut: false.into(),
+            gzip_is_cut: Arc::default(),
         };
         let file = File::open(input.place()).map_err(&failed)?;
         input.is_gzip = first_bytes(file, 2).map_err(&failed)? == [0x1f, 0x8b];
@@ -66,12 +68,12 @@ impl Input {
         let failed = Error::reading(&self.path);
         let file = File::open(self.place()).map_err(&failed)?;
         let mut contents: Box<dyn Read> = match self.is_gzip {
-            true => Box::new(Gzip {
+            true => Box::new(ReadAhead::new(Gzip {
                 decoder: MultiGzDecoder::new(file),
-                is_cut: &self.gzip_is_cut,
+                is_cut: self.gzip_is_cut.clone(),
                 bytes: 0,
                 most_bytes: HARMLESS_BYTES,
-            }),
+            })),
             false => Box::new(file),
         };
         let start = first_bytes(&mut contents, 3).map_err(&failed)?;
@@ -138,15 +140,15 @@ fn temporary_copy(path: &Path, contents: &mut dyn Read) -> Result<TempPath, Erro
     })
 }
 
-struct Gzip<'a> {
+struct Gzip {
     decoder: MultiGzDecoder<File>,
-    is_cut: &'a AtomicBool,
+    is_cut: Arc<AtomicBool>,
     /// Unpacked so far, and how many the packed ones allowed when we last looked.
     bytes: u64,
     most_bytes: u64,
 }
 
-impl Read for Gzip<'_> {
+impl Read for Gzip {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.bytes > self.most_bytes {
             self.most_bytes =

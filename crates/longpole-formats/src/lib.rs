@@ -16,6 +16,7 @@ pub mod limits;
 mod otf2;
 mod output;
 mod perfetto;
+mod read_ahead;
 pub mod rocprofv3;
 pub mod spreadsheet;
 mod sqlite;
