@@ -16,30 +16,47 @@ pub enum Problem {
 const DIGITS_TOO_WIDE: usize = 12;
 const DIGITS_SHOWN: usize = 6;
 
+const ZEROES: u64 = u64::from_le_bytes([b'0'; 8]);
+
 /// Nothing but digits, and few enough that they cannot overflow.
 #[inline(always)]
 pub fn plain(cell: &[u8]) -> Option<u64> {
-    const ZEROES: u64 = u64::from_le_bytes([b'0'; 8]);
-    match cell {
-        [digit @ b'0'..=b'9'] => return Some(u64::from(digit - b'0')),
-        _ if !(1..20).contains(&cell.len()) => return None,
-        _ => {}
+    if !(1..20).contains(&cell.len()) {
+        return None;
     }
     let (chunks, rest) = cell.as_chunks();
-    let mut number = 0;
-    for &chunk in chunks {
-        let mut digits = u64::from_le_bytes(chunk) ^ ZEROES;
-        if (digits | digits.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 != 0 {
-            return None;
-        }
-        // Joins neighbours: into pairs, then fours, then all eight.
-        digits = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-        digits = (digits * 100 + (digits >> 16)) & 0x0000_ffff_0000_ffff;
-        number = number * 100_000_000 + ((digits * 10_000 + (digits >> 32)) & 0xffff_ffff);
-    }
-    rest.iter().try_fold(number, |number, byte| {
+    let number = chunks.iter().try_fold(0, |number, &chunk| {
+        Some(number * 100_000_000 + eight_digits(u64::from_le_bytes(chunk) ^ ZEROES)?)
+    });
+    rest.iter().try_fold(number?, |number, byte| {
         byte.is_ascii_digit().then(|| number * 10 + u64::from(byte - b'0'))
     })
+}
+
+/// The same for the first `length` bytes. It may look past them, which spares a branch for each digit.
+#[inline(always)]
+pub(super) fn plain_at_start(bytes: &[u8], length: usize) -> Option<u64> {
+    let digits = |from: usize, count: usize| {
+        let word = u64::from_le_bytes(*bytes.get(from..)?.first_chunk()?) ^ ZEROES;
+        eight_digits(word << (64 - 8 * count))
+    };
+    match length {
+        1..=8 if bytes.len() >= 8 => digits(0, length),
+        9..=16 => Some(digits(0, length - 8)? * 100_000_000 + digits(length - 8, 8)?),
+        _ => plain(bytes.get(..length)?),
+    }
+}
+
+/// From a byte for each, the first lowest.
+#[inline(always)]
+fn eight_digits(mut digits: u64) -> Option<u64> {
+    if (digits | digits.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0 != 0 {
+        return None;
+    }
+    // Joins neighbours: into pairs, then fours, then all eight.
+    digits = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    digits = (digits * 100 + (digits >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((digits * 10_000 + (digits >> 32)) & 0xffff_ffff)
 }
 
 /// `is_thousands` is asked about the mark in a number such as `4.000`, and may not know.

@@ -57,7 +57,7 @@ impl<'a> Row<'a> {
     #[inline(always)]
     pub fn number_at<T: TryFrom<u64>>(&self, place: usize) -> Result<Option<T>, Fault> {
         let Some(cell) = self.cells.get(place) else { return Ok(None) };
-        match numbers::plain(cell.bytes(self.bytes)).map(T::try_from) {
+        match cell.plain_number(self.bytes).map(T::try_from) {
             Some(Ok(number)) => Ok(Some(number)),
             _ => self.unusual_number(place),
         }

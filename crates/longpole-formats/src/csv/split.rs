@@ -7,6 +7,7 @@ use memchr::{memchr, memchr_iter, memchr2, memchr2_iter, memmem};
 /// How far the end of a text with bare quotes is looked for.
 const MOST_LINES_IN_TEXT: usize = 100;
 const MOST_SEPARATORS_IN_TEXT: usize = 10_000;
+const WINDOW: usize = u64::BITS as usize;
 
 #[derive(Clone, Copy)]
 pub struct Cell {
@@ -24,6 +25,12 @@ impl Cell {
     #[inline]
     pub fn bytes<'a>(&self, line: &'a [u8]) -> &'a [u8] {
         &line[self.start..self.end]
+    }
+
+    /// Its number, if it holds nothing but digits.
+    #[inline(always)]
+    pub fn plain_number(&self, line: &[u8]) -> Option<u64> {
+        super::numbers::plain_at_start(&line[self.start..], self.end - self.start)
     }
 
     #[inline]
@@ -73,6 +80,9 @@ pub fn strictly(
     cells: &mut Vec<Cell>,
 ) -> End {
     loop {
+        if width.saturating_sub(cells.len()) >= WINDOW {
+            at = many_numbers(bytes, at, separator, width, cells);
+        }
         while cells.len() < width
             && let Some(length) = short_number(bytes, at, separator)
         {
@@ -109,6 +119,45 @@ pub fn strictly(
             None => return End::Bytes,
         }
     }
+}
+
+/// Takes bare whole numbers a window at a time, since a workload's rows have thousands. Returns where they end.
+fn many_numbers(
+    bytes: &[u8],
+    mut at: usize,
+    separator: u8,
+    width: usize,
+    cells: &mut Vec<Cell>,
+) -> usize {
+    while width - cells.len() >= WINDOW
+        && let Some(window) = bytes.get(at..).and_then(<[u8]>::first_chunk)
+    {
+        let others = places(window, |byte| !byte.is_ascii_digit() & (byte != separator));
+        let mut ends = places(window, |byte| byte == separator) & others.wrapping_sub(1) & !others;
+        let first = at;
+        cells.extend((0..ends.count_ones()).map(|_| {
+            let cell = Cell {
+                start: at,
+                end: first + ends.trailing_zeros() as usize,
+                has_doubled_quotes: false,
+            };
+            (at, ends) = (cell.end + 1, ends & (ends - 1));
+            cell
+        }));
+        if others != 0 || at == first {
+            break;
+        }
+    }
+    at
+}
+
+/// A bit for each byte that `is_wanted`. The compiler makes vector instructions of the first line.
+#[inline(always)]
+fn places(window: &[u8; WINDOW], is_wanted: impl Fn(u8) -> bool) -> u64 {
+    let flags: [u8; WINDOW] = std::array::from_fn(|at| u8::from(is_wanted(window[at])));
+    let gather =
+        |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |bits, flags| bits << 8 | gather(flags))
 }
 
 /// The length of a cell of up to three digits, which most of a kernel's cells are.
@@ -205,4 +254,29 @@ fn is_row_like(line: &[u8], row: &[u8], shape: Shape) -> bool {
     let end = strictly(line, 0, shape.separator, shape.width, &mut cells);
     let starts_alike = line.starts_with(b"\"") == row.starts_with(b"\"");
     starts_alike && end != End::Malformed && cells.len() == shape.width
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_wide_row_has_the_cells_and_numbers_that_it_was_made_of(
+            written in prop::collection::vec(prop_oneof![20 => "[0-9]{0,4}", 5 => "[0-9]{5,19}", 1 => "[0-9]{0,9}[/:.é][0-9]{0,70}"], 1..400)
+        ) {
+            let (line, mut cells) = (written.join(";") + "\n1;2", Vec::new());
+            let end = strictly(line.as_bytes(), 0, b';', written.len(), &mut cells);
+            prop_assert!(end == End::Line(line.len() - 3) && cells.len() == written.len());
+            for (cell, text) in cells.iter().zip(&written) {
+                prop_assert_eq!(cell.bytes(line.as_bytes()), text.as_bytes());
+                prop_assert_eq!(cell.plain_number(line.as_bytes()), text.parse().ok());
+            }
+        }
+    }
 }

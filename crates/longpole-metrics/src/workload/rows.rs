@@ -134,15 +134,14 @@ impl<'a> Rows<'a> {
 
     /// For the cells that need no care, which nearly all are.
     #[inline(always)]
-    pub fn plain_count(&self, place: usize) -> Option<f64> {
-        let cell = self.bytes(place);
-        let count = numbers::plain(cell.strip_suffix(b".0").unwrap_or(cell));
-        count.filter(|_| !self.is_unended).map(|count| count as f64)
+    pub fn plain_count(&self, place: usize) -> Option<u64> {
+        let with_point = || numbers::plain(self.bytes(place).strip_suffix(b".0")?);
+        self.cells[place].plain_number(self.bytes).or_else(with_point).filter(|_| !self.is_unended)
     }
 
     /// NaN if the cell is empty.
     pub fn count(&mut self, place: usize) -> Result<f64, Error> {
-        self.plain_count(place).map_or_else(|| self.unusual_count(place), Ok)
+        self.plain_count(place).map_or_else(|| self.unusual_count(place), |count| Ok(count as f64))
     }
 
     #[cold]

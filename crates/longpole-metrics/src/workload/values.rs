@@ -58,6 +58,13 @@ impl Values {
         }
     }
 
+    pub fn extend_with_counts(&mut self, more: &[u32]) {
+        match self {
+            Self::Counts(counts) => counts.extend_from_slice(more),
+            Self::Reals(reals) => reals.extend(more.iter().copied().map(f64::from)),
+        }
+    }
+
     /// Adds rows with no value, up to that many in all.
     pub fn pad(&mut self, rows: usize) {
         self.extend(&vec![f64::NAN; rows.saturating_sub(self.len())]);
