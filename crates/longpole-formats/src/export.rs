@@ -53,6 +53,7 @@ pub struct Record<'a> {
     pub span: &'a Span,
     /// Empty if the span has none.
     pub detail: &'a Detail,
+    pub has_detail: bool,
     pub name: &'a Name,
     pub lane: &'a Lane,
     /// Of the lane, or of the launch. The pid if neither is known.
@@ -162,9 +163,8 @@ impl<'a> Export<'a> {
         let mut ids = Ids { export: self, has_main_thread, callers, spans: 0, kernels: 0 };
         Batch::visit_in_waves(batches.iter().copied(), |spans| {
             spans.chunks(LONGEST_WAVE).try_for_each(|spans| {
-                let records = spans
-                    .iter()
-                    .map(|&(span, detail)| ids.fill_in(span, detail.unwrap_or(&no_detail)));
+                let records =
+                    spans.iter().map(|&(span, detail)| ids.fill_in(span, detail, &no_detail));
                 visit(&Vec::from_iter(records))?;
                 (self.progress)(spans.len() as u64);
                 Ok(())
@@ -186,11 +186,16 @@ struct Ids<'a> {
 
 impl<'a> Ids<'a> {
     #[inline]
-    fn fill_in<'b>(&mut self, span: &'b Span, detail: &'b Detail) -> Record<'b>
+    fn fill_in<'b>(
+        &mut self,
+        span: &'b Span,
+        own: Option<&'b Detail>,
+        blank: &'b Detail,
+    ) -> Record<'b>
     where
         'a: 'b,
     {
-        let catalog = &self.export.trace.catalog;
+        let (catalog, detail) = (&self.export.trace.catalog, own.unwrap_or(blank));
         let (name, lane) = (&catalog.names[span.name], &catalog.lanes[span.lane]);
         let is_kernel = name.domain == Domain::Kernel;
         (self.spans, self.kernels) = (self.spans + 1, self.kernels + u64::from(is_kernel));
@@ -208,6 +213,7 @@ impl<'a> Ids<'a> {
         Record {
             span,
             detail,
+            has_detail: own.is_some_and(|own| own != blank),
             name,
             lane,
             thread: thread.unwrap_or_else(|| self.export.pid(lane.process).into()),

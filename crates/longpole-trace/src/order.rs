@@ -9,6 +9,23 @@ fn key(span: &Span) -> (i64, Reverse<i64>, u16) {
     (span.start_ns, Reverse(span.end_ns), span.depth)
 }
 
+/// Spans are stored as they end. Read backwards, a thread's are in order but for callers, which
+/// come before their callees. A stack puts that right, and leaves the sort little to do.
+fn sort_backwards(spans: &mut Vec<Span>) {
+    spans.reverse();
+    let (mut callers, mut placed) = (Vec::<Span>::new(), 0);
+    for at in 0..spans.len() {
+        let span = spans[at];
+        while let Some(later) = callers.pop_if(|caller| key(caller) >= key(&span)) {
+            spans[placed] = later;
+            placed += 1;
+        }
+        callers.push(span);
+    }
+    spans.splice(placed.., callers.into_iter().rev());
+    spans.sort_by_key(|span| Reverse(key(span)));
+}
+
 impl Batch {
     /// Calls `visit` with every span of `batches`: by start, and enclosing spans first.
     pub fn visit_in_order<'a, E: From<Error>>(
@@ -30,9 +47,7 @@ impl Batch {
         waiting.sort_by_key(|batch| batch.start_ns);
         let load = |batch: &Batch, loaded: &mut Spans| {
             batch.load(Columns::WithDetails, loaded)?;
-            // Spans are stored as they end, which reversed is nearly the order that we need.
-            loaded.spans.reverse();
-            loaded.spans.sort_by_key(|span| Reverse(key(span)));
+            sort_backwards(&mut loaded.spans);
             Ok(())
         };
         // The next span of each is its last.
@@ -48,7 +63,9 @@ impl Batch {
                 wave.extend(spans.iter().rev().map(|span| (span, run.detail(span))));
             }
             // A stable sort only has to merge the runs.
-            wave.sort_by_key(|(span, _)| key(span));
+            if due().filter(|(_, spans)| !spans.is_empty()).count() > 1 {
+                wave.sort_by_key(|(span, _)| key(span));
+            }
             visit(&wave)?;
             runs.iter_mut().zip(left).for_each(|(run, left)| run.spans.truncate(left));
             runs.extract_if(.., |run| run.spans.is_empty()).for_each(|done| *loaded = done);

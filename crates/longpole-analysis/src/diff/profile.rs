@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use longpole_trace::{Columns, Domain, Error, Id, Spans, Statistics, Trace};
+use longpole_trace::{Batch, Columns, Domain, Error, Id, NameId, Spans, Statistics, Trace};
 use rayon::prelude::*;
 
 use crate::Summary;
@@ -67,26 +67,53 @@ fn bin(time_ns: u64) -> u16 {
     ((shift << BIN_BITS) + (time_ns >> shift) as u32) as u16
 }
 
+type Binned = ((NameId, u16), Statistics);
+
+/// Own times by name and bin. Hashing would cost more than all else for a span, so a small table goes first.
+struct Bins {
+    recent: Vec<Binned>,
+    rest: HashMap<(NameId, u16), Statistics>,
+}
+
+impl Bins {
+    const RECENT: usize = 1 << 12;
+
+    fn new() -> Self {
+        Self { recent: vec![Binned::default(); Self::RECENT], rest: HashMap::default() }
+    }
+
+    #[inline]
+    fn add(&mut self, name: NameId, own_ns: u64) {
+        let key = (name, bin(own_ns));
+        let recent = &mut self.recent[(name.index() * 613 + usize::from(key.1)) % Self::RECENT];
+        if recent.0 != key {
+            let (older, times) = std::mem::replace(recent, (key, Statistics::default()));
+            self.rest.entry(older).or_default().absorb(&times);
+        }
+        recent.1.add(own_ns, own_ns);
+    }
+
+    fn finish(self) -> impl Iterator<Item = Binned> {
+        self.recent.into_iter().chain(self.rest).filter(|(_, times)| times.calls > 0)
+    }
+}
+
+fn bins(trace: &Trace) -> Result<Vec<Bins>, Error> {
+    let add = |(mut bins, mut spans): (Bins, Spans), batch: &Batch| {
+        batch.load(Columns::Common, &mut spans)?;
+        spans.spans().iter().for_each(|it| bins.add(it.name, it.self_ns.max(0).cast_unsigned()));
+        Ok::<_, Error>((bins, spans))
+    };
+    let parts = trace.batches().par_iter().try_fold(|| (Bins::new(), Spans::default()), add);
+    parts.map(|part| Ok(part?.0)).collect()
+}
+
 impl Profile {
     pub fn of(trace: &Trace, summary: &Summary, path: &CriticalPath) -> Result<Self, Error> {
-        type Bins = HashMap<(u32, u16), Statistics>;
-        let add = |(mut bins, mut spans): (Bins, Spans), batch: &longpole_trace::Batch| {
-            batch.load(Columns::Common, &mut spans)?;
-            for span in spans.spans() {
-                let own_ns = span.self_ns.max(0).cast_unsigned();
-                bins.entry((span.name.index() as u32, bin(own_ns)))
-                    .or_default()
-                    .add(own_ns, own_ns);
-            }
-            Ok::<_, Error>((bins, spans))
-        };
-        let parts = trace.batches().par_iter().try_fold(Default::default, add);
-        let parts = parts.map(|part| Ok(part?.0)).collect::<Result<Vec<_>, Error>>()?;
-
         let names = trace.catalog.names.rows();
         let mut by_name = vec![Usage::default(); names.len()];
-        for ((name, bin), times) in parts.into_iter().flatten() {
-            let usage = &mut by_name[name as usize];
+        for ((name, bin), times) in bins(trace)?.into_iter().flat_map(Bins::finish) {
+            let usage = &mut by_name[name.index()];
             usage.own.absorb(&times);
             let (count, total_ns) = usage.bins.entry(bin).or_default();
             (*count, *total_ns) = (*count + times.calls, total_ns.saturating_add(times.total_ns));

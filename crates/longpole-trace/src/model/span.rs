@@ -218,8 +218,16 @@ impl Spans {
         self.details.get((span.detail as usize).checked_sub(1)?)
     }
 
-    pub fn retain(&mut self, is_kept: impl FnMut(&Span) -> bool) {
-        self.spans.retain(is_kept);
+    #[inline]
+    pub fn retain(&mut self, is_kept: impl Fn(&Span) -> bool) {
+        // With no branch, since tiny calls take no time at random on a coarse clock.
+        let mut kept = self.spans.iter().take_while(|span| is_kept(span)).count();
+        for at in kept..self.spans.len() {
+            let span = self.spans[at];
+            self.spans[kept] = span;
+            kept += usize::from(is_kept(&span));
+        }
+        self.spans.truncate(kept);
     }
 
     pub fn clear(&mut self) {

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use longpole_trace::{Detail, Domain, NameId, Value};
+use longpole_trace::{Domain, NameId, Value};
 
 use super::annotations::Annotations;
 use super::packets::{self, AnnotationIds, Packets};
@@ -82,7 +82,7 @@ impl Slices {
     }
 
     fn encode(&self, export: &Export, records: &[Record], ids: &AnnotationIds, block: &mut Block) {
-        let (Block { places, out, unknown }, no_detail) = (block, Detail::default());
+        let Block { places, out, unknown } = block;
         out.bytes.clear();
         for place in places.clone() {
             let (record @ &Record { span, name, .. }, own) =
@@ -96,8 +96,7 @@ impl Slices {
                 out.uint(event::CATEGORY_ID, packets::category_id(name.domain));
                 out.uint(event::NAME_ID, packets::name_id(span.name));
                 // There can be many millions of plain calls, and annotations would treble their size.
-                if name.domain != Domain::Function || span.flags != 0 || *record.detail != no_detail
-                {
+                if name.domain != Domain::Function || span.flags != 0 || record.has_detail {
                     let counters = &self.counters[before.1 as usize..own.counters as usize];
                     put_extras(Annotations { export, ids, unknown, out }, record, counters);
                 }
