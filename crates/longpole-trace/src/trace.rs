@@ -107,6 +107,7 @@ impl Trace {
             .try_for_each(|(tables, maps)| self.visit_rows_of(tables, maps, &mut visit))
     }
 
+    #[inline]
     fn visit_rows_of<T: Row, E: From<Error>>(
         &self,
         tables: &Tables,

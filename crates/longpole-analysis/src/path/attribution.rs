@@ -1,19 +1,16 @@
 //! Says what the time of each piece went to.
-//!
-//! Threads' spans are swept backwards in time: recordings store them as they end, so that order
-//! needs next to no sorting.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use longpole_trace::{Batch, Columns, Error, Id, LaneId, ProbeCost, ProcessId, Span, Spans, Trace};
+use longpole_trace::{Batch, Error, Id, LaneId, ProbeCost, ProcessId, Trace};
 use rayon::prelude::*;
 
 use super::graph::Graph;
-use super::labels::{Labels, Nature};
+use super::labels::Labels;
 use super::pieces::{Piece, Share};
+use super::process_sweep::sweep_process;
 use super::stacks::Samples;
 use super::thread_sweep::ThreadSweep;
 use super::timeline::Slice;
@@ -131,84 +128,4 @@ fn pieces_of_threads(context: &Context) -> BTreeMap<ProcessId, Vec<PiecesOf>> {
         }
     }
     of_processes
-}
-
-/// The last span in this order is the next to be swept: the latest end, and the outermost.
-fn key(span: &Span) -> (i64, Reverse<i64>, Reverse<u16>) {
-    (span.end_ns, Reverse(span.start_ns), Reverse(span.depth))
-}
-
-struct Thread<'a> {
-    sweep: ThreadSweep<'a>,
-    /// Loaded, and not yet swept.
-    spans: Vec<Span>,
-    is_sorted: bool,
-}
-
-fn sweep_process(
-    context: &Context,
-    sweeps: Vec<(LaneId, ThreadSweep)>,
-    mut batches: Vec<&Batch>,
-) -> Result<Attribution, Error> {
-    let first_lane = sweeps.first().map_or(0, |(lane, _)| lane.index());
-    let mut places =
-        vec![u32::MAX; sweeps.last().map_or(0, |(lane, _)| lane.index() + 1 - first_lane)];
-    sweeps.iter().zip(0..).for_each(|((lane, _), place)| places[lane.index() - first_lane] = place);
-    let mut threads: Vec<_> = sweeps
-        .into_iter()
-        .map(|(_, sweep)| Thread { sweep, spans: Vec::new(), is_sorted: true })
-        .collect();
-
-    batches.sort_by_key(|batch| batch.end_ns);
-    batches.reverse();
-    let mut busy = Vec::new();
-    // Spans that stay behind are sorted again, which must not happen for every batch.
-    let (mut left_behind, mut fresh) = (0, 0);
-    let place_of = |span: &Span| {
-        let place = *places.get(span.lane.index().checked_sub(first_lane)?)?;
-        (place != u32::MAX).then_some(place)
-    };
-    let load = |batch: &Batch, loaded: &mut Spans| {
-        batch.load(Columns::Common, loaded)?;
-        loaded.retain(|span| {
-            (span.start_ns < span.end_ns) & (context.labels.nature(span.name) != Nature::Absent)
-        });
-        Ok(())
-    };
-    // Buffers that are kept spare the page faults, but thousands of threads cannot each keep one.
-    let kept_spans = ((1 << 20) / threads.len().max(1)).max(1 << 10);
-    Batch::load_ahead(&batches, load, |at, loaded| {
-        for run in loaded.spans().chunk_by(|a, b| a.lane == b.lane) {
-            let Some(place) = place_of(&run[0]) else { continue };
-            let thread = &mut threads[place as usize];
-            busy.extend(thread.spans.is_empty().then_some(place));
-            thread.spans.extend_from_slice(run);
-            (thread.is_sorted, fresh) = (false, fresh + run.len());
-        }
-        (context.progress)(batches[at].rows as u64);
-        let next = batches.get(at + 1);
-        if fresh < left_behind && next.is_some() {
-            return Ok(());
-        }
-        let limit_ns = next.map_or(i64::MIN, |next| next.end_ns);
-        (left_behind, fresh) = (0, 0);
-        busy.retain(|&place| {
-            let Thread { sweep, spans, is_sorted } = &mut threads[place as usize];
-            if !std::mem::replace(is_sorted, true) {
-                spans.sort_by_key(key);
-            }
-            while let Some(span) = spans.pop_if(|span| span.end_ns > limit_ns) {
-                sweep.enter(&span);
-            }
-            if spans.is_empty() {
-                spans.shrink_to(kept_spans);
-            }
-            left_behind += spans.len();
-            !spans.is_empty()
-        });
-        Ok::<(), Error>(())
-    })?;
-    let mut all = Attribution::default();
-    threads.into_iter().for_each(|thread| thread.sweep.finish(&mut all));
-    Ok(all)
 }

@@ -9,6 +9,7 @@ mod labels;
 mod near;
 mod order;
 mod pieces;
+mod process_sweep;
 mod replay;
 mod sampled;
 mod stacks;

@@ -122,6 +122,7 @@ pub fn strictly(
 }
 
 /// Takes bare whole numbers a window at a time, since a workload's rows have thousands. Returns where they end.
+#[inline(never)]
 fn many_numbers(
     bytes: &[u8],
     mut at: usize,

@@ -136,7 +136,8 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn plain_count(&self, place: usize) -> Option<u64> {
         let with_point = || numbers::plain(self.bytes(place).strip_suffix(b".0")?);
-        self.cells[place].plain_number(self.bytes).or_else(with_point).filter(|_| !self.is_unended)
+        let count = self.cells[place].plain_number(self.bytes);
+        if count.is_some() { count } else { with_point() }.filter(|_| !self.is_unended)
     }
 
     /// NaN if the cell is empty.

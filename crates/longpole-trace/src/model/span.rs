@@ -221,8 +221,9 @@ impl Spans {
     #[inline]
     pub fn retain(&mut self, is_kept: impl Fn(&Span) -> bool) {
         // With no branch, since tiny calls take no time at random on a coarse clock.
-        let mut kept = self.spans.iter().take_while(|span| is_kept(span)).count();
-        for at in kept..self.spans.len() {
+        let first_gone = self.spans.iter().take_while(|span| is_kept(span)).count();
+        let mut kept = first_gone;
+        for at in first_gone..self.spans.len() {
             let span = self.spans[at];
             self.spans[kept] = span;
             kept += usize::from(is_kept(&span));

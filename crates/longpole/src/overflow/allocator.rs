@@ -78,9 +78,10 @@ impl Allocator {
             Some(_) => unsafe { self.alloc(new) },
             None => match overflow(new, growth, Contents::Any) {
                 Some(moved) => moved,
-                // SAFETY: a block that is not the arena's is the heap's.
                 None => {
-                    return count(unsafe { System.realloc(block, old, size) }, old.size(), size);
+                    // SAFETY: a block that is not the arena's is the heap's.
+                    let resized = unsafe { System.realloc(block, old, size) };
+                    return count(resized, old.size(), size);
                 }
             },
         };
