@@ -10,6 +10,7 @@ crate::tests![
     the_path_follows_polls_and_survives_a_kill,
     sleeps_that_watch_nothing_stay_on_the_path,
     helpers_that_idle_hold_nothing_back,
+    nor_do_the_idle_children_of_a_rank,
     the_path_follows_rusts_futexes,
 ];
 
@@ -67,6 +68,11 @@ fn helpers_that_idle_hold_nothing_back(work: &Work) {
     let path: Value = serde_json::from_str(&json).unwrap();
     let time_ms = |key| path["what_if"][key].as_u64().unwrap() / MILLISECOND;
     assert!(time_ms("baseline_ns") - time_ms("elapsed_ns") >= 150, "{}", path["what_if"]);
+}
+
+fn nor_do_the_idle_children_of_a_rank(work: &Work) {
+    let as_rank = |scene| format!("env PMI_RANK=0 PMI_SIZE=1 ./app {scene}");
+    check_paths(work, &[&as_rank("idle-child"), &as_rank("killed-monitor"), &as_rank("child")]);
 }
 
 fn the_path_follows_rusts_futexes(work: &Work) {

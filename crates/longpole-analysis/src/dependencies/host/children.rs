@@ -55,14 +55,14 @@ pub fn find(
     for child in processes.iter().rev() {
         in_job.extend(parents.get(child).filter(|_| in_job.contains(child)).copied());
     }
-    let has_plain_child = parents.keys().any(|child| !in_job.contains(child));
+    // A rank's own children have its rank too, but it is no launcher of theirs.
+    let is_plain = |(child, parent): &(_, _)| !in_job.contains(child) || has_rank(parent);
+    let with_parents = processes.iter().filter_map(|child| Some((*child, *parents.get(child)?)));
+    let plain = Vec::from_iter(with_parents.filter(is_plain));
     let signals =
-        found.links.iter().filter(|link| has_plain_child && link.kind == LinkKind::Signal);
+        found.links.iter().filter(|link| !plain.is_empty() && link.kind == LinkKind::Signal);
     let explained = signals.map(|link| link.to).collect();
-    let plain = processes.iter().filter(|child| !in_job.contains(child));
-    let with_parents =
-        Vec::from_iter(plain.filter_map(|child| Some((*child, *parents.get(child)?))));
-    let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &with_parents);
+    let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &plain);
     found.ends.retain(|&(lane, _)| !monitors.contains(&catalog.lanes[lane].process));
     let family = Family { catalog, extents, idling, in_job, explained };
 
