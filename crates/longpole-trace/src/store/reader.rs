@@ -31,13 +31,24 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
             .warn(format!("{} is empty: its recorder was killed as it began, or the files in its folder `parts` are gone", root.display()));
     }
     let mut room = snapshot::MOST_FILES;
-    for (name, state) in states {
+    let parts = Vec::from_iter(states.into_iter().map(|(name, state)| {
         let is_living = !state.sealed || state.spool.is_some();
         let (snapshot, later) =
             is_living.then(|| Snapshot::take(root, &name, &mut room)).flatten().unzip();
-        let state = later.unwrap_or(state);
-        let part = Arc::new(Part::load(root, name, state, snapshot, &mut trace.catalog)?);
-        let stored = part.list_batches(&mut trace.batches)?;
+        Part::new(root, name, later.unwrap_or(state), snapshot)
+    }));
+    // Side by side, since a shared file system takes milliseconds for each folder and file.
+    let read_footers =
+        |part: &Part| Ok::<_, Error>((part.catalog_files()?, part.files(Detail::TABLE)?));
+    let footers: Vec<_> = match &parts[..] {
+        [only] => vec![read_footers(only)],
+        all => all.par_iter().map(read_footers).collect(),
+    };
+    for (mut part, footers) in parts.into_iter().zip(footers) {
+        let (of_catalog, of_spans) = footers?;
+        part.load(&of_catalog, &mut trace.catalog)?;
+        let part = Arc::new(part);
+        let stored = part.list_batches(of_spans, &mut trace.batches)?;
         let PartState { sealed, spans, health, .. } = &part.state;
         trace.health.absorb(health.clone());
         trace.is_instrumented |= part.state.instrumented;
@@ -65,29 +76,28 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
 }
 
 impl Part {
-    /// Adds the part's rows to `catalog`.
-    pub fn load(
-        root: &Path,
-        name: String,
-        state: PartState,
-        snapshot: Option<Snapshot>,
-        catalog: &mut Catalog,
-    ) -> Result<Self, Error> {
-        let mut part = Self { root: root.into(), name, state, snapshot, ids: IdRanges::default() };
+    pub fn new(root: &Path, name: String, state: PartState, snapshot: Option<Snapshot>) -> Self {
+        Self { root: root.into(), name, state, snapshot, ids: IdRanges::default() }
+    }
+
+    /// For each of the catalog's tables.
+    pub fn catalog_files(&self) -> Result<Vec<Vec<TableFile>>, Error> {
+        keyed::tables(&mut Catalog::default())
+            .iter()
+            .map(|table| self.files(table.name()))
+            .collect()
+    }
+
+    /// Adds the rows of its [`Self::catalog_files`] to `catalog`.
+    pub fn load(&mut self, files: &[Vec<TableFile>], catalog: &mut Catalog) -> Result<(), Error> {
         let mut tables = keyed::tables(catalog);
-        let files =
-            tables.iter().map(|table| part.files(table.name())).collect::<Result<Vec<_>, _>>()?;
         let mut ranges = [const { 0..0 }; 5];
-        for ((range, table), files) in ranges.iter_mut().zip(&tables).zip(&files) {
+        for ((range, table), files) in ranges.iter_mut().zip(&tables).zip(files) {
             *range = table.row_count()..table.row_count() + keyed::count_rows(files)?;
         }
         let [processes, agents, lanes, names, stacks] = ranges;
-        part.ids = IdRanges { processes, agents, lanes, names, stacks };
-        tables
-            .iter_mut()
-            .zip(&files)
-            .try_for_each(|(table, files)| table.load(files, &part.ids))?;
-        Ok(part)
+        self.ids = IdRanges { processes, agents, lanes, names, stacks };
+        tables.iter_mut().zip(files).try_for_each(|(table, files)| table.load(files, &self.ids))
     }
 
     fn files(&self, table: &str) -> Result<Vec<TableFile>, Error> {
@@ -126,9 +136,13 @@ impl Part {
     }
 
     /// Returns how many spans there are, the open ones aside.
-    fn list_batches(self: &Arc<Self>, batches: &mut Vec<Batch>) -> Result<u64, Error> {
+    fn list_batches(
+        self: &Arc<Self>,
+        files: Vec<TableFile>,
+        batches: &mut Vec<Batch>,
+    ) -> Result<u64, Error> {
         let mut stored = 0u64;
-        for file in self.files(Detail::TABLE)?.into_iter().map(Arc::new) {
+        for file in files.into_iter().map(Arc::new) {
             let is_open = file
                 .path
                 .file_name()

@@ -76,7 +76,8 @@ impl PartWriter {
             }
         }
         let mut catalog = Catalog::default();
-        Part::load(root, name.into(), state.clone(), None, &mut catalog)?;
+        let mut part = Part::new(root, name.into(), state.clone(), None);
+        part.load(&part.catalog_files()?, &mut catalog)?;
         Ok((Self::new(root, name, state), catalog))
     }
 
