@@ -1,4 +1,4 @@
-//! Analyses of a [`longpole_trace::Trace`]. Each streams the spans, and does no I/O of its own.
+//! Analyses of a [`longpole_trace::Trace`]. Each streams what spans it can, and does no I/O of its own.
 
 mod busy;
 pub mod call_tree;

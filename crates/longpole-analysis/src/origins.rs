@@ -10,7 +10,7 @@ pub struct Origin {
     pub call: Option<NameId>,
     /// The innermost pushed range; else the shortest started one.
     pub marker: Option<NameId>,
-    pub marker_is_pushed: bool,
+    pub(crate) marker_is_pushed: bool,
 }
 
 /// The greater says more about where something came from. `None` says nothing.

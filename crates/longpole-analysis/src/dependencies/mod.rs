@@ -86,7 +86,7 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn of(step: &SyncStep) -> Self {
+    fn of(step: &SyncStep) -> Self {
         Self { lane: step.lane, start_ns: step.start_ns, end_ns: step.end_ns, call: step.name }
     }
 }
@@ -132,7 +132,7 @@ impl Dependencies {
     }
 
     /// Only messages and collectives, which take far less memory than all GPU work does.
-    pub fn between_ranks(trace: &Trace) -> Result<Self, Error> {
+    pub(crate) fn between_ranks(trace: &Trace) -> Result<Self, Error> {
         let mut found = Self::default();
         gpu::find_collectives(trace, &mut found)?;
         mpi::find(trace, &steps_in_order(trace)?, &mut found)?;
@@ -180,7 +180,7 @@ impl Dependencies {
         self.links.push(Link { kind, from, to, inferred: Some(how) });
     }
 
-    pub fn count_problem(&mut self, what: &'static str, count: u64) {
+    fn count_problem(&mut self, what: &'static str, count: u64) {
         if count > 0 {
             *self.problems.entry(what).or_default() += count;
         }

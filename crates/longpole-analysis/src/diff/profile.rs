@@ -24,13 +24,18 @@ pub struct Usage {
     bins: BTreeMap<u16, (u64, u64)>,
     /// Those on the CPU in which it was the innermost, and the time that they stand for.
     pub samples: u64,
-    pub sampled_ns: u64,
+    pub(super) sampled_ns: u64,
     pub on_path_ns: i64,
     /// Of its own time, where the trace says so.
     pub(super) preempted_ns: u64,
 }
 
 impl Usage {
+    fn add_to_bin(&mut self, bin: u16, (calls, time_ns): (u64, u64)) {
+        let (count, total_ns) = self.bins.entry(bin).or_default();
+        (*count, *total_ns) = (*count + calls, total_ns.saturating_add(time_ns));
+    }
+
     /// The mean own time of the calls between two quantiles.
     pub(super) fn mean_between(&self, from: f64, to: f64) -> f64 {
         let (first, last) = (from * self.own.calls as f64, to * self.own.calls as f64);
@@ -115,8 +120,7 @@ impl Profile {
         for ((name, bin), times) in bins(trace)?.into_iter().flat_map(Bins::finish) {
             let usage = &mut by_name[name.index()];
             usage.own.absorb(&times);
-            let (count, total_ns) = usage.bins.entry(bin).or_default();
-            (*count, *total_ns) = (*count + times.calls, total_ns.saturating_add(times.total_ns));
+            usage.add_to_bin(bin, (times.calls, times.total_ns));
         }
         let mut usages = HashMap::<String, Usage>::default();
         for (name, new) in names.iter().zip(by_name).filter(|(_, usage)| usage.own.calls > 0) {
@@ -127,10 +131,7 @@ impl Profile {
             let usage = usage_of(&mut usages, &name.name);
             usage.domain.get_or_insert(name.domain);
             usage.own.absorb(&new.own);
-            for (bin, (calls, time_ns)) in new.bins {
-                let (count, total_ns) = usage.bins.entry(bin).or_default();
-                (*count, *total_ns) = (*count + calls, total_ns.saturating_add(time_ns));
-            }
+            new.bins.into_iter().for_each(|(bin, sums)| usage.add_to_bin(bin, sums));
         }
         for function in summary.sampled.functions.iter().filter(|it| it.own.samples > 0) {
             let Some(name) = function.name else { continue };

@@ -246,9 +246,9 @@ fn system_class(call: &str) -> Class {
         "pclose",
         "syscall",
     ];
-    const IO: [&str; 16] = [
-        "poll", "select", "read", "write", "recv", "send", "accept", "connect", "sync", "open",
-        "close", "flock", "flush", "gets", "puts", "splice",
+    const IO: [&str; 15] = [
+        "select", "read", "write", "recv", "send", "accept", "connect", "sync", "open", "close",
+        "flock", "flush", "gets", "puts", "splice",
     ];
     let has = |words: &[&str]| words.iter().any(|word| call.contains(word));
     match call {

@@ -102,7 +102,7 @@ pub struct Entry {
     pub name: String,
     pub class: Class,
     /// Host code that neither a span nor a sample names.
-    pub is_unnamed: bool,
+    is_unnamed: bool,
     pub on_path_ns: i64,
     /// On all lanes, without callees and without waiting.
     pub total_ns: i64,

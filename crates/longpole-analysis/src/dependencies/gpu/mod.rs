@@ -4,6 +4,7 @@
 //! `replay` follows that form as a driver would, and `collectives` links the ranks.
 
 mod activity;
+mod arguments;
 mod backlog;
 mod calls;
 mod chain;

@@ -6,6 +6,8 @@ use longpole_trace::{
     Batch, Catalog, Columns, Domain, Error, LaneId, Span, Spans, Trace, join_overlapping,
 };
 
+use super::threads::BY_MAIN_THREAD;
+use super::wakes::last_wake;
 use crate::dependencies::{Dependencies, Life, LinkKind, Point, Wait};
 
 /// A shorter gap is the thread's own doing.
@@ -127,12 +129,7 @@ fn link_hand_overs(threads: &[Thread], found: &mut Dependencies) {
             Some(from) => found.infer(LinkKind::Signal, from, begin, HOW),
             None if life.start_ns > first.start_ns => {
                 let from = Point::Moment(first.lane, life.start_ns.min(first.end_ns));
-                found.infer(
-                    LinkKind::Spawn,
-                    from,
-                    begin,
-                    "the starts of threads, from where the main thread was then",
-                );
+                found.infer(LinkKind::Spawn, from, begin, BY_MAIN_THREAD);
             }
             None => {}
         }
@@ -153,20 +150,11 @@ fn link_wakes(threads: &[Thread], found: &mut Dependencies) {
     };
     let mut wakes: Vec<_> = threads.iter().flat_map(of_thread).collect();
     wakes.sort_unstable();
-    for thread in threads {
-        for wait in &thread.waits {
-            let earlier =
-                wakes[..wakes.partition_point(|&(time_ns, _)| time_ns <= wait.end_ns)].iter().rev();
-            let mut during = earlier.take_while(|&&(time_ns, _)| time_ns >= wait.start_ns);
-            if let Some(&(time_ns, lane)) = during.find(|&&(_, lane)| lane != wait.lane) {
-                let to = found.add_wait(*wait);
-                found.infer(
-                    LinkKind::Signal,
-                    Point::Moment(lane, time_ns),
-                    to,
-                    "threads' waits, from the last signal or end of a thread during them",
-                );
-            }
+    const HOW: &str = "threads' waits, from the last signal or end of a thread during them";
+    for wait in threads.iter().flat_map(|thread| &thread.waits) {
+        if let Some(from) = last_wake(&wakes, wait.lane, wait.start_ns..=wait.end_ns) {
+            let to = found.add_wait(*wait);
+            found.infer(LinkKind::Signal, from, to, HOW);
         }
     }
 }

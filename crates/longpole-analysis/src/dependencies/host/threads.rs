@@ -9,6 +9,8 @@ use super::idling::Idling;
 use super::joins;
 use crate::dependencies::{Dependencies, Life, LinkKind, Point};
 
+pub const BY_MAIN_THREAD: &str = "the starts of threads, from where the main thread was then";
+
 /// A recorded process's place in the graph.
 pub struct Extent {
     /// Its first thread.
@@ -148,12 +150,7 @@ fn link_spawns(
             Some(&spawn) => found.link(LinkKind::Spawn, spawn, first),
             None => {
                 let main = Point::Moment(extent.main.lane, life.start_ns.min(extent.main.end_ns));
-                found.infer(
-                    LinkKind::Spawn,
-                    main,
-                    first,
-                    "the starts of threads, from where the main thread was then",
-                );
+                found.infer(LinkKind::Spawn, main, first, BY_MAIN_THREAD);
                 let what =
                     "threads whose waits were not recorded, so that the path cannot follow them";
                 found.count_problem(what, u64::from(!extent.has_steps));

@@ -1,5 +1,7 @@
 //! Links each wait for a lock, a condition or a descriptor to the last thing that could end it.
 
+use std::ops::RangeInclusive;
+
 use foldhash::HashMap;
 use longpole_trace::{Action, Catalog, Id, LaneId, SyncStep};
 
@@ -28,13 +30,20 @@ impl Wakes {
         let race_ns = if wait.end_ns - wait.start_ns < LONGEST_WAKE_UP_NS { RACE_NS } else { 0 };
         let since_ns =
             wait.start_ns.saturating_sub(race_ns).max(wait.end_ns.saturating_sub(longest_ns));
-        let earlier =
-            wakes[..wakes.partition_point(|&(time_ns, _)| time_ns <= wait.end_ns)].iter().rev();
-        let mut during = earlier.take_while(|&&(time_ns, _)| time_ns >= since_ns);
-        during
-            .find(|&&(_, lane)| lane != wait.lane)
-            .map(|&(time_ns, lane)| Point::Moment(lane, time_ns))
+        last_wake(wakes, wait.lane, since_ns..=wait.end_ns)
     }
+}
+
+/// The last in that time that is another thread's. `wakes` are in order.
+pub fn last_wake(
+    wakes: &[(i64, LaneId)],
+    waiter: LaneId,
+    times: RangeInclusive<i64>,
+) -> Option<Point> {
+    let earlier =
+        wakes[..wakes.partition_point(|(time_ns, _)| time_ns <= times.end())].iter().rev();
+    let mut during = earlier.take_while(|(time_ns, _)| time_ns >= times.start());
+    during.find(|&&(_, lane)| lane != waiter).map(|&(time_ns, lane)| Point::Moment(lane, time_ns))
 }
 
 /// Everything that can end a wait.

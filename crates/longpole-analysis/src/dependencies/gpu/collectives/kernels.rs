@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use longpole_trace::{Catalog, Detail, Id, LaneId, Name, Span};
 
 use crate::dependencies::WorkId;
-use crate::dependencies::gpu::activity::{argument, number, text};
+use crate::dependencies::gpu::arguments::{argument, number, text};
 use crate::work_class::WorkClass;
 
 /// Who waits for whom.
