@@ -30,6 +30,14 @@ pub fn has_failed_to_overflow() -> bool {
     HAS_FAILED.load(Relaxed)
 }
 
+/// glibc keeps freed blocks for each thread, which on many cores comes to hundreds of megabytes.
+pub fn trim_heap() {
+    unsafe extern "C" {
+        safe fn malloc_trim(kept_bytes: usize) -> std::ffi::c_int;
+    }
+    malloc_trim(0);
+}
+
 fn counted(size: usize) -> usize {
     if size < LARGE { 0 } else { size }
 }

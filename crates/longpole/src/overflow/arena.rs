@@ -99,7 +99,7 @@ impl Arena {
     pub fn take(&self, layout: Layout, contents: Contents) -> Option<*mut u8> {
         let size = Some(layout.size()).filter(|_| layout.align() <= rustix::param::page_size())?;
         let (slot, mut slots) = (slot(size)?, self.slots());
-        let kept = (contents == Contents::Any).then(|| take_one(&mut slots.kept, slot)).flatten();
+        let kept = take_one(&mut slots.kept, slot);
         slots.kept_bytes -= kept.map_or(0, |_| slot);
         let offset = kept.or_else(|| {
             let offset = take_one(&mut slots.empty, slot).or_else(|| {
@@ -112,7 +112,13 @@ impl Arena {
             has_room.then_some(offset)
         })?;
         slots.in_use += 1;
-        Some(std::ptr::with_exposed_provenance_mut(self.address + offset))
+        drop(slots);
+        let block: *mut u8 = std::ptr::with_exposed_provenance_mut(self.address + offset);
+        if kept.is_some() && contents == Contents::Zeros {
+            // SAFETY: the slot is mapped, has its room, and is now this caller's alone.
+            unsafe { block.write_bytes(0, size) };
+        }
+        Some(block)
     }
 
     /// Returns whether the block now has that size, where it is.
@@ -163,9 +169,12 @@ impl Arena {
     fn reserve(&self, offset: usize, bytes: usize) -> bool {
         let free =
             fstatvfs(&self.file).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
-        free.saturating_sub(SPARED_BYTES) >= bytes as u64
-            && offset + bytes <= self.length
-            && fallocate(&self.file, FallocateFlags::empty(), offset as u64, bytes as u64).is_ok()
+        if free.saturating_sub(SPARED_BYTES) < bytes as u64 || offset + bytes > self.length {
+            return false;
+        }
+        let outcome = fallocate(&self.file, FallocateFlags::empty(), offset as u64, bytes as u64);
+        // A quota may stop it half way.
+        outcome.inspect_err(|_| _ = self.release(offset, bytes)).is_ok()
     }
 
     fn release(&self, offset: usize, bytes: usize) -> bool {

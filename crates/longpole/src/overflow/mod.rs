@@ -10,17 +10,24 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use allocator::Allocator;
+use rustix::process::{Resource, getrlimit};
 
 use crate::print;
 
 const VARIABLE: &str = "LONGPOLE_MEMORY";
 const DEFAULT_BYTES: usize = 2_000_000_000;
-const LOOKS_EVERY: Duration = Duration::from_millis(2);
+/// Between looks at the resident size. It grows while that stays the same, as in an idle `view`.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Our own code counts among them.
 const LEAST_MAPPED_BYTES: usize = 64 << 20;
 
 /// From here on, blocks overflow. A child that is forked must then not write before it calls `exec`.
 pub fn allow() {
+    // `ulimit -v` counts a mapped file as it does the heap, so there is nothing to win.
+    if getrlimit(Resource::As).current.is_some() {
+        return;
+    }
     let bound = bound();
     let watcher = std::thread::Builder::new().spawn(move || watch(bound));
     // The other half is for small blocks, and for the file's pages that are in use.
@@ -58,37 +65,51 @@ fn folders() -> [PathBuf; 2] {
 fn watch(bound: usize) {
     let size = format!("{} GB", bound as f64 / 1e9);
     let (mut told_of_file, mut told_of_failure) = (false, false);
+    let (mut last, mut pause) = (Resident::default(), SHORTEST_PAUSE);
     loop {
         if allocator::has_failed_to_overflow() && !std::mem::replace(&mut told_of_failure, true) {
-            print::warn(&format!(
-                "this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
+            print::interject(&format!(
+                "warning: this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
             ));
         }
         let Some(arena) = allocator::arena().filter(|arena| arena.is_in_use()) else {
             std::thread::park();
             continue;
         };
-        if is_near(bound) {
+        let now = Resident::now();
+        // Work cannot go on without some of the file, however much else is resident.
+        if now.all > bound / 3 * 2 && now.of_files > (bound / 8).max(LEAST_MAPPED_BYTES) {
             arena.unmap_pages();
+            if now.all.saturating_sub(now.of_files) > bound / 2 {
+                allocator::trim_heap();
+            }
             if !std::mem::replace(&mut told_of_file, true) {
-                print::remark(&format!(
+                print::interject(&format!(
                     "to stay within {size} of memory, this uses a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
                     arena.folder().display()
                 ));
             }
-        } else {
-            std::thread::sleep(LOOKS_EVERY);
         }
+        pause = if now == last { (pause + pause / 64).min(LONGEST_PAUSE) } else { SHORTEST_PAUSE };
+        last = now;
+        std::thread::sleep(pause);
     }
 }
 
-fn is_near(bound: usize) -> bool {
-    let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
-    let pages = statm.split(' ').skip(1).map_while(|pages| pages.parse::<usize>().ok());
-    let mut bytes = pages.map(|pages| pages * rustix::param::page_size());
-    let (resident, of_files) = (bytes.next().unwrap_or(0), bytes.next().unwrap_or(0));
-    // Work cannot go on without some of the file, however much else is resident.
-    resident > bound / 3 * 2 && of_files > (bound / 8).max(LEAST_MAPPED_BYTES)
+/// In bytes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Resident {
+    all: usize,
+    of_files: usize,
+}
+
+impl Resident {
+    fn now() -> Self {
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = statm.split(' ').skip(1).map_while(|pages| pages.parse::<usize>().ok());
+        let mut bytes = pages.map(|pages| pages * rustix::param::page_size());
+        Self { all: bytes.next().unwrap_or(0), of_files: bytes.next().unwrap_or(0) }
+    }
 }
 
 #[cfg(test)]

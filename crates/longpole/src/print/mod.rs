@@ -61,15 +61,21 @@ pub fn note_written(path: &Path) {
     note(&format!("wrote {}", path.display()));
 }
 
-/// A note that is silenced with the warnings.
-pub fn remark(text: &str) {
+pub fn warn(text: &str) {
     if SHOWS_WARNINGS.load(Relaxed) {
-        note(text);
+        note(&format!("warning: {text}"));
     }
 }
 
-pub fn warn(text: &str) {
-    remark(&format!("warning: {text}"));
+/// A note from another thread, which takes the line of any progress bar. It is silenced with the warnings.
+pub fn interject(text: &str) {
+    if SHOWS_WARNINGS.load(Relaxed) {
+        let mut stderr = io::stderr().lock();
+        if stderr.is_terminal() {
+            let _ = stderr.write_all(b"\r\x1b[K");
+        }
+        note(text);
+    }
 }
 
 pub fn silence_warnings() {
