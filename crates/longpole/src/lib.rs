@@ -189,6 +189,9 @@ pub fn main() -> ExitCode {
                 return ExitCode::from(2);
             }
         }
+        Err(_) if last_panic().contains("ThreadPoolBuildError") => print::note(
+            "error: cannot start a thread for each core. Raise `ulimit -u` and `ulimit -v`, or set RAYON_NUM_THREADS to fewer",
+        ),
         Err(_) => print::note(&format!("internal error, please report it: {}", last_panic())),
     }
     ExitCode::FAILURE

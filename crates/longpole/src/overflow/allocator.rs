@@ -1,6 +1,7 @@
 //! Chooses between the heap and the arena for each block.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::io::Write;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -10,6 +11,8 @@ use super::arena::{Arena, Contents};
 
 /// Smaller blocks cost nothing here. Nothing that this module calls allocates a larger one.
 const LARGE: usize = 1 << 16;
+/// Filling such a block takes longer than trimming the heap.
+const WORTH_A_TRIM: usize = 32 << 20;
 
 /// The bytes of the large blocks on the heap.
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -31,7 +34,7 @@ pub fn has_failed_to_overflow() -> bool {
 }
 
 /// glibc keeps freed blocks for each thread, which on many cores comes to hundreds of megabytes.
-pub fn trim_heap() {
+fn trim_heap() {
     unsafe extern "C" {
         safe fn malloc_trim(kept_bytes: usize) -> std::ffi::c_int;
     }
@@ -48,6 +51,9 @@ fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8
     if growth == 0 || HELD.load(Relaxed).saturating_add(growth) <= *limit {
         return None;
     }
+    if growth >= WORTH_A_TRIM {
+        trim_heap();
+    }
     let arena = ARENA.get_or_init(|| super::folders().into_iter().find_map(Arena::new));
     let block = arena.as_ref().and_then(|arena| arena.take(layout, contents));
     HAS_FAILED.fetch_or(block.is_none(), Relaxed);
@@ -59,6 +65,10 @@ fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8
 fn count(block: *mut u8, old_size: usize, size: usize) -> *mut u8 {
     if !block.is_null() {
         HELD.fetch_add(counted(size).wrapping_sub(counted(old_size)), Relaxed);
+    } else {
+        // Rust's own last words give no remedy.
+        let advice = "longpole: out of memory. Raise `ulimit -v` and `ulimit -d`, and set LONGPOLE_MEMORY below what there is\n";
+        let _ = std::io::stderr().write_all(advice.as_bytes());
     }
     block
 }

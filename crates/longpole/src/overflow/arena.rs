@@ -5,10 +5,12 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatfs, fstatvfs};
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
+use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, getrlimit};
 
 /// Of addresses. Only the blocks that are in use take room on the disk.
@@ -19,6 +21,7 @@ const HUGE_PAGE: usize = 2 << 20;
 const MOST_KEPT_BYTES: usize = 64 << 20;
 /// For the command's own output, and for everyone else.
 const SPARED_BYTES: u64 = 1 << 30;
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const TMPFS: u64 = 0x0102_1994;
 const RAMFS: u64 = 0x8584_58f6;
 
@@ -34,13 +37,14 @@ pub struct Arena {
     address: usize,
     length: usize,
     slots: Mutex<Slots>,
+    /// Outside the lock, which is held while the disk finds room.
+    blocks_in_use: AtomicUsize,
 }
 
 /// The sets hold the sizes and offsets of free ones.
 #[derive(Default)]
 struct Slots {
     end: usize,
-    in_use: usize,
     /// These are holes in the file, and so read as zeros.
     empty: BTreeSet<(usize, usize)>,
     kept: BTreeSet<(usize, usize)>,
@@ -74,12 +78,12 @@ impl Arena {
         // Going past that limit would kill the process.
         let length =
             getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).min(MOST_BYTES) as usize;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses unused addresses, and nothing else can open the file.
         let start =
-            unsafe { mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, &file, 0) };
+            unsafe { mmap(std::ptr::null_mut(), length, ACCESS, MapFlags::SHARED, &file, 0) };
         let address = start.ok()?.expose_provenance();
-        let arena = Self { folder, file, address, length, slots: Mutex::default() };
+        let (slots, blocks_in_use) = Default::default();
+        let arena = Self { folder, file, address, length, slots, blocks_in_use };
         // Some network file systems can do neither.
         (arena.reserve(0, 1) && arena.release(0, HUGE_PAGE)).then_some(arena)
     }
@@ -93,7 +97,7 @@ impl Arena {
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.slots().in_use > 0
+        self.blocks_in_use.load(SeqCst) > 0
     }
 
     pub fn take(&self, layout: Layout, contents: Contents) -> Option<*mut u8> {
@@ -111,8 +115,8 @@ impl Arena {
             slots.empty.extend((!has_room).then_some((slot, offset)));
             has_room.then_some(offset)
         })?;
-        slots.in_use += 1;
         drop(slots);
+        self.blocks_in_use.fetch_add(1, SeqCst);
         let block: *mut u8 = std::ptr::with_exposed_provenance_mut(self.address + offset);
         if kept.is_some() && contents == Contents::Zeros {
             // SAFETY: the slot is mapped, has its room, and is now this caller's alone.
@@ -141,8 +145,8 @@ impl Arena {
     /// The block is this arena's, has that size, and is not used again.
     pub unsafe fn give_back(&self, block: *mut u8, size: usize) {
         let (slot, offset) = (slot(size).unwrap_or(size), block.addr() - self.address);
+        self.blocks_in_use.fetch_sub(1, SeqCst);
         let mut slots = self.slots();
-        slots.in_use -= 1;
         if slot <= HUGE_PAGE && slots.kept_bytes < MOST_KEPT_BYTES {
             slots.kept_bytes += slot;
             slots.kept.insert((slot, offset));
@@ -157,8 +161,10 @@ impl Arena {
     /// Leaves the pages to the kernel's cache, which writes them out if it needs the memory.
     pub fn unmap_pages(&self) {
         let start = std::ptr::with_exposed_provenance_mut(self.address);
-        // SAFETY: the mapping is shared, so its contents stay in the file and come back when touched.
-        let _ = unsafe { madvise(start, self.length, Advice::LinuxDontNeed) };
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
+        // Unlike `madvise`, this holds up the threads that touch the file meanwhile, so many cannot outrun one.
+        // SAFETY: it replaces the mapping with its like in one step, and the contents stay in the file.
+        let _ = unsafe { mmap(start, self.length, ACCESS, flags, &self.file, 0) };
     }
 
     fn slots(&self) -> MutexGuard<'_, Slots> {

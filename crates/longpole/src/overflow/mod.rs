@@ -17,7 +17,7 @@ use crate::print;
 const VARIABLE: &str = "LONGPOLE_MEMORY";
 const DEFAULT_BYTES: usize = 2_000_000_000;
 /// Between looks at the resident size. It grows while that stays the same, as in an idle `view`.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Our own code counts among them.
 const LEAST_MAPPED_BYTES: usize = 64 << 20;
@@ -50,15 +50,18 @@ fn bound() -> usize {
 fn bytes(text: &str) -> Option<usize> {
     let text = text.trim().to_ascii_uppercase();
     let text = text.strip_suffix('B').unwrap_or(&text);
-    let units = [('M', 1e6), ('G', 1e9), ('T', 1e12)];
-    let (number, unit) = units.iter().find_map(|it| Some((text.strip_suffix(it.0)?, it.1)))?;
-    let bytes = number.trim().parse::<f64>().ok()? * unit;
+    let (text, base) = text.strip_suffix('I').map_or((text, 1000f64), |text| (text, 1024.0));
+    let mut units = ['M', 'G', 'T'].into_iter().zip(2..);
+    let (number, power) =
+        units.find_map(|(unit, power)| Some((text.strip_suffix(unit)?, power)))?;
+    let bytes = number.trim().parse::<f64>().ok()? * base.powi(power);
     (bytes >= 1.0).then_some(bytes as usize)
 }
 
 /// Many systems keep `/tmp` in memory.
 fn folders() -> [PathBuf; 2] {
-    [std::env::temp_dir(), "/var/tmp".into()]
+    let chosen = std::env::var_os("TMPDIR").filter(|folder| !folder.is_empty());
+    [chosen.map_or("/tmp".into(), PathBuf::from), "/var/tmp".into()]
 }
 
 /// Unmaps the file's pages, which batch systems count against a job, and tells the user once it matters.
@@ -80,9 +83,6 @@ fn watch(bound: usize) {
         // Work cannot go on without some of the file, however much else is resident.
         if now.all > bound / 3 * 2 && now.of_files > (bound / 8).max(LEAST_MAPPED_BYTES) {
             arena.unmap_pages();
-            if now.all.saturating_sub(now.of_files) > bound / 2 {
-                allocator::trim_heap();
-            }
             if !std::mem::replace(&mut told_of_file, true) {
                 print::interject(&format!(
                     "to stay within {size} of memory, this uses a temporary file in {}. More memory is faster: set {VARIABLE}, for example to 64G",
@@ -118,8 +118,8 @@ mod tests {
 
     #[test]
     fn sizes_need_a_unit() {
-        let sizes = ["500M", "64G", "1.5 GB", "2t"].map(bytes);
-        assert_eq!(sizes, [500e6, 64e9, 1.5e9, 2e12].map(|size| Some(size as usize)));
+        let sizes = ["500M", "64G", "1.5 GB", "2t", "1MiB"].map(bytes);
+        assert_eq!(sizes, [500e6, 64e9, 1.5e9, 2e12, 1_048_576.0].map(|size| Some(size as usize)));
         assert_eq!(["", "G", "64", "-1G", "0G", "nanG", "1X"].map(bytes), [None; 7]);
     }
 }
