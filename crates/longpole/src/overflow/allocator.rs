@@ -21,8 +21,8 @@ static ARENA: OnceLock<Option<Arena>> = OnceLock::new();
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 /// `watcher` is woken when a block does not fit.
-pub fn limit(heap_bytes: usize, watcher: Thread) {
-    let _ = LIMIT.set((heap_bytes, watcher));
+pub fn limit(bound: usize, watcher: Thread) {
+    let _ = LIMIT.set((bound, watcher));
 }
 
 pub fn arena() -> Option<&'static Arena> {
@@ -47,8 +47,11 @@ fn counted(size: usize) -> usize {
 
 /// A block in the arena, if the heap has no room for `growth` more bytes.
 fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8> {
-    let (limit, watcher) = LIMIT.get()?;
-    if growth == 0 || HELD.load(Relaxed).saturating_add(growth) <= *limit {
+    let (bound, watcher) = LIMIT.get()?;
+    // The rest is for small blocks and the file's pages, which matter more once the file is large.
+    let is_file_large = arena().is_some_and(|arena| arena.bytes_in_use() / 2 > *bound);
+    let limit = if is_file_large { bound / 8 } else { bound / 2 };
+    if growth == 0 || HELD.load(Relaxed).saturating_add(growth) <= limit {
         return None;
     }
     if growth >= WORTH_A_TRIM {

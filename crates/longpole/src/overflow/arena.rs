@@ -38,7 +38,7 @@ pub struct Arena {
     length: usize,
     slots: Mutex<Slots>,
     /// Outside the lock, which is held while the disk finds room.
-    blocks_in_use: AtomicUsize,
+    bytes_in_use: AtomicUsize,
 }
 
 /// The sets hold the sizes and offsets of free ones.
@@ -82,8 +82,8 @@ impl Arena {
         let start =
             unsafe { mmap(std::ptr::null_mut(), length, ACCESS, MapFlags::SHARED, &file, 0) };
         let address = start.ok()?.expose_provenance();
-        let (slots, blocks_in_use) = Default::default();
-        let arena = Self { folder, file, address, length, slots, blocks_in_use };
+        let (slots, bytes_in_use) = Default::default();
+        let arena = Self { folder, file, address, length, slots, bytes_in_use };
         // Some network file systems can do neither.
         (arena.reserve(0, 1) && arena.release(0, HUGE_PAGE)).then_some(arena)
     }
@@ -96,8 +96,8 @@ impl Arena {
         block.addr().wrapping_sub(self.address) < self.length
     }
 
-    pub fn is_in_use(&self) -> bool {
-        self.blocks_in_use.load(SeqCst) > 0
+    pub fn bytes_in_use(&self) -> usize {
+        self.bytes_in_use.load(SeqCst)
     }
 
     pub fn take(&self, layout: Layout, contents: Contents) -> Option<*mut u8> {
@@ -116,7 +116,7 @@ impl Arena {
             has_room.then_some(offset)
         })?;
         drop(slots);
-        self.blocks_in_use.fetch_add(1, SeqCst);
+        self.bytes_in_use.fetch_add(size, SeqCst);
         let block: *mut u8 = std::ptr::with_exposed_provenance_mut(self.address + offset);
         if kept.is_some() && contents == Contents::Zeros {
             // SAFETY: the slot is mapped, has its room, and is now this caller's alone.
@@ -134,18 +134,22 @@ impl Arena {
             return false;
         }
         let (offset, had, needs) = (block.addr() - self.address, room(old_size), room(size));
-        match needs.cmp(&had) {
+        let is_resized = match needs.cmp(&had) {
             Ordering::Less => self.release(offset + needs, had - needs),
             Ordering::Equal => true,
             Ordering::Greater => self.reserve(offset + had, needs - had),
+        };
+        if is_resized {
+            self.bytes_in_use.fetch_add(size.wrapping_sub(old_size), SeqCst);
         }
+        is_resized
     }
 
     /// # Safety
     /// The block is this arena's, has that size, and is not used again.
     pub unsafe fn give_back(&self, block: *mut u8, size: usize) {
         let (slot, offset) = (slot(size).unwrap_or(size), block.addr() - self.address);
-        self.blocks_in_use.fetch_sub(1, SeqCst);
+        self.bytes_in_use.fetch_sub(size, SeqCst);
         let mut slots = self.slots();
         if slot <= HUGE_PAGE && slots.kept_bytes < MOST_KEPT_BYTES {
             slots.kept_bytes += slot;
@@ -240,7 +244,7 @@ mod tests {
                     }
                 }
             }
-            prop_assert_eq!(arena.is_in_use(), !live.is_empty());
+            prop_assert_eq!(arena.bytes_in_use(), live.iter().map(|block| block.1).sum());
             for block in live {
                 prop_assert!(arena.holds(block.0) && *bytes(block) == *vec![block.2; block.1]);
             }

@@ -7,7 +7,7 @@ mod allocator;
 mod arena;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use allocator::Allocator;
 use rustix::process::{Resource, getrlimit};
@@ -16,9 +16,11 @@ use crate::print;
 
 const VARIABLE: &str = "LONGPOLE_MEMORY";
 const DEFAULT_BYTES: usize = 2_000_000_000;
-/// Between looks at the resident size. It grows while that stays the same, as in an idle `view`.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Between looks at the resident size.
+const PAUSE: Duration = Duration::from_millis(1);
+/// For a `view` that nobody uses. A wait for the disk is not idleness: a rush follows it.
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
+const IDLE_AFTER: Duration = Duration::from_secs(60);
 /// Our own code counts among them.
 const LEAST_MAPPED_BYTES: usize = 64 << 20;
 
@@ -30,8 +32,7 @@ pub fn allow() {
     }
     let bound = bound();
     let watcher = std::thread::Builder::new().spawn(move || watch(bound));
-    // The other half is for small blocks, and for the file's pages that are in use.
-    watcher.into_iter().for_each(|watcher| allocator::limit(bound / 2, watcher.thread().clone()));
+    watcher.into_iter().for_each(|watcher| allocator::limit(bound, watcher.thread().clone()));
 }
 
 fn bound() -> usize {
@@ -68,20 +69,21 @@ fn folders() -> [PathBuf; 2] {
 fn watch(bound: usize) {
     let size = format!("{} GB", bound as f64 / 1e9);
     let (mut told_of_file, mut told_of_failure) = (false, false);
-    let (mut last, mut pause) = (Resident::default(), SHORTEST_PAUSE);
+    let (mut last, mut changed) = (Resident::default(), Instant::now());
     loop {
         if allocator::has_failed_to_overflow() && !std::mem::replace(&mut told_of_failure, true) {
             print::interject(&format!(
                 "warning: this may take more than {size} of memory, since no temporary file can hold the rest. Point TMPDIR at a local disk with room, or raise {VARIABLE}"
             ));
         }
-        let Some(arena) = allocator::arena().filter(|arena| arena.is_in_use()) else {
+        let Some(arena) = allocator::arena().filter(|arena| arena.bytes_in_use() > 0) else {
             std::thread::park();
             continue;
         };
         let now = Resident::now();
-        // Work cannot go on without some of the file, however much else is resident.
-        if now.all > bound / 3 * 2 && now.of_files > (bound / 8).max(LEAST_MAPPED_BYTES) {
+        // Many cores can map a third of the bound between two looks. And work cannot go on without
+        // some of the file, however much else is resident.
+        if now.all > bound / 2 && now.of_files > (bound / 8).max(LEAST_MAPPED_BYTES) {
             arena.unmap_pages();
             if !std::mem::replace(&mut told_of_file, true) {
                 print::interject(&format!(
@@ -90,9 +92,10 @@ fn watch(bound: usize) {
                 ));
             }
         }
-        pause = if now == last { (pause + pause / 64).min(LONGEST_PAUSE) } else { SHORTEST_PAUSE };
-        last = now;
-        std::thread::sleep(pause);
+        if std::mem::replace(&mut last, now) != now {
+            changed = Instant::now();
+        }
+        std::thread::sleep(if changed.elapsed() > IDLE_AFTER { IDLE_PAUSE } else { PAUSE });
     }
 }
 
