@@ -244,7 +244,7 @@ mod tests {
                     }
                 }
             }
-            prop_assert_eq!(arena.bytes_in_use(), live.iter().map(|block| block.1).sum());
+            prop_assert_eq!(arena.bytes_in_use(), live.iter().map(|block| block.1).sum::<usize>());
             for block in live {
                 prop_assert!(arena.holds(block.0) && *bytes(block) == *vec![block.2; block.1]);
             }
