@@ -11,8 +11,9 @@ use super::arena::{Arena, Contents};
 
 /// Smaller blocks cost nothing here. Nothing that this module calls allocates a larger one.
 const LARGE: usize = 1 << 16;
-/// Filling such a block takes longer than trimming the heap.
-const WORTH_A_TRIM: usize = 32 << 20;
+/// Such a block is mostly filled once and read in order, so it is the first to go to the file.
+/// Filling it takes longer than trimming the heap.
+const HUGE: usize = 32 << 20;
 
 /// The bytes of the large blocks on the heap.
 static HELD: AtomicUsize = AtomicUsize::new(0);
@@ -50,11 +51,15 @@ fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8
     let (bound, watcher) = LIMIT.get()?;
     // The rest is for small blocks and the file's pages, which matter more once the file is large.
     let is_file_large = arena().is_some_and(|arena| arena.bytes_in_use() / 2 > *bound);
-    let limit = if is_file_large { bound / 8 } else { bound / 2 };
+    let limit = match (layout.size() >= HUGE, is_file_large) {
+        (true, true) => bound / 8,
+        (true, false) => bound / 3,
+        (false, _) => bound / 2,
+    };
     if growth == 0 || HELD.load(Relaxed).saturating_add(growth) <= limit {
         return None;
     }
-    if growth >= WORTH_A_TRIM {
+    if growth >= HUGE {
         trim_heap();
     }
     let arena = ARENA.get_or_init(|| super::folders().into_iter().find_map(Arena::new));
@@ -68,12 +73,27 @@ fn overflow(layout: Layout, growth: usize, contents: Contents) -> Option<*mut u8
 fn count(block: *mut u8, old_size: usize, size: usize) -> *mut u8 {
     if !block.is_null() {
         HELD.fetch_add(counted(size).wrapping_sub(counted(old_size)), Relaxed);
-    } else {
-        // Rust's own last words give no remedy.
-        let advice = "longpole: out of memory. Raise `ulimit -v` and `ulimit -d`, and set LONGPOLE_MEMORY below what there is\n";
-        let _ = std::io::stderr().write_all(advice.as_bytes());
     }
     block
+}
+
+/// Rust's own last words give no remedy.
+#[inline]
+fn advise_if_null(block: *mut u8) -> *mut u8 {
+    const ADVICE: &str = "longpole: out of memory. Raise `ulimit -v` and `ulimit -d`, and set LONGPOLE_MEMORY below what there is\n";
+    if block.is_null() {
+        let _ = std::io::stderr().write_all(ADVICE.as_bytes());
+    }
+    block
+}
+
+/// `on_heap` makes the same block there.
+#[inline]
+fn new_block(layout: Layout, contents: Contents, on_heap: impl FnOnce() -> *mut u8) -> *mut u8 {
+    match layout.size() {
+        ..LARGE => on_heap(),
+        size => overflow(layout, size, contents).unwrap_or_else(|| count(on_heap(), 0, size)),
+    }
 }
 
 fn arena_of(block: *mut u8) -> Option<&'static Arena> {
@@ -96,7 +116,7 @@ impl Allocator {
                 return block;
             }
             // SAFETY: the caller promises that the size is not zero.
-            Some(_) => unsafe { self.alloc(new) },
+            Some(_) => new_block(new, Contents::Any, || unsafe { System.alloc(new) }),
             None => match overflow(new, growth, Contents::Any) {
                 Some(moved) => moved,
                 None => {
@@ -122,25 +142,15 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        let on_heap = || unsafe { System.alloc(layout) };
-        match layout.size() {
-            ..LARGE => on_heap(),
-            size => {
-                overflow(layout, size, Contents::Any).unwrap_or_else(|| count(on_heap(), 0, size))
-            }
-        }
+        advise_if_null(new_block(layout, Contents::Any, || unsafe { System.alloc(layout) }))
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        let on_heap = || unsafe { System.alloc_zeroed(layout) };
-        match layout.size() {
-            ..LARGE => on_heap(),
-            size => {
-                overflow(layout, size, Contents::Zeros).unwrap_or_else(|| count(on_heap(), 0, size))
-            }
-        }
+        advise_if_null(new_block(layout, Contents::Zeros, || unsafe {
+            System.alloc_zeroed(layout)
+        }))
     }
 
     #[inline]
@@ -159,11 +169,11 @@ unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, old: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on, and every small block is the heap's.
-        unsafe {
+        advise_if_null(unsafe {
             match old.size().max(size) {
                 ..LARGE => System.realloc(block, old, size),
                 _ => self.resize_large(block, old, size),
             }
-        }
+        })
     }
 }
