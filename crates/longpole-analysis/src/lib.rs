@@ -10,12 +10,12 @@ mod gpu;
 pub mod kernel_names;
 mod memory;
 mod origins;
-mod parallel;
 pub mod path;
 mod pc_samples;
 mod sampled;
 mod scan;
 mod summary;
+mod tape;
 pub mod window;
 mod work_class;
 

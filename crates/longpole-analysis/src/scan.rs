@@ -14,7 +14,7 @@ pub fn scan<'a>(
         }
         Ok(())
     };
-    Batch::load_ahead(&Vec::from_iter(batches), load, |_, spans| {
+    Batch::load_ahead(&Vec::from_iter(batches), 0, load, |_, spans| {
         let wanted = spans.spans().iter().filter(|span| is_wanted(span));
         wanted.for_each(|span| visit(span, spans.detail(span)));
         Ok(())

@@ -21,6 +21,7 @@ mod trace;
 pub mod varint;
 mod window;
 
+pub use ahead::in_waves;
 pub use batch::{Batch, Columns};
 pub use builder::Builder;
 pub use clocks::{Clock, ClockMethod, HostClock, Shift};

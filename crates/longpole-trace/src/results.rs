@@ -1,5 +1,7 @@
 //! What the analyses find and the writers of other formats show.
 
+use std::sync::Arc;
+
 use crate::{AgentId, Domain, LaneId, Statistics};
 
 pub struct DomainSummary<'trace> {
@@ -27,6 +29,6 @@ pub struct PathSegment {
     pub lane: LaneId,
     pub start_ns: i64,
     pub end_ns: i64,
-    pub name: String,
+    pub name: Arc<str>,
     pub class: &'static str,
 }

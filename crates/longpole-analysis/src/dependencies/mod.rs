@@ -3,13 +3,17 @@
 mod gpu;
 mod host;
 mod mpi;
+pub(crate) mod shelf;
 
 use std::collections::BTreeMap;
 
 use longpole_trace::{Error, LaneId, NameId, Span, SyncStep, Trace};
 use rayon::prelude::*;
 
-use crate::parallel;
+use shelf::{Bins, Shelf};
+
+/// About so many records are worked on at once, unless a caller says otherwise.
+pub(crate) const USUAL_STRIDE: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkId(pub u32);
@@ -32,6 +36,14 @@ impl Work {
     fn of(&Span { lane, name, start_ns, end_ns, .. }: &Span) -> Self {
         Self { lane, name, start_ns, end_ns, slow_call: None }
     }
+}
+
+/// Corrects a [`Work`], if it overlapped what it followed or its launch was slow.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    work: WorkId,
+    at_ns: i64,
+    slow_call: Option<NameId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +75,22 @@ pub enum LinkKind {
     DeviceDependency,
     /// From the end of work to the return of a call.
     DeviceSync,
+}
+
+impl LinkKind {
+    pub(crate) const ALL: [Self; 11] = [
+        Self::Spawn,
+        Self::Join,
+        Self::Lock,
+        Self::Signal,
+        Self::Barrier,
+        Self::Message,
+        Self::Collective,
+        Self::Launch,
+        Self::StreamOrder,
+        Self::DeviceDependency,
+        Self::DeviceSync,
+    ];
 }
 
 /// `to` could not come before `from`. The times may say otherwise, and the path then counts that.
@@ -113,22 +141,56 @@ pub struct Dependencies {
     pub problems: BTreeMap<&'static str, u64>,
 }
 
+/// A stable sort that moves each step, which is large, only once.
 fn steps_in_order(trace: &Trace) -> Result<Vec<SyncStep>, Error> {
-    Ok(parallel::sorted_by_key(&trace.rows::<SyncStep>()?, |step| step.start_ns))
+    let steps = trace.rows::<SyncStep>()?;
+    let mut keys: Vec<_> = steps.par_iter().map(|step| step.start_ns).zip(0..steps.len()).collect();
+    keys.par_sort_unstable();
+    Ok(keys.par_iter().map(|&(_, at)| steps[at].clone()).collect())
 }
 
 impl Dependencies {
+    /// Holds them all. The critical path does not need that.
     pub fn find(trace: &Trace) -> Result<Self, Error> {
-        let (steps, mut found) = (steps_in_order(trace)?, Self::default());
-        let mut of_mpi = Self::default();
-        let outcomes = rayon::join(
-            || gpu::find(trace, &steps, &mut found),
+        let mut shelf = Shelf::new(Bins::default());
+        let mut found = Self::find_onto(trace, USUAL_STRIDE, &mut shelf)?;
+        for compartment in shelf.divide(usize::MAX, std::iter::empty()) {
+            let portion = compartment.unpack();
+            found.links = portion.links.into_iter().map(|(link, _)| link).collect();
+            (found.work, found.hubs) = (portion.work, portion.hubs);
+        }
+        Ok(found)
+    }
+
+    /// Puts the work, hubs and links on an empty shelf, and returns the rest.
+    pub(crate) fn find_onto(
+        trace: &Trace,
+        stride: usize,
+        shelf: &mut Shelf,
+    ) -> Result<Self, Error> {
+        let (steps, mut of_mpi) = (steps_in_order(trace)?, Self::default());
+        let (found, outcome) = rayon::join(
+            || gpu::find(trace, &steps, stride, shelf),
             || mpi::find(trace, &steps, &mut of_mpi),
         );
-        outcomes.0.and(outcomes.1)?;
-        found.append(of_mpi);
+        let mut found = found.and_then(|found| outcome.map(|()| found))?;
+        let first_hub = found.hubs;
+        found.hubs += of_mpi.hubs;
+        found.append(of_mpi, |point| match point {
+            Point::Hub(hub) => Point::Hub(HubId(first_hub + hub.0)),
+            point => point,
+        });
         host::find(trace, &steps, &mut found)?;
+        drop(steps);
+        found.move_onto(shelf);
         Ok(found)
+    }
+
+    /// Leaves no work and no links. If there is work, the shelf must have none.
+    pub(crate) fn move_onto(&mut self, shelf: &mut Shelf) {
+        std::mem::take(&mut self.work).into_iter().for_each(|work| _ = shelf.add_work(work));
+        shelf.add_hubs(self.hubs, &self.links);
+        std::mem::take(&mut self.links).iter().for_each(|link| shelf.add_link(link));
     }
 
     /// Only messages and collectives, which take far less memory than all GPU work does.
@@ -139,17 +201,10 @@ impl Dependencies {
         Ok(found)
     }
 
-    /// Takes the links, waits, hubs and problems that another core found. They name this one's work.
-    fn append(&mut self, mut other: Self) {
-        let renumber = |point| match point {
-            Point::Hub(hub) => Point::Hub(HubId(self.hubs + hub.0)),
-            point => point,
-        };
-        let links = other.links.par_iter().with_min_len(parallel::BLOCK);
-        let links =
-            links.map(|link| Link { from: renumber(link.from), to: renumber(link.to), ..*link });
-        self.links.par_extend(links);
-        self.hubs += other.hubs;
+    /// Takes the links, waits and problems that another core found.
+    fn append(&mut self, mut other: Self, renumber: impl Fn(Point) -> Point) {
+        let link = |link: Link| Link { from: renumber(link.from), to: renumber(link.to), ..link };
+        self.links.extend(other.links.into_iter().map(link));
         self.waits.append(&mut other.waits);
         other.problems.into_iter().for_each(|(what, count)| self.count_problem(what, count));
     }

@@ -1,25 +1,15 @@
-//! Makes nodes and edges of the dependencies, as the trace's times have them.
-
-use std::cmp::Reverse;
-use std::ops::Range;
+//! Makes nodes and edges of one slab's dependencies, as the trace's times have them.
 
 use longpole_trace::LaneId;
-use rayon::prelude::*;
 
-use super::graph::{Node, Role, Tie};
+use super::agenda::{Agenda, Moment, Page, Stretch, Waits};
+use super::graph::{Crossing, Node, Role, Tie};
 use super::near::Bookmarks;
-use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait, Work};
-use crate::parallel;
+use crate::dependencies::shelf::{Compartment, Portion, Reach};
+use crate::dependencies::{Link, LinkKind, Point, Work};
 
-/// A window as it is asked for.
-pub struct Stretch {
-    pub start_ns: i64,
-    pub end_ns: i64,
-    /// The moments that it cannot end before.
-    pub ends: Vec<(LaneId, i64)>,
-    /// Nor before any GPU work has.
-    pub outlasts_work: bool,
-}
+/// Stands for a thread's last moment before the slab.
+const EARLIER_NS: i64 = i64::MIN;
 
 /// An [`super::graph::Edge`] with no weight yet, in half the room.
 #[derive(Clone, Copy)]
@@ -29,66 +19,69 @@ pub struct Cause {
     pub inference: u8,
 }
 
-/// The origin, each thread's moments in order, each work's start and end, the hubs, the finishes.
+/// The origin, each thread's moments in order, each work's start and end, the hubs, and the rest.
+#[derive(Default)]
 pub struct Draft {
     pub nodes: Vec<Node>,
     /// With their targets.
     pub edges: Vec<(u32, Cause)>,
-    pub inferences: Vec<&'static str>,
-}
-
-/// Those that no other encloses, by lane and time.
-fn outer_waits(mut waits: Vec<Wait>) -> Vec<Wait> {
-    waits.retain(|wait| wait.start_ns < wait.end_ns);
-    waits.par_sort_by_key(|wait| (wait.lane, wait.start_ns, Reverse(wait.end_ns)));
-    waits.dedup_by(|inner, outer| inner.lane == outer.lane && inner.start_ns < outer.end_ns);
-    waits
-}
-
-/// One core's way through the outer waits.
-struct Waits<'a>(&'a [Wait], Bookmarks);
-
-impl<'a> Waits<'a> {
-    fn new(outer: &'a [Wait]) -> Self {
-        Self(outer, Bookmarks::new())
-    }
-
-    fn around(&self, lane: LaneId, time_ns: i64) -> Option<&Wait> {
-        let is_over = |wait: &Wait| (wait.lane, wait.end_ns) <= (lane, time_ns);
-        let next = self.1.partition_point(lane, self.0, is_over);
-        self.0.get(next).filter(|wait| wait.lane == lane && wait.start_ns < time_ns)
-    }
-
-    /// What a thread does while it waits, it could have done as the wait began.
-    fn as_cause(&self, (lane, time_ns): (LaneId, i64)) -> (LaneId, i64) {
-        (lane, self.around(lane, time_ns).map_or(time_ns, |wait| wait.start_ns))
-    }
-
-    fn place(&self, link: &Link) -> Option<Link> {
-        if let Point::Moment(lane, time_ns) = link.to
-            && self.around(lane, time_ns).is_some()
-        {
-            return None;
-        }
-        let Point::Moment(lane, time_ns) = link.from else { return Some(*link) };
-        Some(Link { from: Point::Moment(lane, self.as_cause((lane, time_ns)).1), ..*link })
-    }
+    pub entries: Vec<(Crossing, u32)>,
+    pub exits: Vec<(Crossing, u32)>,
+    /// Of GPU work that was launched in a stretch, what ran after that stretch's end.
+    pub outlasting_ns: i64,
 }
 
 /// Which node each point has.
 struct Numbering {
-    moments: Vec<(LaneId, i64)>,
+    start_ns: i64,
+    moments: Vec<Moment>,
     first_work: u32,
     first_hub: u32,
+    bookmarks: Bookmarks,
 }
 
 impl Numbering {
-    fn node(&self, point: Point, bookmarks: &Bookmarks) -> u32 {
-        match point {
-            Point::Moment(lane, time_ns) => {
-                let is_before = |&known: &(LaneId, i64)| known < (lane, time_ns);
-                1 + bookmarks.partition_point(lane, &self.moments, is_before) as u32
+    fn new(agenda: &Agenda, page: &Page, portion: &Portion, start_ns: i64) -> Self {
+        let wait = |at: &u32| &agenda.waits[*at as usize];
+        let mut moments = page.lives.clone();
+        moments.extend(page.wait_starts.iter().map(wait).map(|wait| (wait.lane, wait.start_ns)));
+        moments.extend(page.wait_ends.iter().map(wait).map(|wait| (wait.lane, wait.end_ns)));
+        moments.extend(page.ends.iter().map(|&end| agenda.ends[end].moment));
+        for (link, reach) in &portion.links {
+            if let (Point::Moment(lane, ns), Reach::Within | Reach::Leaves(_)) = (link.from, reach)
+            {
+                moments.push((lane, ns));
             }
+            if let (Point::Moment(lane, ns), Reach::Within | Reach::Arrives(_)) = (link.to, reach) {
+                moments.push((lane, ns));
+            }
+        }
+        // They come in a few sorted runs, which a stable sort only has to merge.
+        moments.sort();
+        let mut distinct = Vec::with_capacity(moments.len());
+        for of_lane in moments.chunk_by(|a, b| a.0 == b.0) {
+            distinct.push((of_lane[0].0, EARLIER_NS));
+            distinct.extend(of_lane.iter().map(|&moment| Self::key(moment, start_ns)));
+        }
+        distinct.dedup();
+        let first_work = 1 + distinct.len() as u32;
+        let first_hub = first_work + 2 * portion.work.len() as u32;
+        Self { start_ns, moments: distinct, first_work, first_hub, bookmarks: Bookmarks::new() }
+    }
+
+    /// A moment before the slab is the start of a wait that goes on, and so its thread's last there.
+    fn key((lane, time_ns): Moment, start_ns: i64) -> Moment {
+        (lane, if time_ns < start_ns { EARLIER_NS } else { time_ns.max(EARLIER_NS + 1) })
+    }
+
+    fn of_moment(&self, moment: Moment) -> u32 {
+        let key = Self::key(moment, self.start_ns);
+        1 + self.bookmarks.partition_point(key.0, &self.moments, |&known| known < key) as u32
+    }
+
+    fn node(&self, point: Point) -> u32 {
+        match point {
+            Point::Moment(lane, time_ns) => self.of_moment((lane, time_ns)),
             Point::Start(work) => self.first_work + 2 * work.0,
             Point::End(work) => self.first_work + 2 * work.0 + 1,
             Point::Hub(hub) => self.first_hub + hub.0,
@@ -96,163 +89,170 @@ impl Numbering {
     }
 }
 
-fn node(lane: Option<LaneId>, time_ns: i64, role: Role, bounds: (i64, i64)) -> Node {
-    Node { time_ns: time_ns.clamp(bounds.0, bounds.1), lane, role, character: 0 }
-}
-
-fn edge(from: u32, to: u32, tie: Tie, inference: u8) -> (u32, Cause) {
-    (to, Cause { from, tie, inference })
+struct Drafting<'a> {
+    agenda: &'a Agenda<'a>,
+    numbering: Numbering,
+    draft: Draft,
 }
 
 impl Draft {
-    /// No node lies outside `bounds`.
-    pub fn new(
-        mut found: Dependencies,
-        stretches: &[Stretch],
-        bounds: (i64, i64),
-        lanes: usize,
-    ) -> Self {
-        let waits = outer_waits(std::mem::take(&mut found.waits));
-        let moments = moments(&found, &waits, stretches, lanes);
-        let first_work = 1 + moments.len() as u32;
-        let first_hub = first_work + 2 * found.work.len() as u32;
-        let edges = Vec::with_capacity(moments.len() + found.work.len() + found.links.len());
-        let nodes = Vec::with_capacity((first_hub + found.hubs) as usize + stretches.len());
-        let numbering = Numbering { moments, first_work, first_hub };
-        let mut draft = Self { nodes, edges, inferences: inferences(&found.links) };
-        draft.add_nodes(&numbering, std::mem::take(&mut found.work), found.hubs, bounds);
-        draft.add_own_edges();
-        draft.mark_waits(&numbering, &waits);
-        draft.add_links(&numbering, &waits, &found.links);
-        let (waits, bookmarks) = (Waits::new(&waits), Bookmarks::new());
-        for stretch in stretches {
-            let moments = stretch.ends.iter().map(|&end| waits.as_cause(end));
-            let moments =
-                moments.map(|(lane, ns)| numbering.node(Point::Moment(lane, ns), &bookmarks));
-            let work = if stretch.outlasts_work { first_work + 1..first_hub } else { 0..0 };
-            // What follows in its stream ends later.
-            let is_last = |&end: &u32| {
-                draft.nodes[end as usize].character & 1 << LinkKind::StreamOrder as u32 == 0
+    /// Edges get the places of their inferences in `inferences`.
+    pub fn new(agenda: &Agenda, slab: usize, from: &Compartment, inferences: &[&str]) -> Self {
+        let (page, mut portion) = (&agenda.pages[slab], from.unpack());
+        let outlasting_ns = outlasting_ns(&portion, agenda.stretches);
+        let waits = Waits::new(&agenda.waits);
+        portion.links.retain_mut(|(link, _)| waits.place(link));
+        let numbering = Numbering::new(agenda, page, &portion, from.start_ns);
+        let count = (numbering.first_hub + portion.hubs) as usize;
+        let nodes = Vec::with_capacity(count + count / 8);
+        let edges = Vec::with_capacity(count + portion.links.len());
+        let draft = Self { nodes, edges, outlasting_ns, ..Self::default() };
+        let mut drafting = Drafting { agenda, numbering, draft };
+        drafting.add_node(None, agenda.bounds.0, Role::Origin);
+        drafting.add_moments(page);
+        drafting.add_work(&portion);
+        (0..portion.hubs).for_each(|_| _ = drafting.add_node(None, agenda.bounds.0, Role::Hub));
+        portion.links.iter().for_each(|(link, reach)| drafting.add_link(link, *reach, inferences));
+        drafting.add_finishes(slab, page);
+        drafting.draft
+    }
+}
+
+impl Drafting<'_> {
+    fn add_node(&mut self, lane: Option<LaneId>, time_ns: i64, role: Role) -> u32 {
+        let time_ns = time_ns.clamp(self.agenda.bounds.0, self.agenda.bounds.1);
+        self.draft.nodes.push(Node { time_ns, lane, role, character: 0 });
+        self.draft.nodes.len() as u32 - 1
+    }
+
+    fn add_ghost(&mut self, crossing: Crossing) -> u32 {
+        let ghost = self.add_node(None, self.agenda.bounds.0, Role::Ghost);
+        self.draft.entries.push((crossing, ghost));
+        ghost
+    }
+
+    fn add_edge(&mut self, from: u32, to: u32, tie: Tie) {
+        self.draft.edges.push((to, Cause { from, tie, inference: 0 }));
+    }
+
+    fn add_moments(&mut self, page: &Page) {
+        let moments = std::mem::take(&mut self.numbering.moments);
+        for of_lane in moments.chunk_by(|a, b| a.0 == b.0) {
+            let crossing = Crossing::last_moment(of_lane[0].0);
+            let mut last = self.add_ghost(crossing);
+            for &(lane, time_ns) in &of_lane[1..] {
+                let next = self.add_node(Some(lane), time_ns, Role::Moment);
+                self.add_edge(std::mem::replace(&mut last, next), next, Tie::Own);
+            }
+            self.draft.exits.push((crossing, last));
+        }
+        self.numbering.moments = moments;
+        let (nodes, waits) = (&mut self.draft.nodes, &self.agenda.waits);
+        for wait in page.wait_starts.iter().map(|&at| &waits[at as usize]) {
+            nodes[self.numbering.of_moment((wait.lane, wait.start_ns)) as usize].character |=
+                1 << 31;
+        }
+        for wait in page.wait_ends.iter().map(|&at| &waits[at as usize]) {
+            nodes[self.numbering.of_moment((wait.lane, wait.end_ns)) as usize].role =
+                Role::Return(wait.call);
+        }
+    }
+
+    fn add_work(&mut self, portion: &Portion) {
+        for &Work { lane, name, start_ns, end_ns, slow_call } in &portion.work {
+            let start = self.add_node(Some(lane), start_ns, Role::Start(name, slow_call));
+            let end = self.add_node(Some(lane), end_ns.max(start_ns), Role::End(name));
+            self.add_edge(start, end, Tie::Own);
+        }
+        // The half that lies in another slab is a ghost. That of an end leads nowhere.
+        for &(work, reach) in &portion.split_work {
+            let start = self.numbering.node(Point::Start(work));
+            let (ghost, crossings, number) = match reach {
+                Reach::Within => continue,
+                Reach::Arrives(number) => (start, &mut self.draft.entries, number),
+                Reach::Leaves(number) => (start + 1, &mut self.draft.exits, number),
             };
-            let ends = moments.chain(work.step_by(2).filter(is_last));
-            draft.edges.extend(ends.map(|end| edge(end, draft.nodes.len() as u32, Tie::Frame, 0)));
-            draft.nodes.push(node(None, stretch.end_ns, Role::Finish, bounds));
+            crossings.push((Crossing::start_of_work(number), start));
+            self.draft.nodes[ghost as usize].role = Role::Ghost;
         }
-        draft
     }
 
-    fn add_nodes(&mut self, numbering: &Numbering, work: Vec<Work>, hubs: u32, bounds: (i64, i64)) {
-        let of_moment = |&(lane, time_ns): &_| node(Some(lane), time_ns, Role::Moment, bounds);
-        let of_work = |at: usize| {
-            let Work { lane, name, start_ns, end_ns, slow_call } = work[at / 2];
-            match at % 2 {
-                0 => node(Some(lane), start_ns, Role::Start(name, slow_call), bounds),
-                _ => node(Some(lane), end_ns.max(start_ns), Role::End(name), bounds),
-            }
+    fn add_link(&mut self, link: &Link, reach: Reach, inferences: &[&str]) {
+        let from = match reach {
+            Reach::Arrives(number) => self.add_ghost(Crossing::link(number)),
+            _ => self.numbering.node(link.from),
         };
-        self.nodes.push(node(None, bounds.0, Role::Origin, bounds));
-        self.nodes.par_extend(numbering.moments.par_iter().map(of_moment));
-        self.nodes.par_extend((0..2 * work.len()).into_par_iter().map(of_work));
-        self.nodes.extend((0..hubs).map(|_| node(None, bounds.0, Role::Hub, bounds)));
-    }
-
-    fn add_own_edges(&mut self) {
-        let nodes = &self.nodes;
-        let follows = |&node: &usize| match nodes[node].role {
-            Role::Moment => nodes[node - 1].lane == nodes[node].lane,
-            role => matches!(role, Role::End(_)),
-        };
-        parallel::extend(&mut self.edges, 1..nodes.len(), |block, edges| {
-            edges
-                .extend(block.filter(follows).map(|to| edge(to as u32 - 1, to as u32, Tie::Own, 0)))
-        });
-    }
-
-    fn mark_waits(&mut self, numbering: &Numbering, waits: &[Wait]) {
-        let bookmarks = Bookmarks::new();
-        for wait in waits {
-            let at = |ns| numbering.node(Point::Moment(wait.lane, ns), &bookmarks) as usize;
-            self.nodes[at(wait.start_ns)].character |= 1 << 31;
-            self.nodes[at(wait.end_ns)].role = Role::Return(wait.call);
-        }
-    }
-
-    fn add_links(&mut self, numbering: &Numbering, waits: &[Wait], links: &[Link]) {
-        let first = self.edges.len();
-        parallel::extend(&mut self.edges, 0..links.len(), |block, edges| {
-            let (waits, bookmarks) = (Waits::new(waits), Bookmarks::new());
-            for link in links[block].iter().filter_map(|link| waits.place(link)) {
-                let [from, to] = [link.from, link.to].map(|it| numbering.node(it, &bookmarks));
-                let place = |how| self.inferences.iter().position(|&known| known == how);
-                let inference = link.inferred.and_then(place).map_or(0, |place| place as u8 + 1);
-                edges.extend((from != to).then_some(edge(
-                    from,
-                    to,
-                    Tie::Link(link.kind),
-                    inference,
-                )));
+        if let Reach::Leaves(number) = reach {
+            self.draft.exits.push((Crossing::link(number), from));
+        } else {
+            let to = self.numbering.node(link.to);
+            if from == to {
+                return;
             }
-        });
-        for &(to, Cause { from, tie, .. }) in &self.edges[first..] {
-            let Tie::Link(kind) = tie else { continue };
-            self.nodes[from as usize].character |= 1 << kind as u32;
-            self.nodes[to as usize].character |= 1 << (15 + kind as u32);
+            let place = |how| inferences.iter().position(|&known| known == how);
+            let inference = link.inferred.and_then(place).map_or(0, |place| place as u8 + 1);
+            self.draft.edges.push((to, Cause { from, tie: Tie::Link(link.kind), inference }));
+            self.draft.nodes[to as usize].character |= 1 << (15 + link.kind as u32);
         }
+        self.draft.nodes[from as usize].character |= 1 << link.kind as u32;
+    }
+
+    fn add_finishes(&mut self, slab: usize, page: &Page) {
+        let agenda = self.agenda;
+        let mut all_work = None;
+        if agenda.stretches.iter().take(1).any(|stretch| stretch.outlasts_work) {
+            let hub = *all_work.insert(self.join_work());
+            self.draft.exits.push((Crossing::all_work(slab), hub));
+        }
+        for &end in
+            page.ends.iter().filter(|&&at| !page.finishes.contains(&agenda.ends[at].stretch))
+        {
+            let moment = self.numbering.of_moment(agenda.ends[end].moment);
+            self.draft.exits.push((Crossing::end(end), moment));
+        }
+        for stretch in page.finishes.clone() {
+            let finish = self.add_node(None, agenda.stretches[stretch].end_ns, Role::Finish);
+            for end in agenda.ends_of(stretch) {
+                let moment = match page.ends.binary_search(&end) {
+                    Ok(_) => self.numbering.of_moment(agenda.ends[end].moment),
+                    Err(_) => self.add_ghost(Crossing::end(end)),
+                };
+                self.add_edge(moment, finish, Tie::Frame);
+            }
+            let Some(hub) = all_work else { continue };
+            self.add_edge(hub, finish, Tie::Frame);
+            for earlier in 0..slab {
+                let ghost = self.add_ghost(Crossing::all_work(earlier));
+                self.add_edge(ghost, finish, Tie::Frame);
+            }
+        }
+    }
+
+    /// Returns a hub that is reached when all of the slab's work has ended.
+    fn join_work(&mut self) -> u32 {
+        let hub = self.add_node(None, self.agenda.bounds.0, Role::Hub);
+        for end in (self.numbering.first_work + 1..self.numbering.first_hub).step_by(2) {
+            let Node { role, character, .. } = self.draft.nodes[end as usize];
+            // What follows in its stream ends later.
+            if role != Role::Ghost && character & 1 << LinkKind::StreamOrder as u32 == 0 {
+                self.add_edge(end, hub, Tie::Frame);
+            }
+        }
+        hub
     }
 }
 
-/// Each once, in the order of their first links.
-fn inferences(links: &[Link]) -> Vec<&'static str> {
-    fn distinct(all: impl Iterator<Item = &'static str>) -> Vec<&'static str> {
-        all.fold(Vec::new(), |mut known, how| {
-            known.extend((!known.contains(&how)).then_some(how));
-            known
-        })
-    }
-    let of_block = |links: &[Link]| distinct(links.iter().filter_map(|link| link.inferred));
-    let parts: Vec<_> = links.par_chunks(parallel::BLOCK).map(of_block).collect();
-    distinct(parts.into_iter().flatten())
-}
-
-/// Every moment on a thread that needs a node, in order.
-fn moments(
-    found: &Dependencies,
-    waits: &[Wait],
-    stretches: &[Stretch],
-    lanes: usize,
-) -> Vec<(LaneId, i64)> {
-    // Each lane's come in a few sorted runs, which a stable sort only has to merge.
-    let mut times = vec![Vec::new(); lanes];
-    let mut add = |(lane, time_ns): (LaneId, i64)| times[lane.0 as usize].push(time_ns);
-    let of_waits =
-        waits.iter().flat_map(|wait| [(wait.lane, wait.start_ns), (wait.lane, wait.end_ns)]);
-    of_waits.for_each(&mut add);
-    let of_links = |block: Range<usize>, moments: &mut Vec<_>| {
-        let waits = Waits::new(waits);
-        for link in found.links[block].iter().filter_map(|link| waits.place(link)) {
-            for point in [link.from, link.to] {
-                if let Point::Moment(lane, time_ns) = point {
-                    moments.push((lane, time_ns));
-                }
-            }
-        }
+fn outlasting_ns(portion: &Portion, stretches: &[Stretch]) -> i64 {
+    let beyond_ns = |(link, reach): &(Link, Reach)| {
+        let (LinkKind::Launch, Point::Moment(_, launch_ns), Point::Start(work)) =
+            (link.kind, link.from, link.to)
+        else {
+            return None;
+        };
+        let begun = stretches.partition_point(|stretch| stretch.start_ns <= launch_ns);
+        let end_ns = stretches[..begun].last().filter(|last| launch_ns < last.end_ns)?.end_ns;
+        let work = (!matches!(reach, Reach::Leaves(_))).then(|| &portion.work[work.0 as usize])?;
+        Some(work.end_ns.saturating_sub(work.start_ns.max(end_ns)).max(0))
     };
-    parallel::in_order(0..found.links.len(), of_links, |some| {
-        some.iter().copied().for_each(&mut add)
-    });
-    let of_lives =
-        found.lives.iter().flat_map(|life| [(life.lane, life.start_ns), (life.lane, life.end_ns)]);
-    let ends = stretches.iter().flat_map(|stretch| &stretch.ends).copied();
-    let waits = Waits::new(waits);
-    of_lives.chain(ends).for_each(|moment| add(waits.as_cause(moment)));
-
-    times.par_iter_mut().for_each(|times| {
-        times.sort();
-        times.dedup();
-    });
-    let mut moments = Vec::with_capacity(times.iter().map(Vec::len).sum());
-    for (times, lane) in times.into_iter().zip(0..) {
-        moments.extend(times.into_iter().map(|time_ns| (LaneId(lane), time_ns)));
-    }
-    moments
+    portion.links.iter().filter_map(beyond_ns).fold(0, i64::saturating_add)
 }

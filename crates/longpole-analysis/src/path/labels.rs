@@ -39,6 +39,12 @@ classes! {
     Unknown = "unknown",
 }
 
+impl Class {
+    pub(super) fn is_work(self) -> bool {
+        !matches!(self, Self::Unknown | Self::Io | Self::WakeUp)
+    }
+}
+
 /// A name's text. Names that differ only in domain or file have one label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Label(pub u32);
@@ -159,6 +165,7 @@ impl Labels {
     }
 
     /// For an edge that is not a thread's own work.
+    #[inline]
     pub fn of_edge(&self, graph: &Graph, node: usize, edge: &Edge) -> (Label, Class) {
         let role = graph.nodes[node].role;
         let name = match role {
@@ -168,7 +175,7 @@ impl Labels {
         };
         let label = name.map_or(WAKE_UP, |name| self.of_name(name));
         let was_launched = || {
-            let mut edges = graph.edges[graph.edges_to(node)].iter();
+            let mut edges = graph.edges_to(node).iter();
             edges.any(|edge| edge.tie == Tie::Link(LinkKind::Launch))
         };
         match (edge.tie, role) {

@@ -1,18 +1,32 @@
 //! The critical path: the chain of work and dependencies that fixed the length of a run.
+//!
+//! The graph is never held whole. It is cut into slabs of time, which stay packed between passes:
+//!
+//! 1. `slabs` builds them, forwards.
+//! 2. `backwards` follows the path, the slack and the waits through them.
+//! 3. `attribution` charges each thread's time to its spans and samples.
+//! 4. `outcome` adds it all up, and flattens the slabs for `what_if` to replay.
 
 mod accounts;
+mod agenda;
 mod attribution;
+mod backwards;
 mod blame;
 mod draft;
 mod graph;
 mod labels;
 mod near;
 mod order;
+mod outcome;
+mod packing;
 mod pieces;
 mod process_sweep;
 mod replay;
 mod sampled;
+mod shares;
+mod slabs;
 mod stacks;
+mod stints;
 mod tables;
 mod thread_sweep;
 mod timeline;
@@ -24,12 +38,15 @@ use std::collections::BTreeMap;
 use longpole_trace::{Error, LaneId, PathSegment, Span, Trace};
 use regex::Regex;
 
-use crate::dependencies::{Dependencies, Link, LinkKind, Point};
+use crate::dependencies::shelf::{Bins, Shelf};
+use crate::dependencies::{Dependencies, USUAL_STRIDE};
+use agenda::Stretch;
 use attribution::Context;
-use draft::{Draft, Stretch};
 pub use labels::Class;
 use labels::Labels;
 pub use order::Repairs;
+use outcome::Outcome;
+use slabs::Slabs;
 pub use what_if::Model;
 use what_if::Predictor;
 
@@ -55,6 +72,8 @@ pub struct Question<'a> {
     pub wants_waits: bool,
     pub wants_segments: bool,
     pub wants_model: bool,
+    /// About so many GPU operations, waits and links are worked on at once by each core.
+    pub stride: usize,
     /// Is told of the spans that have been read since it last was.
     pub progress: &'a (dyn Fn(u64) + Sync),
 }
@@ -69,6 +88,7 @@ impl Default for Question<'_> {
             wants_waits: false,
             wants_segments: false,
             wants_model: false,
+            stride: USUAL_STRIDE,
             progress: &|_| {},
         }
     }
@@ -155,7 +175,9 @@ pub struct Inference {
 
 impl CriticalPath {
     pub fn find(trace: &Trace, question: &Question) -> Result<Self, Error> {
-        Self::through(trace, Dependencies::find(trace)?, question)
+        let mut shelf = empty_shelf(trace, question.stride);
+        let rest = Dependencies::find_onto(trace, question.stride, &mut shelf)?;
+        Self::of_shelved(trace, shelf, rest, question)
     }
 
     pub fn through(
@@ -163,61 +185,63 @@ impl CriticalPath {
         mut found: Dependencies,
         question: &Question,
     ) -> Result<Self, Error> {
-        let bounds = trace.bounds().unwrap_or_default();
-        let stretches = stretches(question.ranges, std::mem::take(&mut found.ends), bounds);
-        let problems = std::mem::take(&mut found.problems);
-        let outlasting_ns = outlasting_ns(&found, &stretches);
-        let draft = Draft::new(found, &stretches, bounds, trace.catalog.lanes.rows().len());
-        let (mut graph, repairs) = order::put_in_order(draft, &stretches);
-        weights::weigh(&mut graph);
-        graph.mark_path();
-        let elapsed_ns: i64 =
-            graph.windows.iter().map(|window| window.end_ns - window.start_ns).sum();
+        let mut shelf = empty_shelf(trace, question.stride);
+        found.move_onto(&mut shelf);
+        Self::of_shelved(trace, shelf, found, question)
+    }
 
-        let labels = Labels::new(&trace.catalog, question.speedups);
-        let waits = if question.wants_waits { blame::waits(&graph, &labels) } else { Vec::new() };
-        let pieces = pieces::cut(&graph, &blame::cuts(&waits));
+    fn of_shelved(
+        trace: &Trace,
+        shelf: Shelf,
+        mut rest: Dependencies,
+        question: &Question,
+    ) -> Result<Self, Error> {
+        let (catalog, bounds) = (&trace.catalog, trace.bounds().unwrap_or_default());
+        let stretches = stretches(question.ranges, std::mem::take(&mut rest.ends), bounds);
+        let problems = std::mem::take(&mut rest.problems);
+        let slabs = Slabs::build(shelf, rest, &stretches, bounds, question.stride);
+        let labels = Labels::new(catalog, question.speedups);
+        let mut followed =
+            backwards::follow(&slabs, &labels, catalog.lanes.rows().len(), question.wants_waits);
+
+        let Slabs { packed, frame, inferences, repairs, outlasting_ns } = slabs;
+        let elapsed_ns: i64 = frame.windows.iter().map(|it| it.end_ns - it.start_ns).sum();
         let context = Context {
             trace,
-            graph: &graph,
             labels: &labels,
-            pieces: &pieces,
             grain_ns: question.wants_segments.then_some(elapsed_ns / MOST_SEGMENTS),
             progress: question.progress,
+            scratch: Default::default(),
         };
-        let attribution = attribution::attribute(&context)?;
-        let shares = &attribution.shares;
-        let predict = || {
-            let predictor = Predictor::new(&context, shares, question);
-            let (Predictor { baseline_ns, predicted_ns, .. }, best) =
-                (&predictor, predictor.best(question.candidates));
-            let times = (*baseline_ns, *predicted_ns);
-            (times, question.wants_model.then(|| predictor.into_model(&best)), best)
-        };
-        let tabulate = || {
-            let lanes = context.lanes(&waits);
-            let ranks = context.ranks(&lanes, &waits);
-            let causes = context.wait_causes(&waits, &lanes, shares);
-            (context.entries(shares, ranks.len()), lanes, ranks, causes)
-        };
-        let (((baseline_ns, predicted_ns), model, candidates), (entries, lanes, ranks, waits)) =
-            rayon::join(predict, tabulate);
+        let threads = attribution::attribute(
+            &context,
+            &frame.windows,
+            &std::mem::take(&mut followed.stints),
+        )?;
+        let Outcome { tables, replay, slices } =
+            Outcome::new(&context, &frame, packed, &mut followed, threads);
+
+        let predictor = Predictor::new(replay, tables.on_path(), &labels, question);
+        let Predictor { baseline_ns, predicted_ns, .. } = predictor;
+        let candidates = predictor.best(question.candidates);
+        let model = question.wants_model.then(|| predictor.into_model(&candidates));
+        let ranks = tables::ranks(catalog, &followed.lanes);
         let matches = |speedup| {
             labels.matching(speedup).into_iter().map(|label| labels.texts[label].clone()).collect()
         };
         Ok(Self {
             elapsed_ns,
-            entries,
-            lanes,
+            entries: tables.entries(&labels, ranks.len()),
+            lanes: tables::lanes(&followed.lanes),
             ranks,
-            waits,
+            waits: tables.wait_causes(&labels),
             baseline_ns,
             predicted_ns,
             matches: question.speedups.iter().map(matches).collect(),
             candidates,
             model,
-            segments: context.segments(attribution.slices),
-            inferences: tables::inferences(&graph),
+            segments: timeline::segments(slices, &labels),
+            inferences: tables.inferences(&inferences),
             outlasting_ns,
             repairs,
             problems,
@@ -250,19 +274,10 @@ impl CriticalPath {
     }
 }
 
-fn outlasting_ns(found: &Dependencies, stretches: &[Stretch]) -> i64 {
-    let beyond_ns = |link: &Link| {
-        let (LinkKind::Launch, Point::Moment(_, launch_ns), Point::Start(work)) =
-            (link.kind, link.from, link.to)
-        else {
-            return None;
-        };
-        let begun = stretches.partition_point(|stretch| stretch.start_ns <= launch_ns);
-        let end_ns = stretches[..begun].last().filter(|last| launch_ns < last.end_ns)?.end_ns;
-        let work = &found.work[work.0 as usize];
-        Some(work.end_ns.saturating_sub(work.start_ns.max(end_ns)).max(0))
-    };
-    found.links.iter().filter_map(beyond_ns).fold(0, i64::saturating_add)
+fn empty_shelf(trace: &Trace, stride: usize) -> Shelf {
+    // Each process has a parcel in each bin, which must be worth what it takes to keep.
+    let processes = trace.catalog.processes.rows().len();
+    Shelf::new(Bins::new(trace, (stride / 4).saturating_mul(processes.div_ceil(128))))
 }
 
 /// The whole run, or the ranges with those that overlap joined.

@@ -3,11 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use rayon::prelude::*;
+use foldhash::HashMap;
 
-use super::draft::{Cause, Draft, Stretch};
-use super::graph::{Edge, Graph, Node, ORIGIN, Role, Tie, Window};
-use crate::parallel;
+use super::draft::{Cause, Draft};
+use super::graph::{Crossing, Edge, Graph, Node, ORIGIN, Role, Tie};
 
 /// An effect that is further before its cause than this is more likely a wrong match than a wrong
 /// clock, and moving it would wipe out all that its lane did meanwhile.
@@ -26,6 +25,12 @@ pub struct Repairs {
 struct Groups<T> {
     values: Vec<T>,
     starts: Vec<u32>,
+}
+
+impl<T> Default for Groups<T> {
+    fn default() -> Self {
+        Self { values: Vec::new(), starts: Vec::new() }
+    }
 }
 
 impl<T: Copy> Groups<T> {
@@ -47,66 +52,55 @@ impl<T: Copy> Groups<T> {
     }
 }
 
-struct Ordering {
+/// The nodes that earlier slabs have handed on, as they were placed.
+pub type HandedOn = HashMap<Crossing, Node>;
+
+#[derive(Default)]
+pub struct Ordering {
     nodes: Vec<Node>,
+    entries: Vec<(Crossing, u32)>,
+    exits: Vec<(Crossing, u32)>,
     incoming: Groups<Cause>,
-    is_kept: Vec<bool>,
+    /// Every node comes after its causes, unless they are in a circle.
+    order: Vec<u32>,
     is_placed: Vec<bool>,
-    /// A hub that nothing leads to says nothing.
+    is_kept: Vec<bool>,
+    /// A hub that nothing leads to says nothing, nor does the ghost of none.
     is_void: Vec<bool>,
-    repairs: Repairs,
-}
-
-/// Returns a graph with no weights, whose binding edges are first.
-pub fn put_in_order(draft: Draft, stretches: &[Stretch]) -> (Graph, Repairs) {
-    let Draft { nodes, edges, inferences } = draft;
-    let count = nodes.len();
-    let (incoming, outgoing) = rayon::join(
-        || Groups::new(count, edges.iter().copied()),
-        || Groups::new(count, edges.iter().map(|&(to, edge)| (edge.from, to))),
-    );
-    let mut ordering = Ordering {
-        incoming,
-        is_kept: vec![false; edges.len()],
-        is_placed: vec![false; count],
-        is_void: vec![false; count],
-        repairs: Repairs::default(),
-        nodes,
-    };
-    drop(edges);
-    let causal_order = ordering.place_all(&outgoing);
-    drop(outgoing);
-    let (order, repairs) = (by_time(causal_order, &ordering.nodes), ordering.repairs);
-    let mut graph = ordering.renumber(&order, inferences);
-    graph.windows = windows(&graph.nodes, stretches);
-    (graph, repairs)
-}
-
-/// A finish comes last among its moment's nodes, so that they are in its window. Others keep their order.
-fn by_time(order: Vec<u32>, nodes: &[Node]) -> Vec<u32> {
-    parallel::sorted_by_key(&order, |&node| {
-        let node = &nodes[node as usize];
-        // No time is before the origin's, and two words sort faster than three.
-        node.time_ns.abs_diff(nodes[ORIGIN].time_ns) << 1 | u64::from(node.role == Role::Finish)
-    })
 }
 
 impl Ordering {
-    fn place_all(&mut self, outgoing: &Groups<u32>) -> Vec<u32> {
+    pub fn new(Draft { nodes, edges, entries, exits, .. }: Draft) -> Self {
+        let count = nodes.len();
+        let mut ordering = Self {
+            incoming: Groups::new(count, edges.iter().copied()),
+            is_kept: vec![false; edges.len()],
+            is_placed: vec![false; count],
+            is_void: vec![false; count],
+            order: Vec::new(),
+            nodes,
+            entries,
+            exits,
+        };
+        let outgoing = Groups::new(count, edges.iter().map(|&(to, edge)| (edge.from, to)));
+        ordering.order = ordering.causal_order(&outgoing);
+        ordering
+    }
+
+    fn causal_order(&self, outgoing: &Groups<u32>) -> Vec<u32> {
         let count = self.nodes.len();
         let mut missing: Vec<_> =
             (0..count).map(|node| self.incoming.range(node).len() as u32).collect();
         let mut ready: Vec<_> =
             (0..count as u32).rev().filter(|&node| missing[node as usize] == 0).collect();
         let (mut order, mut stuck) = (Vec::with_capacity(count), None);
+        let mut is_taken = vec![false; count];
         while order.len() < count {
-            let next =
-                ready.pop().or_else(|| stuck.get_or_insert_with(|| self.latest_first()).pop());
-            let Some(node) = next else { break };
-            if self.is_placed[node as usize] {
+            let forced = || stuck.get_or_insert_with(|| self.latest_first(&is_taken)).pop();
+            let Some(node) = ready.pop().or_else(forced) else { break };
+            if std::mem::replace(&mut is_taken[node as usize], true) {
                 continue;
             }
-            self.place(node as usize);
             order.push(node);
             for &target in &outgoing.values[outgoing.range(node as usize)] {
                 missing[target as usize] -= 1;
@@ -119,9 +113,9 @@ impl Ordering {
     }
 
     /// The earliest node of a circle loses the link that closes it, and never its own edge.
-    fn latest_first(&self) -> Vec<u32> {
+    fn latest_first(&self, is_taken: &[bool]) -> Vec<u32> {
         let mut nodes: Vec<_> =
-            (0..self.nodes.len() as u32).filter(|&node| !self.is_placed[node as usize]).collect();
+            (0..self.nodes.len() as u32).filter(|&node| !is_taken[node as usize]).collect();
         nodes.sort_unstable_by_key(|&index| {
             let node = &self.nodes[index as usize];
             Reverse((node.role == Role::Finish, node.role == Role::Hub, node.time_ns, index))
@@ -129,7 +123,24 @@ impl Ordering {
         nodes
     }
 
-    fn place(&mut self, node: usize) {
+    /// Gives each node its final time. The slabs must do this in their order.
+    pub fn place_all(&mut self, handed_on: &mut HandedOn, repairs: &mut Repairs) {
+        for &(crossing, ghost) in &self.entries {
+            let node = &mut self.nodes[ghost as usize];
+            match handed_on.remove(&crossing) {
+                Some(Node { time_ns, lane, character, .. }) => {
+                    *node = Node { time_ns, lane, character: character | node.character, ..*node }
+                }
+                None => self.is_void[ghost as usize] = true,
+            }
+        }
+        (0..self.order.len()).for_each(|at| self.place(self.order[at] as usize, repairs));
+        let exits = self.exits.iter().filter(|&&(_, node)| !self.is_void[node as usize]);
+        handed_on.extend(exits.map(|&(crossing, node)| (crossing, self.nodes[node as usize])));
+    }
+
+    #[inline]
+    fn place(&mut self, node: usize, repairs: &mut Repairs) {
         let Node { time_ns: recorded_ns, role, .. } = self.nodes[node];
         let (mut own_ns, mut linked_ns) = (recorded_ns, recorded_ns);
         for index in self.incoming.range(node) {
@@ -142,7 +153,7 @@ impl Ordering {
             if !self.is_placed[from as usize]
                 || (is_link && cause_ns - recorded_ns > FURTHEST_MOVE_NS)
             {
-                self.repairs.dropped += 1;
+                repairs.dropped += 1;
                 continue;
             }
             self.is_kept[index] = true;
@@ -150,56 +161,67 @@ impl Ordering {
             *time_ns = cause_ns.max(*time_ns);
         }
         if linked_ns > own_ns {
-            self.repairs.moved += 1;
-            self.repairs.furthest_ns = self.repairs.furthest_ns.max(linked_ns - recorded_ns);
+            repairs.moved += 1;
+            repairs.furthest_ns = repairs.furthest_ns.max(linked_ns - recorded_ns);
         }
         self.nodes[node].time_ns = own_ns.max(linked_ns);
         self.is_placed[node] = true;
-        self.is_void[node] =
-            role == Role::Hub && !self.is_kept[self.incoming.range(node)].contains(&true);
+        if role == Role::Hub {
+            self.is_void[node] = !self.is_kept[self.incoming.range(node)].contains(&true);
+            // If the run ends after all of its work, it does so on the lane of the last.
+            let ends = self.kept_causes(node).filter(|cause| cause.tie == Tie::Frame);
+            let ends = ends.map(|cause| self.nodes[cause.from as usize]);
+            let last = ends.max_by_key(|end| (end.time_ns, Reverse(end.lane)));
+            self.nodes[node].lane = last.and_then(|last| last.lane);
+        }
     }
 
-    fn kept_edges_to(&self, node: u32) -> impl Iterator<Item = Cause> {
-        let kept = self.incoming.range(node as usize).filter(|&index| self.is_kept[index]);
+    fn kept_causes(&self, node: usize) -> impl Iterator<Item = Cause> {
+        let kept = self.incoming.range(node).filter(|&index| self.is_kept[index]);
         kept.map(|index| self.incoming.values[index])
     }
 
-    fn renumber(mut self, order: &[u32], inferences: Vec<&'static str>) -> Graph {
-        const FROM_ORIGIN: Edge =
-            Edge { from: ORIGIN as u32, tie: Tie::Frame, inference: 0, weight_ns: 0 };
+    /// It has no weights, and its binding edges are first.
+    pub fn into_graph(mut self) -> Graph {
+        let (order, first_own) = self.by_time();
         let mut numbers = vec![0; order.len()];
         order.iter().zip(0..).for_each(|(&node, number)| numbers[node as usize] = number);
-        let nodes: Vec<_> = order.par_iter().map(|&node| self.nodes[node as usize]).collect();
-        self.nodes = Vec::new();
+        let nodes: Vec<_> = order.iter().map(|&node| self.nodes[node as usize]).collect();
+        let mut edges = Vec::with_capacity(self.is_kept.len() + first_own);
+        let mut first_edges = vec![0; 2];
+        for (number, &node) in order.iter().enumerate().skip(ORIGIN + 1) {
+            let first = edges.len();
+            for Cause { from, tie, inference } in self.kept_causes(node as usize) {
+                edges.push(Edge { from: numbers[from as usize], tie, inference, weight_ns: 0 });
+            }
+            match &mut edges[first..] {
+                [] => edges.push(Edge::FROM_ORIGIN),
+                [_] => {}
+                own => {
+                    let strength = |&index: &usize| strength(&nodes, &nodes[number], &own[index]);
+                    own.swap(0, (0..own.len()).rev().max_by_key(strength).unwrap_or(0));
+                }
+            }
+            first_edges.push(edges.len() as u32);
+        }
+        for (_, node) in self.entries.iter_mut().chain(&mut self.exits) {
+            *node = numbers[*node as usize];
+        }
+        let Self { entries, exits, .. } = self;
+        Graph { nodes, first_own, edges, first_edges, entries, exits, ..Graph::default() }
+    }
 
-        let mut first_edges = vec![0; order.len() + 1];
-        first_edges[1..].par_iter_mut().enumerate().for_each(|(number, count)| {
-            *count =
-                self.kept_edges_to(order[number]).count().max(usize::from(number != ORIGIN)) as u32
-        });
-        (1..first_edges.len()).for_each(|number| first_edges[number] += first_edges[number - 1]);
-        // A node with no edge of its own keeps this one.
-        let edges = rayon::iter::repeat_n(FROM_ORIGIN, first_edges[order.len()] as usize).collect();
-        let mut graph = Graph {
-            nodes,
-            edges,
-            first_edges,
-            windows: Vec::new(),
-            on_path: Vec::new(),
-            inferences,
-        };
-        graph.edit_edges(|nodes, number, own| {
-            for (place, Cause { from, tie, inference }) in
-                own.iter_mut().zip(self.kept_edges_to(order[number]))
-            {
-                *place = Edge { from: numbers[from as usize], tie, inference, weight_ns: 0 };
-            }
-            let strength = |&index: &usize| strength(nodes, &nodes[number], &own[index]);
-            if let Some(binding) = (0..own.len()).rev().max_by_key(strength) {
-                own.swap(0, binding);
-            }
-        });
-        graph
+    /// And how many come before the slab's own. Nodes of one time keep their order.
+    fn by_time(&self) -> (Vec<u32>, usize) {
+        let node = |&at: &u32| &self.nodes[at as usize];
+        let is_own = |at: &u32| !matches!(node(at).role, Role::Origin | Role::Ghost);
+        let own = self.order.iter().filter(|at| is_own(at));
+        let mut own = Vec::from_iter(own.map(|at| (node(at).time_ns, *at)));
+        own.sort_by_key(|&(time_ns, _)| time_ns);
+        let mut order = Vec::from_iter(self.order.iter().copied().filter(|at| !is_own(at)));
+        let first_own = order.len();
+        order.extend(own.into_iter().map(|(_, at)| at));
+        (order, first_own)
     }
 }
 
@@ -210,22 +232,4 @@ fn strength(nodes: &[Node], target: &Node, edge: &Edge) -> impl Ord + use<> {
     let was_working = edge.tie == Tie::Own && target.role == Role::Moment;
     let lane = source.lane.map_or(u32::MAX, |lane| lane.0);
     (was_working, source.time_ns, edge.tie == Tie::Own, source.lane == target.lane, Reverse(lane))
-}
-
-fn windows(nodes: &[Node], stretches: &[Stretch]) -> Vec<Window> {
-    let finishes = (0..nodes.len()).filter(|&node| nodes[node].role == Role::Finish);
-    let mut windows = Vec::<Window>::new();
-    for (finish, stretch) in finishes.zip(stretches) {
-        // The previous finish may have been moved.
-        let start_ns = stretch.start_ns.max(windows.last().map_or(i64::MIN, |last| last.end_ns));
-        let first = nodes.partition_point(|node| node.time_ns <= start_ns);
-        if first <= finish {
-            windows.push(Window {
-                start_ns,
-                end_ns: nodes[finish].time_ns,
-                nodes: first..finish + 1,
-            });
-        }
-    }
-    windows
 }

@@ -1,12 +1,8 @@
 //! Cuts the binding edges into pieces, each wholly inside or outside every window and every wait.
 
-use std::ops::Range;
-
 use longpole_trace::LaneId;
 
-use super::graph::{Graph, Role, Tie};
-use super::labels::{Class, Label, Speed};
-use crate::parallel;
+use super::graph::{Graph, Tie, Window};
 
 /// Part of the time that led up to a node.
 #[derive(Clone, Copy, Debug)]
@@ -18,38 +14,19 @@ pub struct Piece {
     pub is_replayed: bool,
 }
 
-/// The part of a piece that went to one thing.
-#[derive(Clone, Copy, Debug)]
-pub struct Share {
-    pub piece: u32,
-    pub label: Label,
-    pub class: Class,
-    pub speed: Speed,
-    pub time_ns: i64,
-    /// The part of it that our probes took.
-    pub probes: f32,
-}
-
-impl Share {
-    pub fn net_ns(&self) -> f64 {
-        self.time_ns as f64 * (1.0 - f64::from(self.probes))
-    }
-}
-
 impl Piece {
     pub fn length_ns(&self) -> i64 {
         self.end_ns - self.start_ns
     }
 
     pub fn is_on_path(&self, graph: &Graph) -> bool {
-        self.is_replayed && graph.on_path[self.node as usize]
+        self.is_replayed && graph.is_on_path(self.node as usize)
     }
 
     /// Whether it is the thread's own time, which its spans and samples explain.
     pub fn is_of_thread(&self, graph: &Graph) -> bool {
         let node = self.node as usize;
-        graph.binding(node).tie == Tie::Own
-            && matches!(graph.nodes[node].role, Role::Moment | Role::Return(_))
+        graph.binding(node).tie == Tie::Own && graph.nodes[node].role.is_of_thread()
     }
 
     pub fn lane(&self, graph: &Graph) -> Option<LaneId> {
@@ -59,21 +36,13 @@ impl Piece {
 }
 
 /// By node and time, and only those in a window. `cuts` are sorted nodes and times.
-pub fn cut(graph: &Graph, cuts: &[(u32, i64)]) -> Vec<Piece> {
+pub fn cut(graph: &Graph, windows: &[Window], cuts: &[(u32, i64)]) -> Vec<Piece> {
     let mut pieces = Vec::with_capacity(graph.nodes.len() + cuts.len());
-    parallel::extend(&mut pieces, 1..graph.nodes.len(), |nodes, pieces| {
-        let passed = cuts.partition_point(|&(node, _)| (node as usize) < nodes.start);
-        cut_some(graph, nodes, &cuts[passed..], pieces)
-    });
-    pieces
-}
-
-fn cut_some(graph: &Graph, nodes: Range<usize>, cuts: &[(u32, i64)], pieces: &mut Vec<Piece>) {
     let mut cuts = cuts.iter().peekable();
-    for node in nodes {
+    for node in graph.own_nodes() {
         let (from_ns, to_ns) = (graph.time_ns(graph.parent(node)), graph.time_ns(node));
-        let first = graph.windows.partition_point(|window| window.end_ns <= from_ns);
-        for window in graph.windows[first..].iter().take_while(|window| window.start_ns < to_ns) {
+        let first = windows.partition_point(|window| window.end_ns <= from_ns);
+        for window in windows[first..].iter().take_while(|window| window.start_ns < to_ns) {
             let (mut start_ns, last_ns) = (from_ns.max(window.start_ns), to_ns.min(window.end_ns));
             while start_ns < last_ns {
                 while cuts.next_if(|&&cut| cut <= (node as u32, start_ns)).is_some() {}
@@ -83,10 +52,11 @@ fn cut_some(graph: &Graph, nodes: Range<usize>, cuts: &[(u32, i64)], pieces: &mu
                     node: node as u32,
                     start_ns,
                     end_ns,
-                    is_replayed: window.nodes.contains(&node),
+                    is_replayed: to_ns <= window.end_ns,
                 });
                 start_ns = end_ns;
             }
         }
     }
+    pieces
 }

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use longpole_trace::{Batch, Columns, Error, Id, LaneId, Span, Spans};
+use longpole_trace::{Batch, Columns, Error, Id, Span, Spans};
 use rayon::prelude::*;
 
 use super::attribution::{Attribution, Context};
@@ -42,16 +42,19 @@ impl Thread<'_> {
 /// `sweeps` are in the order of their lanes.
 pub fn sweep_process(
     context: &Context,
-    sweeps: Vec<(LaneId, ThreadSweep)>,
+    sweeps: Vec<ThreadSweep>,
     mut batches: Vec<&Batch>,
-) -> Result<Attribution, Error> {
-    let first_lane = sweeps.first().map_or(0, |(lane, _)| lane.index());
+) -> Result<Vec<Attribution>, Error> {
+    let first_lane = sweeps.first().map_or(0, |sweep| sweep.lane.index());
     let mut places =
-        vec![u32::MAX; sweeps.last().map_or(0, |(lane, _)| lane.index() + 1 - first_lane)];
-    sweeps.iter().zip(0..).for_each(|((lane, _), place)| places[lane.index() - first_lane] = place);
+        vec![u32::MAX; sweeps.last().map_or(0, |sweep| sweep.lane.index() + 1 - first_lane)];
+    sweeps
+        .iter()
+        .zip(0..)
+        .for_each(|(sweep, place)| places[sweep.lane.index() - first_lane] = place);
     let mut threads: Vec<_> = sweeps
         .into_iter()
-        .map(|(_, sweep)| Thread { sweep, spans: Vec::new(), is_sorted: true })
+        .map(|sweep| Thread { sweep, spans: Vec::new(), is_sorted: true })
         .collect();
 
     batches.sort_by_key(|batch| batch.end_ns);
@@ -72,7 +75,7 @@ pub fn sweep_process(
     };
     // Buffers that are kept spare the page faults, but thousands of threads cannot each keep one.
     let kept_spans = (1 << 20) / threads.len().max(1);
-    Batch::load_ahead(&batches, load, |at, loaded| {
+    Batch::load_ahead(&batches, 0, load, |at, loaded| {
         for run in loaded.spans().chunk_by(|a, b| a.lane == b.lane) {
             let Some(place) = place_of(&run[0]) else { continue };
             let thread = &mut threads[place as usize];
@@ -101,7 +104,5 @@ pub fn sweep_process(
         });
         Ok::<(), Error>(())
     })?;
-    let mut all = Attribution::default();
-    threads.into_iter().for_each(|thread| thread.sweep.finish(&mut all));
-    Ok(all)
+    Ok(threads.into_iter().map(|thread| thread.sweep.finish()).collect())
 }

@@ -6,94 +6,83 @@
 
 use foldhash::HashMap;
 
-use super::attribution::Context;
 use super::labels::{Class, Label};
-use super::pieces::Share;
+use super::shares::Share;
 use super::stacks::{Site, Tick};
+use super::stints::{Likeness, Stint};
 
 /// A sample is trusted to speak for this many times its own weight, and no more.
 const REACH: i64 = 4;
 
-/// Both lists run backwards in time.
+/// The samples that fell into time which no span names. All lists run backwards in time.
 #[derive(Default)]
 pub struct Sampled {
-    ticks: Vec<(u32, Tick)>,
-    shares: Vec<Share>,
+    ticks: Vec<Tick>,
+    alike: HashMap<Likeness, Vec<Tick>>,
 }
 
-/// The characters of an edge's two ends, and perhaps the magnitude of its length.
-type Likeness = (u32, u32, Option<u32>);
-
-fn likenesses(context: &Context, piece: u32) -> [Likeness; 2] {
-    let (graph, node) = (context.graph, context.pieces[piece as usize].node as usize);
-    let ends = (graph.nodes[graph.parent(node)].character, graph.nodes[node].character);
-    [graph.binding(node).weight_ns.checked_ilog2(), None].map(|length| (ends.0, ends.1, length))
+/// The closer one first.
+fn likenesses(&Stint { likeness, .. }: &Stint) -> [Likeness; 2] {
+    [likeness, (likeness.0, likeness.1, None)]
 }
 
 impl Sampled {
-    pub fn add_tick(&mut self, piece: u32, tick: Tick) {
-        self.ticks.push((piece, tick));
+    pub fn add_tick(&mut self, stint: &Stint, tick: Tick) {
+        self.ticks.push(tick);
+        likenesses(stint).into_iter().for_each(|it| self.alike.entry(it).or_default().push(tick));
     }
 
-    pub fn add_share(&mut self, share: Share) {
-        self.shares.push(share);
+    pub fn last_label(&self, stint: &Stint) -> Option<Label> {
+        self.ticks.last().filter(|tick| tick.time_ns < stint.end_ns).map(|tick| tick.site.label)
     }
 
-    pub fn last_label(&self, piece: u32) -> Option<Label> {
-        self.ticks.last().filter(|(of, _)| *of == piece).map(|(_, tick)| tick.site.label)
-    }
-
-    pub fn share_out(mut self, context: &Context, out: &mut Vec<Share>) {
-        self.ticks.reverse();
-        let mut alike = HashMap::<_, Vec<_>>::default();
-        for &(piece, tick) in &self.ticks {
-            likenesses(context, piece)
-                .into_iter()
-                .for_each(|likeness| alike.entry(likeness).or_default().push(tick));
+    /// Divides each of the stint's open shares among the samples' sites, to the nanosecond.
+    pub fn share_out<'a>(
+        &self,
+        stint: &Stint,
+        shares: impl Iterator<Item = &'a Share> + Clone,
+        out: &mut Vec<Share>,
+    ) {
+        let since = |time_ns| self.ticks.partition_point(|tick| tick.time_ns >= time_ns);
+        let own = &self.ticks[since(stint.end_ns)..since(stint.start_ns)];
+        if own.is_empty() {
+            let lenders = likenesses(stint).into_iter().find_map(|it| self.alike.get(&it));
+            let lent = lenders.and_then(|ticks| nearest(ticks, stint.start_ns));
+            return divide(
+                shares,
+                lent.map(|tick| (tick.site, tick.weight_ns as f64)).as_slice(),
+                out,
+            );
         }
-        for shares in self.shares.chunk_by(|a, b| a.piece == b.piece).rev() {
-            let index = shares[0].piece;
-            let own = &self.ticks[self.ticks.partition_point(|&(piece, _)| piece < index)..];
-            let mut ticks: Vec<_> = own
-                .iter()
-                .take_while(|&&(piece, _)| piece == index)
-                .map(|&(_, tick)| tick)
-                .collect();
-            if ticks.is_empty() {
-                let lenders = likenesses(context, index)
-                    .into_iter()
-                    .find_map(|likeness| alike.get(&likeness));
-                ticks.extend(
-                    lenders
-                        .and_then(|ticks| nearest(ticks, context.pieces[index as usize].start_ns)),
-                );
-            }
-            divide(shares, ticks, out);
-        }
+        let mut ticks = own.to_vec();
+        ticks.sort_unstable_by_key(|tick| tick.site);
+        let site = |same: &[Tick]| (same[0].site, same.iter().map(|it| it.weight_ns as f64).sum());
+        divide(shares, &Vec::from_iter(ticks.chunk_by(|a, b| a.site == b.site).map(site)), out);
     }
 }
 
-fn nearest(ticks: &[Tick], time_ns: i64) -> Option<Tick> {
-    let next = ticks.partition_point(|tick| tick.time_ns < time_ns);
-    let neighbours = &ticks[next.saturating_sub(1)..ticks.len().min(next + 1)];
-    neighbours.iter().min_by_key(|tick| tick.time_ns.abs_diff(time_ns)).copied()
+fn nearest(ticks: &[Tick], time_ns: i64) -> Option<&Tick> {
+    let earlier = ticks.partition_point(|tick| tick.time_ns >= time_ns);
+    let neighbours = &ticks[earlier.saturating_sub(1)..ticks.len().min(earlier + 1)];
+    neighbours.iter().rev().min_by_key(|tick| tick.time_ns.abs_diff(time_ns))
 }
 
-/// Divides each share among the samples' sites, to the nanosecond.
-fn divide(shares: &[Share], mut ticks: Vec<Tick>, out: &mut Vec<Share>) {
-    ticks.sort_unstable_by_key(|tick| tick.site);
-    let weight = |ticks: &[Tick]| ticks.iter().map(|tick| tick.weight_ns as f64).sum::<f64>();
-    let sites: Vec<(Site, f64)> =
-        ticks.chunk_by(|a, b| a.site == b.site).map(|same| (same[0].site, weight(same))).collect();
-    let running_ns: i64 =
-        shares.iter().filter(|share| share.class == Class::Cpu).map(|share| share.time_ns).sum();
-    let whole = weight(&ticks).max(running_ns as f64 / REACH as f64);
+/// `sites` come with their weights.
+fn divide<'a>(
+    shares: impl Iterator<Item = &'a Share> + Clone,
+    sites: &[(Site, f64)],
+    out: &mut Vec<Share>,
+) {
+    let running = shares.clone().filter(|share| share.class == Class::Cpu);
+    let running_ns: i64 = running.map(|share| share.time_ns).sum();
+    let sampled: f64 = sites.iter().map(|(_, weight)| weight).sum();
+    let whole = sampled.max(running_ns as f64 / REACH as f64);
     for share in shares {
         let mut part = |label, speed, time_ns: i64| {
             out.extend((time_ns > 0).then_some(Share { label, speed, time_ns, ..*share }));
         };
         let (mut passed, mut given_ns) = (0.0, 0);
-        for (site, weight) in &sites {
+        for (site, weight) in sites {
             passed += weight;
             let due_ns = ((share.time_ns as f64 * (passed / whole)).round() as i64)
                 .clamp(given_ns, share.time_ns);

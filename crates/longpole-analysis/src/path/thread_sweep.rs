@@ -1,14 +1,17 @@
 //! Charges one thread's time, from its end to its start, to the innermost thing that it was doing.
 
-use longpole_trace::{ProbeCost, ProcessId, Span, Stall};
+use bytes::Bytes;
+use longpole_trace::{LaneId, ProbeCost, Span, Stall};
 
 use super::accounts::{Account, Accounts};
 use super::attribution::{Attribution, Context};
 use super::labels::{Class, LONGEST_PLAIN_SYNC_NS, Nature};
-use super::pieces::Share;
 use super::sampled::Sampled;
+use super::shares::Share;
 use super::stacks::{Pause, Site, ThreadSamples, Tick};
+use super::stints::Stints;
 use super::timeline::Timeline;
+use crate::tape::Writer;
 
 #[derive(Clone, Copy)]
 struct Frame {
@@ -23,10 +26,11 @@ struct Frame {
 
 pub struct ThreadSweep<'a> {
     context: &'a Context<'a>,
+    pub lane: LaneId,
     probe_ns: (f64, f64),
     samples: &'a ThreadSamples,
-    /// These three hold what is earlier than `now_ns`, in time order.
-    pieces: Vec<u32>,
+    /// These three hold what is earlier than `now_ns`.
+    stints: Stints<'a>,
     ticks: &'a [Tick],
     pauses: &'a [Pause],
     now_ns: i64,
@@ -36,7 +40,10 @@ pub struct ThreadSweep<'a> {
     frames: Vec<Frame>,
     /// Of the present piece.
     accounts: Accounts,
-    shares: Vec<Share>,
+    /// The present slab's shares with the last one's piece, and the later slabs'.
+    tape: (Writer, i64),
+    shares: Vec<(usize, Bytes)>,
+    working_ns: i64,
     sampled: Sampled,
     timeline: Timeline,
 }
@@ -44,12 +51,12 @@ pub struct ThreadSweep<'a> {
 impl<'a> ThreadSweep<'a> {
     pub fn new(
         context: &'a Context,
-        process: ProcessId,
-        pieces: Vec<u32>,
+        lane: LaneId,
+        stints: Stints<'a>,
         samples: &'a ThreadSamples,
         cost: Option<&ProbeCost>,
     ) -> Self {
-        let label = context.labels.of_unnamed_code(process);
+        let label = context.labels.of_unnamed_code(context.trace.catalog.lanes[lane].process);
         let account = Account {
             label,
             class: Class::Cpu,
@@ -58,10 +65,11 @@ impl<'a> ThreadSweep<'a> {
         };
         Self {
             context,
+            lane,
             probe_ns: cost
                 .map_or((0.0, 0.0), |cost| (cost.inside_ns.max(0.0), cost.outside_ns.max(0.0))),
             samples,
-            pieces,
+            stints,
             ticks: &samples.ticks,
             pauses: &samples.pauses,
             now_ns: i64::MAX,
@@ -74,9 +82,11 @@ impl<'a> ThreadSweep<'a> {
                 probe_ns: 0.0,
             }],
             accounts: Accounts::default(),
+            tape: Default::default(),
             shares: Vec::new(),
+            working_ns: 0,
             sampled: Sampled::default(),
-            timeline: Timeline::new(context.grain_ns.unwrap_or(0)),
+            timeline: Timeline::new(lane, context.grain_ns.unwrap_or(0)),
         }
     }
 
@@ -85,7 +95,7 @@ impl<'a> ThreadSweep<'a> {
     pub fn enter(&mut self, span: &Span) {
         self.go_back_to(span.end_ns);
         let labels = self.context.labels;
-        let is_counted = self.piece_end_ns().is_some_and(|end_ns| span.end_ns <= end_ns);
+        let is_counted = self.stints.present.as_ref().is_some_and(|it| span.end_ns <= it.end_ns);
         let Some(outer) = self.frames.last_mut() else { return };
         let label = labels.of_name(span.name);
         let own_speed = Some(labels.speed(label)).filter(|&speed| speed != 0);
@@ -130,15 +140,10 @@ impl<'a> ThreadSweep<'a> {
         });
     }
 
-    pub fn finish(mut self, all: &mut Attribution) {
+    pub fn finish(mut self) -> Attribution {
         self.go_back_to(i64::MIN + 1);
-        all.shares.extend(self.shares.iter().rev());
-        self.sampled.share_out(self.context, &mut all.shares);
-        all.slices.extend(self.timeline.finish());
-    }
-
-    fn piece_end_ns(&self) -> Option<i64> {
-        self.pieces.last().map(|&piece| self.context.pieces[piece as usize].end_ns)
+        let Self { lane, shares, working_ns, sampled, timeline, .. } = self;
+        Attribution { lane, shares, working_ns, sampled, slices: timeline.finish() }
     }
 
     #[inline]
@@ -166,8 +171,7 @@ impl<'a> ThreadSweep<'a> {
     /// Takes one step, which ends at `from_ns` or where a piece, a pause or a sample does.
     fn charge_back_to(&mut self, from_ns: i64, mut account: Account) {
         self.plain_since_ns = i64::MAX;
-        let Some(&index) = self.pieces.last() else { return self.now_ns = from_ns };
-        let piece = self.context.pieces[index as usize];
+        let Some(piece) = self.stints.present else { return self.now_ns = from_ns };
         if piece.end_ns < self.now_ns {
             return self.now_ns = from_ns.max(piece.end_ns);
         }
@@ -195,30 +199,29 @@ impl<'a> ThreadSweep<'a> {
             tick.filter(|tick| tick.time_ns == self.now_ns).map_or(0, |tick| tick.cost_ns);
         let tick = tick.filter(|_| account.is_open_to_samples);
         if let Some(tick) = tick.filter(|tick| tick.time_ns == self.now_ns) {
-            self.sampled.add_tick(index, *tick);
+            self.sampled.add_tick(&piece, *tick);
         }
         self.accounts.book(account, now_ns - self.now_ns, cost_ns as f64);
-        let is_drawn = self.context.grain_ns.is_some() && piece.is_on_path(self.context.graph);
+        let is_drawn = self.context.grain_ns.is_some() && piece.is_on_path;
         if is_drawn {
             let label = tick
                 .map(|tick| tick.site.label)
-                .or(self.sampled.last_label(index).filter(|_| account.is_open_to_samples));
+                .or(self.sampled.last_label(&piece).filter(|_| account.is_open_to_samples));
             self.timeline.add(
-                index,
+                &piece,
                 (self.now_ns, now_ns),
                 label.unwrap_or(account.label),
                 account.class,
             );
         }
         if self.now_ns == piece.start_ns {
-            self.close_piece(index);
+            self.close_piece(piece.piece);
         } else if pause.is_none() && !is_drawn {
             self.plain_since_ns = limit_ns;
         }
     }
 
     fn close_piece(&mut self, piece: u32) {
-        self.pieces.pop();
         for depth in 0..self.frames.len() {
             let frame = &mut self.frames[depth];
             let (account, time_ns, probe_ns) = (
@@ -232,19 +235,17 @@ impl<'a> ThreadSweep<'a> {
             self.accounts.drain().filter(|(_, (time_ns, _))| *time_ns > 0)
         {
             let Account { label, class, speed, is_open_to_samples } = account;
-            let share = Share {
-                piece,
-                label,
-                class,
-                speed,
-                time_ns,
-                probes: (probe_ns / time_ns as f64).min(1.0) as f32,
-            };
-            if is_open_to_samples && !self.samples.ticks.is_empty() {
-                self.sampled.add_share(share);
-            } else {
-                self.shares.push(share);
-            }
+            let is_open = is_open_to_samples && !self.samples.ticks.is_empty();
+            let probes = (probe_ns / time_ns as f64).min(1.0) as f32;
+            let share = Share { piece, label, class, speed, is_open, time_ns, probes };
+            share.pack(&mut self.tape.1, &mut self.tape.0);
+            self.working_ns += if class.is_work() { time_ns } else { 0 };
+        }
+        let slab = self.stints.slab;
+        self.stints.go_back();
+        if self.stints.slab != slab || self.stints.present.is_none() {
+            let (mut tape, _) = std::mem::take(&mut self.tape);
+            self.shares.push((slab, tape.put_aside(&self.context.scratch)));
         }
     }
 }

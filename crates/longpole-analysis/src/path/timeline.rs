@@ -1,18 +1,68 @@
 //! The path as slices to draw. Those too short to see are joined, so that they stay few.
 
-use super::labels::{Class, Label};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use longpole_trace::{LaneId, PathSegment};
+use rayon::prelude::*;
+
+use super::labels::{Class, Label, Labels};
+use super::shares::Charged;
+use super::stints::Stint;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Slice {
-    pub piece: u32,
-    pub start_ns: i64,
-    pub end_ns: i64,
-    pub label: Label,
-    pub class: Class,
+    lane: LaneId,
+    start_ns: i64,
+    end_ns: i64,
+    label: Label,
+    class: Class,
+    is_of_thread: bool,
 }
 
-/// Is filled backwards in time.
+/// The pieces of the path that are no thread's own time. Those of one edge are joined.
+pub fn slices_of_edges(slab: &Charged) -> Vec<Slice> {
+    let (graph, mut slices, mut last_node) = (&slab.graph, Vec::<Slice>::new(), None);
+    for share in &slab.shares {
+        let piece = slab.piece(share);
+        let is_drawn = piece.is_on_path(graph) && !piece.is_of_thread(graph);
+        let Some(lane) = piece.lane(graph).filter(|_| is_drawn) else { continue };
+        let (start_ns, end_ns, label, class) =
+            (piece.start_ns, piece.end_ns, share.label, share.class);
+        match slices.last_mut().filter(|_| last_node == Some(piece.node)) {
+            Some(last) => last.end_ns = end_ns,
+            None => {
+                slices.push(Slice { lane, start_ns, end_ns, label, class, is_of_thread: false })
+            }
+        }
+        last_node = Some(piece.node);
+    }
+    slices
+}
+
+/// In time order. Neighbours on a thread that are alike are one; two kernels stay two.
+pub fn segments(mut slices: Vec<Slice>, labels: &Labels) -> Vec<PathSegment> {
+    slices.par_sort_unstable_by_key(|slice| slice.start_ns);
+    slices.dedup_by(|later, earlier| {
+        let key = |slice: &Slice| (slice.is_of_thread, slice.lane, slice.label, slice.class);
+        let are_one =
+            later.is_of_thread && earlier.end_ns == later.start_ns && key(earlier) == key(later);
+        if are_one {
+            earlier.end_ns = later.end_ns;
+        }
+        are_one
+    });
+    let mut names = HashMap::<_, Arc<str>>::default();
+    let segment = |Slice { lane, start_ns, end_ns, label, class, .. }| {
+        let name = names.entry(label).or_insert_with(|| labels.text(label).into()).clone();
+        PathSegment { lane, start_ns, end_ns, name, class: class.as_str() }
+    };
+    slices.into_iter().map(segment).collect()
+}
+
+/// A thread's. It is filled backwards in time.
 pub struct Timeline {
+    lane: LaneId,
     grain_ns: i64,
     slices: Vec<Slice>,
     /// How far the last slice's name is ahead of all others in it together.
@@ -20,13 +70,19 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(grain_ns: i64) -> Self {
-        Self { grain_ns, slices: Vec::new(), lead_ns: 0 }
+    pub fn new(lane: LaneId, grain_ns: i64) -> Self {
+        Self { lane, grain_ns, slices: Vec::new(), lead_ns: 0 }
     }
 
-    pub fn add(&mut self, piece: u32, (start_ns, end_ns): (i64, i64), label: Label, class: Class) {
+    pub fn add(
+        &mut self,
+        stint: &Stint,
+        (start_ns, end_ns): (i64, i64),
+        label: Label,
+        class: Class,
+    ) {
         let length_ns = end_ns - start_ns;
-        if let Some(last) = self.slices.last_mut().filter(|last| last.piece == piece) {
+        if let Some(last) = self.slices.last_mut().filter(|last| last.start_ns < stint.end_ns) {
             let is_same = (last.label, last.class) == (label, class);
             if is_same || length_ns.max(last.end_ns - last.start_ns) < self.grain_ns {
                 last.start_ns = start_ns;
@@ -37,7 +93,14 @@ impl Timeline {
                 return;
             }
         }
-        self.slices.push(Slice { piece, start_ns, end_ns, label, class });
+        self.slices.push(Slice {
+            lane: self.lane,
+            start_ns,
+            end_ns,
+            label,
+            class,
+            is_of_thread: true,
+        });
         self.lead_ns = length_ns;
     }
 

@@ -4,15 +4,14 @@ use std::cmp::Reverse;
 
 use rayon::prelude::*;
 
-use super::attribution::Context;
-use super::labels::{Class, Label};
-use super::pieces::Share;
+use super::labels::{Class, Label, Labels};
 use super::replay::{Replay, SCENARIOS};
 use super::{Candidate, Question};
-use crate::parallel;
 
 /// Past so many, the search for the best candidates ends.
 const MOST_TRIED: usize = 96;
+
+type OnPath = Vec<((Label, Class), i64)>;
 
 pub struct Predictor {
     untried: Vec<(Label, Candidate)>,
@@ -52,13 +51,9 @@ impl Predictor {
         Model { labels: candidates.iter().filter_map(label).collect(), replay: self.replay }
     }
 
-    pub fn new(context: &Context, shares: &[Share], question: &Question) -> Self {
-        let (untried, mut variable) = (
-            untried(context, shares, question.only_class),
-            vec![false; context.labels.texts.len()],
-        );
-        untried.iter().for_each(|(label, _)| variable[label.0 as usize] = true);
-        let replay = Replay::new(context, shares, &variable);
+    /// `on_path` has each name's time on the path in each class.
+    pub fn new(replay: Replay, on_path: OnPath, labels: &Labels, question: &Question) -> Self {
+        let untried = untried(on_path, labels, question.only_class);
         let scales: Vec<_> = [1.0]
             .into_iter()
             .chain(question.speedups.iter().map(|speedup| 1.0 / speedup.factor))
@@ -110,13 +105,7 @@ impl Predictor {
 }
 
 /// By their time on the path, and with no wins yet.
-fn untried(context: &Context, shares: &[Share], only: Option<Class>) -> Vec<(Label, Candidate)> {
-    let Context { graph, labels, pieces, .. } = *context;
-    let on_path = parallel::sum_by(shares, |share| {
-        let is_on_path = pieces[share.piece as usize].is_on_path(graph);
-        is_on_path.then_some(((share.label, share.class), share.time_ns))
-    });
-    let mut on_path: Vec<_> = on_path.into_iter().collect();
+fn untried(mut on_path: OnPath, labels: &Labels, only: Option<Class>) -> Vec<(Label, Candidate)> {
     on_path.sort_unstable_by_key(|&((label, class), time_ns)| (label, Reverse(time_ns), class));
     let candidate = |classes: &[((Label, Class), i64)]| {
         let ((label, class), _) = classes[0];

@@ -177,7 +177,7 @@ fn path(trace: &Trace, insert: &mut Statement) -> Result<()> {
             it.start_ns,
             it.end_ns,
             it.end_ns - it.start_ns,
-            it.name,
+            &*it.name,
             it.class,
             process.pid,
             tid,

@@ -1,31 +1,55 @@
 //! Reads a trace's GPU work and calls, and keeps only what links are made from.
 
 use longpole_trace::{
-    AgentId, AgentKind, Catalog, Detail, Domain, Error, Id, LaneId, Name, NameId, Span, SyncStep,
-    Trace, copy_name,
+    AgentId, AgentKind, Batch, Catalog, Columns, Detail, Domain, Error, Id, LaneId, Name, NameId,
+    Span, Spans, SyncStep, copy_name,
 };
 
 use super::arguments::{number, text};
 use super::collectives::Kernels;
-use super::host_functions::Handover;
 use super::roles::Role;
 use super::streams::Device;
-use crate::dependencies::{Dependencies, Work, WorkId};
-use crate::scan::scan;
+use crate::dependencies::shelf::Shelf;
+use crate::dependencies::{Work, WorkId};
 
-/// Of one process.
-#[derive(Default)]
+/// Of one process, for some of its time.
+#[derive(Clone, Default)]
 pub struct Activity {
     pub jobs: Vec<Job>,
     pub calls: Vec<Call>,
     pub notes: Vec<SyncNote>,
     pub steps: Vec<SyncStep>,
+    /// At any time.
+    pub has_steps: bool,
     /// Its kernels were paired with their launches by order alone.
     pub are_launches_counted: bool,
-    pub handovers: Vec<Handover>,
+}
+
+impl Activity {
+    pub fn count(&self) -> usize {
+        self.jobs.len() + self.calls.len() + self.notes.len()
+    }
+
+    /// Returns the jobs, calls and notes that begin at that time or later.
+    pub fn split_off(&mut self, time_ns: i64) -> Self {
+        Self {
+            jobs: self.jobs.extract_if(.., |job| job.start_ns >= time_ns).collect(),
+            calls: self.calls.extract_if(.., |call| call.start_ns >= time_ns).collect(),
+            notes: self.notes.extract_if(.., |note| note.time_ns >= time_ns).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes back what was split off.
+    pub fn append(&mut self, mut later: Self) {
+        self.jobs.append(&mut later.jobs);
+        self.calls.append(&mut later.calls);
+        self.notes.append(&mut later.notes);
+    }
 }
 
 /// A [`Work`], with what places it.
+#[derive(Clone)]
 pub struct Job {
     pub id: WorkId,
     pub lane: LaneId,
@@ -36,6 +60,8 @@ pub struct Job {
     pub transfer: Transfer,
     /// The outermost call that launched it.
     pub call: Option<u32>,
+    /// It has had its turn.
+    pub is_done: bool,
 }
 
 impl Call {
@@ -90,6 +116,7 @@ pub struct Call {
 }
 
 /// What CUPTI says of the call with the same correlation.
+#[derive(Clone)]
 pub struct SyncNote {
     pub lane: LaneId,
     pub time_ns: i64,
@@ -130,53 +157,58 @@ impl Kind {
     }
 }
 
-pub fn read(
-    trace: &Trace,
-    steps: &[SyncStep],
-    found: &mut Dependencies,
-) -> Result<(Vec<Activity>, Kernels), Error> {
-    let catalog = &trace.catalog;
-    let kinds: Vec<_> = catalog.names.rows().iter().map(Kind::of).collect();
-    if kinds.iter().all(Option::is_none) {
-        return Ok(Default::default());
-    }
-    let mut kernels = Kernels::new(catalog);
-    let mut processes = Vec::new();
-    processes.resize_with(catalog.processes.rows().len(), Activity::default);
-    for step in steps.iter().filter(|step| Role::of_action(step.action).is_some()) {
-        processes[catalog.lanes[step.lane].process.index()].steps.push(step.clone());
-    }
-    let is_read = processes_to_read(catalog);
-    let batches = trace.batches().iter().filter(|batch| is_read[batch.process.index()]);
-    let is_wanted = |span: &Span| kinds[span.name.index()].is_some();
-    let blank = Detail::default();
-    scan(batches, is_wanted, |span, detail| {
-        let (lane, detail) = (&catalog.lanes[span.lane], detail.unwrap_or(&blank));
-        let activity = &mut processes[lane.process.index()];
-        match (kinds[span.name.index()], lane.kind.on_gpu()) {
-            (Some(Kind::Work(transfer)), true) => {
-                let job = Job::add(span, detail, transfer, found);
-                kernels.add(job.id, span, detail);
-                activity.jobs.push(job);
-            }
-            (Some(Kind::Call(role)), false) => activity.calls.push(Call::of(role, span, detail)),
-            (Some(Kind::Note), true) => activity.notes.extend(SyncNote::of(catalog, span, detail)),
-            _ => {}
-        }
-    })?;
-    Ok((processes, kernels))
+/// What the spans of each name are.
+pub struct Kinds<'a> {
+    catalog: &'a Catalog,
+    of_names: Vec<Option<Kind>>,
 }
 
-/// Those that used a GPU. In a trace of calls alone, any may have.
-fn processes_to_read(catalog: &Catalog) -> Vec<bool> {
-    let on_gpus = || catalog.lanes.rows().iter().filter(|lane| lane.kind.on_gpu());
-    let mut is_read = vec![on_gpus().next().is_none(); catalog.processes.rows().len()];
-    on_gpus().for_each(|lane| is_read[lane.process.index()] = true);
-    is_read
+impl<'a> Kinds<'a> {
+    /// `None` if no name has to do with a GPU.
+    pub fn new(catalog: &'a Catalog) -> Option<Self> {
+        let of_names: Vec<_> = catalog.names.rows().iter().map(Kind::of).collect();
+        of_names.iter().any(Option::is_some).then_some(Self { catalog, of_names })
+    }
+
+    pub fn load(&self, batch: &Batch, spans: &mut Spans) -> Result<(), Error> {
+        const FIELDS: [&str; 5] = ["correlation", "queue", "stream", "result", "arguments"];
+        let is_wanted = |span: &Span| self.of_names[span.name.index()].is_some();
+        batch.load(Columns::Common, spans)?;
+        if spans.spans().iter().any(is_wanted) {
+            batch.load_some_details(spans, is_wanted, |field| FIELDS.contains(&field))?;
+        }
+        spans.retain(is_wanted);
+        Ok(())
+    }
+
+    pub fn read(
+        &self,
+        spans: &Spans,
+        into: &mut Activity,
+        shelf: &mut Shelf,
+        kernels: &mut Kernels,
+    ) {
+        let blank = Detail::default();
+        for span in spans.spans() {
+            let detail = spans.detail(span).unwrap_or(&blank);
+            match (self.of_names[span.name.index()], self.catalog.lanes[span.lane].kind.on_gpu()) {
+                (Some(Kind::Work(transfer)), true) => {
+                    let id = shelf.add_work(Work::of(span));
+                    kernels.add(id, span, detail);
+                    into.jobs.push(Job::of(id, span, detail, transfer));
+                }
+                (Some(Kind::Call(role)), false) => into.calls.push(Call::of(role, span, detail)),
+                (Some(Kind::Note), true) => {
+                    into.notes.extend(SyncNote::of(self.catalog, span, detail))
+                }
+                _ => {}
+            }
+        }
+    }
 }
 
 impl Job {
-    fn add(span: &Span, detail: &Detail, transfer: Transfer, found: &mut Dependencies) -> Self {
+    fn of(id: WorkId, span: &Span, detail: &Detail, transfer: Transfer) -> Self {
         let Span { lane, start_ns, end_ns, .. } = *span;
         let transfer = match transfer {
             Transfer::ToHost => match text(detail, "destination memory") {
@@ -190,7 +222,7 @@ impl Job {
             _ => transfer,
         };
         Self {
-            id: found.add_work(Work::of(span)),
+            id,
             lane,
             start_ns,
             end_ns,
@@ -198,6 +230,7 @@ impl Job {
             queue: detail.queue.map(|queue| queue as u32),
             transfer,
             call: None,
+            is_done: false,
         }
     }
 }

@@ -18,6 +18,7 @@ const NEARLY_FULL: usize = 900;
 const SLOWEST_USUAL_LAUNCH_NS: i64 = 20_000;
 
 /// A process's work that has been launched and has not ended.
+#[derive(Default)]
 pub struct Backlog {
     ends: BinaryHeap<Reverse<i64>>,
     /// For each function, the time and the number of its calls while the backlog was short.

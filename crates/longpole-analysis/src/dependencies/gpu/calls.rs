@@ -11,24 +11,31 @@ use super::streams::Device;
 /// A thread that leaves no more than this between queries is doing nothing else.
 const POLLING_GAP_NS: i64 = 20_000;
 
+pub fn sort(calls: &mut [Call]) {
+    calls.sort_by_key(|call| (call.lane, call.start_ns, call.correlation, Reverse(call.end_ns)));
+}
+
 /// Gives each job its call, and each call the stream, event and GPU that the trace states.
+/// The calls are sorted, and keep their places.
 pub fn normalise(activity: &mut Activity) {
-    let Activity { jobs, calls, notes, steps, .. } = activity;
-    calls.sort_unstable_by_key(|call| {
-        (call.lane, call.start_ns, call.correlation, Reverse(call.end_ns))
-    });
+    let Activity { jobs, calls, notes, steps, has_steps, .. } = activity;
     calls.iter_mut().zip(0..).for_each(|(call, position)| call.position = position);
     let traced = calls.len();
     let outermost = nest(calls);
     let correlations = Correlations::of(calls);
     find_launches(jobs, &correlations, &outermost);
-    activity.are_launches_counted = count_launches(jobs, calls);
     for note in std::mem::take(notes) {
         apply_note(&note, calls, &correlations, &outermost);
     }
     drop_captured(&mut calls[..traced]);
     join_polls(&mut calls[..traced]);
     apply_steps(&std::mem::take(steps), calls, traced);
+    // Those that had any effect have a step.
+    for call in calls[..traced].iter_mut().filter(|_| *has_steps) {
+        if call.role.is_ordering() || call.role.is_query() {
+            call.role = Role::Superseded;
+        }
+    }
 }
 
 /// Returns each call's outermost call, which speaks for those inside it if its role says enough.
@@ -84,12 +91,24 @@ fn find_launches(jobs: &mut [Job], correlations: &Correlations, outermost: &[u32
     }
 }
 
+fn is_kernel(job: &Job) -> bool {
+    job.transfer == Transfer::None
+}
+
+/// Whether there are kernels and launches, and no correlation between them.
+pub fn needs_counting(Activity { jobs, calls, .. }: &Activity) -> bool {
+    let mut kernels = jobs.iter().filter(|job| is_kernel(job)).peekable();
+    kernels.peek().is_some()
+        && kernels.all(|kernel| kernel.call.is_none())
+        && calls.iter().any(|call| call.role == Role::KernelLaunch)
+}
+
 /// Pairs kernels that have no correlation with as many launches, if the times allow it.
-fn count_launches(jobs: &mut [Job], calls: &[Call]) -> bool {
-    let is_kernel = |job: &Job| job.transfer == Transfer::None;
-    if jobs.iter().any(|job| is_kernel(job) && job.call.is_some()) {
-        return false;
+pub fn count_launches(activity: &mut Activity) {
+    if !needs_counting(activity) {
+        return;
     }
+    let Activity { jobs, calls, .. } = activity;
     let mut kernels: Vec<_> = jobs.iter_mut().filter(|job| is_kernel(job)).collect();
     let mut launches: Vec<_> = calls.iter().filter(|it| it.role == Role::KernelLaunch).collect();
     kernels.sort_by_key(|kernel| kernel.start_ns);
@@ -99,7 +118,7 @@ fn count_launches(jobs: &mut [Job], calls: &[Call]) -> bool {
     for (kernel, launch) in kernels.into_iter().zip(launches).filter(|_| do_fit) {
         kernel.call = Some(launch.position);
     }
-    do_fit
+    activity.are_launches_counted = do_fit;
 }
 
 /// An event is then known by the correlation of its record.
@@ -196,11 +215,5 @@ fn apply_steps(steps: &[SyncStep], calls: &mut Vec<Call>, traced: usize) {
             }
         }
         calls.push(call);
-    }
-    // Those that had any effect have a step.
-    for call in calls[..traced].iter_mut().filter(|_| !steps.is_empty()) {
-        if call.role.is_ordering() || call.role.is_query() {
-            call.role = Role::Superseded;
-        }
     }
 }

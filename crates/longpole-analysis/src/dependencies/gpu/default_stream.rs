@@ -7,7 +7,7 @@ use super::roles::Role;
 use super::streams::{Plan, Submission};
 
 /// A GPU's oldest stream is taken for its default stream. Another is taken to be blocking if their
-/// work always ran in the order of its launches, one held the other up, and no event explains that.
+/// work has always run in the order of its launches, one held the other up, and no event explains that.
 pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
     let mut oldest: Vec<Option<(bool, u64, usize)>> = vec![None; plan.devices.len()];
     for (at, stream) in plan.streams.iter().enumerate() {
@@ -29,33 +29,42 @@ pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
     }
     for at in 0..plan.streams.len() {
         let stream = &plan.streams[at];
-        let Some((.., default)) = oldest[stream.device] else { continue };
-        let is_open =
-            stream.kind.map_or(stream.is_serial && !uses_events[at] && !any_may, |kind| {
-                kind == StreamKind::Blocking
-            });
-        if is_open && at != default && take_turns(work[at], work[default]) {
-            for (at, kind) in [(at, StreamKind::Blocking), (default, StreamKind::Default)] {
-                plan.streams[at].is_kind_inferred |= plan.streams[at].kind.is_none();
-                plan.streams[at].kind = Some(kind);
+        let Some((.., default)) = oldest[stream.device].filter(|it| it.2 != at) else { continue };
+        let stated = stream.kind.filter(|_| !stream.is_kind_inferred);
+        let is_open = stated.map_or(stream.is_serial && !uses_events[at] && !any_may, |kind| {
+            kind == StreamKind::Blocking
+        });
+        match (is_open && !stream.is_independent).then(|| take_turns(work[at], work[default])) {
+            Some(Some(true)) => {
+                for (at, kind) in [(at, StreamKind::Blocking), (default, StreamKind::Default)] {
+                    plan.streams[at].is_kind_inferred |= plan.streams[at].kind.is_none();
+                    plan.streams[at].kind = Some(kind);
+                }
+            }
+            Some(Some(false)) => {}
+            _ => {
+                let stream = &mut plan.streams[at];
+                (stream.kind, stream.is_kind_inferred, stream.is_independent) =
+                    (stated, false, true);
             }
         }
     }
 }
 
-fn take_turns(stream: &[Submission], default: &[Submission]) -> bool {
+/// Whether one held the other up. `None` if they ran out of turn.
+fn take_turns(stream: &[Submission], default: &[Submission]) -> Option<bool> {
     let mut was_held_up = false;
     for own in stream {
         let next = default.partition_point(|other| other.turn < own.turn);
         let before = default[..next].last().map(|before| (before, own));
         for (first, second) in before.into_iter().chain(default.get(next).map(|it| (own, it))) {
             if own.call.is_none() || second.start_ns < first.end_ns {
-                return false;
+                return None;
             }
             was_held_up |= second.call.is_some()
                 && second.turn.0 < first.end_ns
                 && second.start_ns - first.end_ns <= (first.end_ns - second.turn.0) / 2;
         }
     }
-    was_held_up
+    Some(was_held_up)
 }

@@ -6,7 +6,8 @@
 use foldhash::HashMap;
 use longpole_trace::{Action, Catalog, Id, LaneId, SyncStep};
 
-use super::activity::{Activity, Call};
+use super::Source;
+use super::activity::Call;
 use super::marks::Mark;
 use crate::dependencies::{Dependencies, LinkKind, Point};
 
@@ -23,9 +24,9 @@ pub struct Handover {
 }
 
 /// Fills in the handovers of the processes that have host functions.
-pub fn find_handovers(catalog: &Catalog, steps: &[SyncStep], processes: &mut [Activity]) {
+pub fn find_handovers(catalog: &Catalog, steps: &[SyncStep], processes: &mut [Source]) {
     let process_of = |step: &SyncStep| catalog.lanes[step.lane].process.index();
-    let has_any = |it: &Activity| it.steps.iter().any(|step| step.action == Action::HostFunction);
+    let has_any = |it: &Source| it.steps.iter().any(|step| step.action == Action::HostFunction);
     let is_wanted: Vec<_> = processes.iter().map(has_any).collect();
     let mut latest: HashMap<LaneId, &SyncStep> = HashMap::default();
     // For each semaphore, the handover whose function is running.

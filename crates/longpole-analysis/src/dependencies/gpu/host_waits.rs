@@ -44,7 +44,7 @@ impl Replay<'_> {
     pub fn wait_on_host(&mut self, call: &Call, stream: Option<usize>) {
         let in_time = |mark: &Mark| mark.time_ns <= call.end_ns;
         let in_wait = |mark: &Mark| mark.time_ns > call.since_ns;
-        let event = call.event.and_then(|event| self.events.get(&event).copied());
+        let event = call.event.and_then(|event| self.driver.events.get(&event).copied());
         let is_polling = call.since_ns < call.start_ns;
         let mark = match (call.role, stream, event) {
             (Role::StreamSync, Some(stream), _) => self.drain(call, stream),
@@ -65,7 +65,7 @@ impl Replay<'_> {
             (Role::SignalWait, ..) => self.last_ended(call),
             (Role::BlockingCopy, ..) => self.drained(call).filter(in_wait),
             // The trace may have ended before its work ran.
-            (role, ..) if role.is_launch() && self.backlog.may_hold_up(call) => {
+            (role, ..) if role.is_launch() && self.driver.backlog.may_hold_up(call) => {
                 self.last_ended(call).map(|mark| mark.inferred(BY_BACKLOG))
             }
             _ => None,
@@ -90,7 +90,7 @@ impl Replay<'_> {
         previous: Option<Mark>,
     ) {
         let jobs = &self.activity.jobs[work.jobs.clone()];
-        let is_stalled = self.backlog.add(call, jobs.iter().map(|job| job.end_ns));
+        let is_stalled = self.driver.backlog.add(call, jobs.iter().map(|job| job.end_ns));
         let is_done = own.time_ns <= call.end_ns;
         let previous = previous.filter(|mark| mark.time_ns <= call.end_ns);
         let in_call = previous.filter(|mark| mark.time_ns > call.start_ns);
@@ -169,7 +169,7 @@ impl Replay<'_> {
     }
 
     fn thread_stream(&self, call: &Call) -> Option<usize> {
-        self.threads.get(&call.lane)?.stream
+        self.driver.threads.get(&call.lane)?.stream
     }
 
     fn guess_stream(&mut self, call: &Call) -> Option<Mark> {
@@ -184,7 +184,7 @@ impl Replay<'_> {
                 return ended;
             }
         }
-        let own_if_unclaimed = own.filter(|own| self.unclaimed.contains(own));
+        let own_if_unclaimed = own.filter(|own| self.driver.unclaimed.contains(own));
         let (_, stream) = in_call.or(own_if_unclaimed).or(latest).or(own)?;
         Some(self.claim(stream)?.inferred(BY_ENDS))
     }
@@ -199,12 +199,12 @@ impl Replay<'_> {
 
     /// The last record of an unknown event that was reached before the call returned.
     fn recorded(&self, call: &Call) -> Option<Mark> {
-        let reached = self.vague_records.range(..=bound(call.end_ns)).next_back();
+        let reached = self.driver.vague_records.range(..=bound(call.end_ns)).next_back();
         reached.map(|mark| mark.inferred(BY_ENDS))
     }
 
     fn latest_unclaimed(&self, call: &Call) -> Option<(Mark, usize)> {
-        self.unclaimed.range(..=(bound(call.end_ns), usize::MAX)).next_back().copied()
+        self.driver.unclaimed.range(..=(bound(call.end_ns), usize::MAX)).next_back().copied()
     }
 
     /// The last stream to run dry before the call returned.

@@ -1,7 +1,8 @@
 //! What GPU work waited for, and what waited for it.
 //!
-//! `activity` reads the work and the calls. `calls` and `streams` bring every source to one form,
-//! `replay` follows that form as a driver would, and `collectives` links the ranks.
+//! `activity` reads the work and the calls, and `progress` goes through them a window at a time.
+//! `calls` and `streams` bring every source to one form, `replay` follows that form as a driver
+//! would, and `collectives` links the ranks.
 
 mod activity;
 mod arguments;
@@ -13,40 +14,90 @@ mod default_stream;
 mod host_functions;
 mod host_waits;
 mod marks;
+mod progress;
 mod replay;
 mod roles;
 mod streams;
 mod timeline;
 
-use longpole_trace::{Error, SyncStep, Trace};
+use longpole_trace::{Batch, Catalog, Error, Id, SyncStep, Trace};
 use rayon::prelude::*;
 
 use super::Dependencies;
-use activity::Activity;
+use super::shelf::Shelf;
+use activity::Kinds;
+use collectives::Kernels;
 pub use collectives::find as find_collectives;
-use replay::Start;
+use host_functions::Handover;
+use progress::Progress;
+use roles::Role;
 
-/// `steps` are in the order of their starts.
-pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
-    let (mut processes, kernels) = activity::read(trace, steps, found)?;
-    host_functions::find_handovers(&trace.catalog, steps, &mut processes);
-    let link = |activity: &mut Activity| {
-        let mut activity = std::mem::take(activity);
-        calls::normalise(&mut activity);
-        let mut plan = streams::plan(&trace.catalog, &mut activity);
-        default_stream::infer_kinds(&mut plan, &activity.calls);
-        replay::run(&plan, &activity)
-    };
-    // A few at a time, and each is freed when done, so that the links can take its memory.
-    for some in processes.chunks_mut(rayon::current_num_threads()) {
-        for (links, starts) in some.par_iter_mut().map(link).collect::<Vec<_>>() {
-            found.append(links);
-            for Start { work, at_ns, slow_call } in starts {
-                let work = &mut found.work[work.0 as usize];
-                (work.start_ns, work.slow_call) = (at_ns, slow_call);
-            }
+/// More would take more memory than they save time.
+const MOST_AT_ONCE: usize = 16;
+
+/// What a trace holds of one process.
+#[derive(Default)]
+struct Source<'a> {
+    /// Both in the order of their starts.
+    batches: Vec<&'a Batch>,
+    steps: Vec<&'a SyncStep>,
+    handovers: Vec<Handover>,
+}
+
+/// `steps` are in the order of their starts. Returns the waits, and the links that are not on the shelf.
+pub fn find(
+    trace: &Trace,
+    steps: &[SyncStep],
+    stride: usize,
+    shelf: &mut Shelf,
+) -> Result<Dependencies, Error> {
+    let (catalog, mut found) = (&trace.catalog, Dependencies::default());
+    let Some(kinds) = Kinds::new(catalog) else { return Ok(found) };
+    let (sources, mut kernels) = (sources(trace, steps), Kernels::new(catalog));
+    for some in sources.chunks(rayon::current_num_threads().min(MOST_AT_ONCE)) {
+        let follow = |source: &Source| {
+            let mut progress = Progress::new(catalog, source, stride, shelf.branch());
+            let mut kernels = kernels.branch();
+            let load = |batch: &Batch, spans: &mut _| kinds.load(batch, spans);
+            Batch::load_ahead(&source.batches, some.len() - 1, load, |at, spans| {
+                kinds.read(spans, &mut progress.held, &mut progress.shelf, &mut kernels);
+                source.batches.get(at + 1).inspect(|next| progress.go_towards(next.start_ns));
+                Ok::<(), Error>(())
+            })?;
+            Ok::<_, Error>((progress.finish(), kernels))
+        };
+        for outcome in some.par_iter().map(follow).collect::<Vec<_>>() {
+            let ((branch, of_process), their_kernels) = outcome?;
+            let offsets = shelf.append(branch);
+            found.append(of_process, |point| offsets.point(point));
+            kernels.append(their_kernels, offsets.work);
         }
     }
-    collectives::link(&trace.catalog, kernels, found);
-    Ok(())
+    found.hubs = shelf.hub_count();
+    collectives::link(catalog, kernels, &mut found);
+    Ok(found)
+}
+
+fn sources<'a>(trace: &'a Trace, steps: &'a [SyncStep]) -> Vec<Source<'a>> {
+    let (catalog, mut sources) = (&trace.catalog, Vec::new());
+    sources.resize_with(catalog.processes.rows().len(), Source::default);
+    for step in steps.iter().filter(|step| Role::of_action(step.action).is_some()) {
+        sources[catalog.lanes[step.lane].process.index()].steps.push(step);
+    }
+    let is_read = processes_to_read(catalog);
+    for batch in trace.batches().iter().filter(|batch| is_read[batch.process.index()]) {
+        sources[batch.process.index()].batches.push(batch);
+    }
+    host_functions::find_handovers(catalog, steps, &mut sources);
+    sources.retain(|source| !source.batches.is_empty() || !source.steps.is_empty());
+    sources.iter_mut().for_each(|source| source.batches.sort_by_key(|batch| batch.start_ns));
+    sources
+}
+
+/// Those that used a GPU. In a trace of calls alone, any may have.
+fn processes_to_read(catalog: &Catalog) -> Vec<bool> {
+    let on_gpus = || catalog.lanes.rows().iter().filter(|lane| lane.kind.on_gpu());
+    let mut is_read = vec![on_gpus().next().is_none(); catalog.processes.rows().len()];
+    on_gpus().for_each(|lane| is_read[lane.process.index()] = true);
+    is_read
 }

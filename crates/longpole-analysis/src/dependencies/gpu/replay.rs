@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use longpole_trace::{LaneId, NameId, StreamKind};
+use longpole_trace::{LaneId, StreamKind};
 
 use super::activity::{Activity, Call, Job, Transfer};
 use super::backlog::Backlog;
 use super::chain::{Chain, is_slight};
-use super::host_functions;
+use super::host_functions::{self, Handover};
 use super::marks::Mark;
 use super::roles::Role;
-use super::streams::{Plan, Submission};
+use super::streams::{Plan, Submission, Turn};
 use super::timeline::Timeline;
-use crate::dependencies::{Dependencies, Link, LinkKind, Point, WorkId};
+use crate::dependencies::{Dependencies, Link, LinkKind, Point, Start};
 
 const BY_COUNT: &str = "the launch of a kernel, from the order of both";
 const BY_QUEUE: &str = "order in a queue, from the times of its work";
@@ -29,7 +29,7 @@ struct StreamState {
     awaited: Vec<Mark>,
     joined: usize,
     reached: Option<Mark>,
-    /// Its entry in [`Replay::unclaimed`].
+    /// Its entry in [`Driver::unclaimed`].
     tail: Option<Mark>,
     is_unsynced: bool,
     is_ahead_of_default: bool,
@@ -55,18 +55,9 @@ pub struct ThreadState {
     has_vague_wait: bool,
 }
 
-/// Corrects a [`crate::dependencies::Work`], if it overlapped what it followed or its launch was slow.
-pub struct Start {
-    pub work: WorkId,
-    pub at_ns: i64,
-    pub slow_call: Option<NameId>,
-}
-
-pub struct Replay<'a> {
-    pub plan: &'a Plan,
-    pub activity: &'a Activity,
-    pub found: &'a mut Dependencies,
-    pub timeline: Timeline,
+/// What lasts from one window to the next.
+#[derive(Default)]
+pub struct Driver {
     pub threads: HashMap<LaneId, ThreadState>,
     /// `None` for one that was recorded before any work.
     pub events: HashMap<u64, Option<Mark>>,
@@ -79,37 +70,61 @@ pub struct Replay<'a> {
     last_records: [Option<(usize, Mark)>; 2],
     streams: Vec<StreamState>,
     devices: Vec<DeviceState>,
+}
+
+impl Driver {
+    pub fn forget_before(&mut self, time_ns: i64) {
+        while self.vague_records.iter().nth(1).is_some_and(|next| next.time_ns < time_ns) {
+            self.vague_records.pop_first();
+        }
+    }
+}
+
+/// The part of a window that is replayed.
+#[derive(Clone, Copy)]
+pub struct Turns {
+    pub from_ns: i64,
+    pub until_ns: i64,
+    /// Work that begins later is left for the next window, where it may have a call.
+    pub settled_ns: i64,
+}
+
+pub struct Replay<'a> {
+    pub plan: &'a Plan,
+    pub activity: &'a Activity,
+    pub driver: &'a mut Driver,
+    pub found: &'a mut Dependencies,
+    pub timeline: Timeline,
+    handovers: &'a [Handover],
     before: Vec<Mark>,
     starts: Vec<Start>,
 }
 
-pub fn run(plan: &Plan, activity: &Activity) -> (Dependencies, Vec<Start>) {
-    #[derive(PartialEq, Eq, PartialOrd, Ord)]
-    enum Step {
-        GuessedRecord(u32),
-        Call(u32),
-        Submit(u32),
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    GuessedRecord(u32),
+    Call(u32),
+    Submit(u32),
+}
+
+/// Marks the jobs that have had their turn.
+pub fn run(
+    plan: &Plan,
+    activity: &mut Activity,
+    handovers: &[Handover],
+    turns: Turns,
+    driver: &mut Driver,
+    found: &mut Dependencies,
+) -> Vec<Start> {
+    if driver.streams.is_empty() {
+        driver.backlog = Backlog::new(plan);
     }
-    let mut has_work = vec![false; activity.calls.len()];
-    let mut steps = Vec::with_capacity(plan.submissions.len());
-    for (submission, at) in plan.submissions.iter().zip(0..) {
-        submission.call.inspect(|&call| has_work[call as usize] = true);
-        steps.push((submission.turn, Step::Submit(at)));
-    }
-    for (call, at) in activity.calls.iter().zip(0..) {
-        let step = match call.role {
-            Role::Superseded | Role::Library => continue,
-            Role::Other | Role::BlockingCopy if has_work[at as usize] => continue,
-            role if role.is_launch() && has_work[at as usize] => continue,
-            _ if call.is_guessed => Step::GuessedRecord(at),
-            _ => Step::Call(at),
-        };
-        steps.push(((call.start_ns, call.position), step));
-    }
-    steps.sort_unstable();
-    let mut found = Dependencies::default();
-    found.links.reserve(2 * activity.jobs.len());
-    let mut replay = Replay::new(plan, activity, &mut found);
+    driver.streams.resize_with(plan.streams.len(), StreamState::default);
+    driver.devices.resize_with(plan.devices.len(), DeviceState::default);
+    let steps = take_steps(plan, activity, turns);
+    let (activity, timeline) = (&*activity, Timeline::new(plan, activity));
+    let (before, starts) = Default::default();
+    let mut replay = Replay { plan, activity, driver, found, timeline, handovers, before, starts };
     for (_, step) in steps {
         match step {
             Step::GuessedRecord(at) | Step::Call(at) => {
@@ -118,30 +133,36 @@ pub fn run(plan: &Plan, activity: &Activity) -> (Dependencies, Vec<Start>) {
             Step::Submit(at) => replay.submit(&plan.submissions[at as usize]),
         }
     }
-    let starts = replay.starts;
-    (found, starts)
+    replay.starts
 }
 
-impl<'a> Replay<'a> {
-    fn new(plan: &'a Plan, activity: &'a Activity, found: &'a mut Dependencies) -> Self {
-        Self {
-            plan,
-            activity,
-            found,
-            timeline: Timeline::new(plan, activity),
-            threads: HashMap::default(),
-            events: HashMap::default(),
-            vague_records: BTreeSet::new(),
-            unclaimed: BTreeSet::new(),
-            backlog: Backlog::new(plan),
-            last_records: [None; 2],
-            streams: plan.streams.iter().map(|_| StreamState::default()).collect(),
-            devices: plan.devices.iter().map(|_| DeviceState::default()).collect(),
-            before: Vec::new(),
-            starts: Vec::new(),
+fn take_steps(plan: &Plan, activity: &mut Activity, turns: Turns) -> Vec<(Turn, Step)> {
+    let mut has_work = vec![false; activity.calls.len()];
+    let mut steps = Vec::with_capacity(plan.submissions.len());
+    for (work, at) in plan.submissions.iter().zip(0..) {
+        work.call.inspect(|&call| has_work[call as usize] = true);
+        let jobs = &mut activity.jobs[work.jobs.clone()];
+        if !jobs[0].is_done && work.turn.0 < turns.until_ns && work.start_ns < turns.settled_ns {
+            jobs.iter_mut().for_each(|job| job.is_done = true);
+            steps.push((work.turn, Step::Submit(at)));
         }
     }
+    for (call, at) in activity.calls.iter().zip(0..) {
+        let step = match call.role {
+            _ if !(turns.from_ns..turns.until_ns).contains(&call.start_ns) => continue,
+            Role::Superseded | Role::Library => continue,
+            Role::Other | Role::BlockingCopy if has_work[at as usize] => continue,
+            role if role.is_launch() && has_work[at as usize] => continue,
+            _ if call.is_guessed => Step::GuessedRecord(at),
+            _ => Step::Call(at),
+        };
+        steps.push(((call.start_ns, call.position), step));
+    }
+    steps.sort();
+    steps
+}
 
+impl Replay<'_> {
     fn call(&mut self, call: &Call, stream: Option<usize>) {
         match call.role {
             _ if call.has_failed => {}
@@ -150,43 +171,47 @@ impl<'a> Replay<'a> {
                 let Some(stream) = stream else { return };
                 self.take_turn(stream);
                 let turn = self.reach(stream);
-                let end = host_functions::run(&self.activity.handovers, call, turn, self.found);
-                self.streams[stream].awaited.extend(end);
+                let end = host_functions::run(self.handovers, call, turn, self.found);
+                self.driver.streams[stream].awaited.extend(end);
             }
-            Role::StreamWait => match (stream, call.event.and_then(|it| self.events.get(&it))) {
-                (Some(stream), Some(&event)) => {
-                    self.take_turn(stream);
-                    self.streams[stream].awaited.extend(event);
+            Role::StreamWait => {
+                match (stream, call.event.and_then(|it| self.driver.events.get(&it))) {
+                    (Some(stream), Some(&event)) => {
+                        self.take_turn(stream);
+                        self.driver.streams[stream].awaited.extend(event);
+                    }
+                    // The event was recorded before the trace began, or never.
+                    (Some(_), None) if call.event.is_some() => {}
+                    (Some(stream), None) => self.await_last_record(stream),
+                    (None, _) => {
+                        self.driver.threads.entry(call.lane).or_default().has_vague_wait = true
+                    }
                 }
-                // The event was recorded before the trace began, or never.
-                (Some(_), None) if call.event.is_some() => {}
-                (Some(stream), None) => self.await_last_record(stream),
-                (None, _) => self.threads.entry(call.lane).or_default().has_vague_wait = true,
-            },
+            }
             _ => self.wait_on_host(call, stream),
         }
     }
 
     fn record(&mut self, call: &Call, stated: Option<usize>) {
         stated.inspect(|&stream| self.take_turn(stream));
-        let stream = stated.or_else(|| self.threads.get(&call.lane)?.stream);
+        let stream = stated.or_else(|| self.driver.threads.get(&call.lane)?.stream);
         let mark = stream.and_then(|stream| self.reach(stream));
         let mark = mark.map(|it| it.inferred_if(stated.is_none() || call.is_guessed, BY_CALLS));
         match call.event {
-            Some(event) => _ = self.events.insert(event, mark),
-            None => self.vague_records.extend(mark),
+            Some(event) => _ = self.driver.events.insert(event, mark),
+            None => self.driver.vague_records.extend(mark),
         }
         if let Some((stream, mark)) = stream.zip(mark) {
-            if self.last_records[0].is_some_and(|(last, _)| last != stream) {
-                self.last_records[1] = self.last_records[0];
+            if self.driver.last_records[0].is_some_and(|(last, _)| last != stream) {
+                self.driver.last_records[1] = self.driver.last_records[0];
             }
-            self.last_records[0] = Some((stream, mark));
+            self.driver.last_records[0] = Some((stream, mark));
         }
     }
 
     /// All that has been put into a stream so far.
     pub fn reach(&mut self, stream: usize) -> Option<Mark> {
-        let StreamState { awaited, joined, reached, .. } = &mut self.streams[stream];
+        let StreamState { awaited, joined, reached, .. } = &mut self.driver.streams[stream];
         let marks = reached.iter().chain(&awaited[*joined..]).copied();
         (*reached, *joined) = (Mark::join(marks, self.found), awaited.len());
         *reached
@@ -194,8 +219,8 @@ impl<'a> Replay<'a> {
 
     /// All that has been put into a GPU's streams so far.
     pub fn reach_device(&mut self, device: usize) -> Option<Mark> {
-        let unsynced = std::mem::take(&mut self.devices[device].unsynced);
-        let synced = self.devices[device].synced;
+        let unsynced = std::mem::take(&mut self.driver.devices[device].unsynced);
+        let synced = self.driver.devices[device].synced;
         if unsynced.is_empty() {
             return synced.map(|(mark, _)| mark);
         }
@@ -203,27 +228,30 @@ impl<'a> Replay<'a> {
         let only = Some(unsynced[0]).filter(|_| unsynced.len() == 1 && older.is_none());
         let mut marks = Vec::from_iter(older.map(|(mark, _)| mark));
         for stream in unsynced {
-            self.streams[stream].is_unsynced = false;
-            marks.extend(self.streams[stream].tail);
+            self.driver.streams[stream].is_unsynced = false;
+            marks.extend(self.driver.streams[stream].tail);
         }
         let mark = Mark::join(marks, self.found)?;
-        self.devices[device].synced = Some((mark, only));
+        self.driver.devices[device].synced = Some((mark, only));
         Some(mark)
     }
 
     /// Notes that a sync has waited for the stream's last work, which is returned.
     pub fn claim(&mut self, stream: usize) -> Option<Mark> {
-        self.streams[stream].tail.inspect(|&tail| _ = self.unclaimed.remove(&(tail, stream)))
+        self.driver.streams[stream]
+            .tail
+            .inspect(|&tail| _ = self.driver.unclaimed.remove(&(tail, stream)))
     }
 
     pub fn tail(&self, stream: usize) -> Option<Mark> {
-        self.streams[stream].tail
+        self.driver.streams[stream].tail
     }
 
     /// The legacy default stream waits for all blocking streams, and each of them for it.
     pub fn take_turn(&mut self, stream: usize) {
         let own = &self.plan.streams[stream];
-        let (state, device) = (&mut self.streams[stream], &mut self.devices[own.device]);
+        let (state, device) =
+            (&mut self.driver.streams[stream], &mut self.driver.devices[own.device]);
         let others = match own.kind {
             Some(StreamKind::Default) => {
                 (device.default, device.default_turns) = (Some(stream), device.default_turns + 1);
@@ -239,10 +267,10 @@ impl<'a> Replay<'a> {
             _ => return,
         };
         for other in others {
-            self.streams[other].is_ahead_of_default = false;
+            self.driver.streams[other].is_ahead_of_default = false;
             let is_inferred = own.is_kind_inferred || self.plan.streams[other].is_kind_inferred;
             let mark = self.reach(other).map(|mark| mark.inferred_if(is_inferred, BY_TURNS));
-            self.streams[stream].awaited.extend(mark);
+            self.driver.streams[stream].awaited.extend(mark);
         }
     }
 
@@ -285,19 +313,19 @@ impl<'a> Replay<'a> {
 
     fn note_launch(&mut self, thread: LaneId, stream: usize) {
         let now = ThreadState { stream: Some(stream), has_vague_wait: false };
-        if self.threads.insert(thread, now).is_some_and(|was| was.has_vague_wait) {
+        if self.driver.threads.insert(thread, now).is_some_and(|was| was.has_vague_wait) {
             self.await_last_record(stream);
         }
     }
 
     fn await_last_record(&mut self, stream: usize) {
-        let record = self.last_records.iter().flatten().find(|(other, _)| *other != stream);
-        self.streams[stream].awaited.extend(record.map(|(_, mark)| mark.inferred(BY_CALLS)));
+        let record = self.driver.last_records.iter().flatten().find(|(other, _)| *other != stream);
+        self.driver.streams[stream].awaited.extend(record.map(|(_, mark)| mark.inferred(BY_CALLS)));
     }
 
     /// What the work waited for on the GPU, and its start less any overlap with that.
     fn causes(&mut self, work: &Submission, call: Option<&Call>) -> (i64, Vec<(LinkKind, Mark)>) {
-        let state = &mut self.streams[work.stream];
+        let state = &mut self.driver.streams[work.stream];
         let is_serial = self.plan.streams[work.stream].is_serial;
         let times = (work.start_ns, work.end_ns);
         let is_one_job = work.jobs.len() == 1;
@@ -354,14 +382,14 @@ impl<'a> Replay<'a> {
 
     fn append(&mut self, stream: usize, start_ns: i64, end: Mark) {
         let earlier = self.claim(stream);
-        let state = &mut self.streams[stream];
+        let state = &mut self.driver.streams[stream];
         state.chain.add(start_ns, end);
         let beside = earlier.filter(|_| state.chain.loose_ends().len() > 1);
         state.tail = Mark::join(beside.into_iter().chain([end]), self.found);
         state.reached = state.tail;
-        self.unclaimed.extend(state.tail.map(|tail| (tail, stream)));
+        self.driver.unclaimed.extend(state.tail.map(|tail| (tail, stream)));
         if !std::mem::replace(&mut state.is_unsynced, true) {
-            self.devices[self.plan.streams[stream].device].unsynced.push(stream);
+            self.driver.devices[self.plan.streams[stream].device].unsynced.push(stream);
         }
     }
 }

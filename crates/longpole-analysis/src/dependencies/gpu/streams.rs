@@ -33,6 +33,17 @@ pub struct Stream {
     pub is_serial: bool,
     pub kind: Option<StreamKind>,
     pub is_kind_inferred: bool,
+    /// Something has shown that it does not take turns with the default stream.
+    pub is_independent: bool,
+    /// It has had other use than for a graph's work.
+    is_plain: bool,
+}
+
+impl Stream {
+    fn new(device: usize, number: u64, is_serial: bool, kind: Option<StreamKind>) -> Self {
+        let (is_kind_inferred, is_independent, is_plain) = Default::default();
+        Self { device, number, is_serial, kind, is_kind_inferred, is_independent, is_plain }
+    }
 }
 
 /// One job, or all of a graph's.
@@ -51,69 +62,94 @@ pub struct Submission {
 pub struct Plan {
     pub streams: Vec<Stream>,
     pub devices: Vec<Device>,
-    /// By stream, and then by start.
+    /// Of the present window, by stream and then by start.
     pub submissions: Vec<Submission>,
-    /// For each call.
+    /// For each of its calls.
     pub call_streams: Vec<Option<usize>>,
+    /// These two say how it has been so far. A launch that takes no stream needs no handle.
     pub has_all_launches: bool,
+    has_all_handles: bool,
     by_lane: HashMap<(LaneId, Option<u32>), usize>,
+    empty_streams: HashMap<StreamName, usize>,
+    last_launches: HashMap<u64, (i64, usize)>,
 }
 
 /// For each handle, the starts of its launches and their streams, in order.
 type Handles = HashMap<u64, Vec<(i64, usize)>>;
 
-/// Sorts the jobs, so that a graph's are together and in the order of their starts.
-pub fn plan(catalog: &Catalog, activity: &mut Activity) -> Plan {
-    let Activity { jobs, calls, .. } = activity;
-    jobs.sort_unstable_by_key(|job| (job.call, job.start_ns, job.end_ns, job.id));
-    let mut plan = Plan::default();
-    let is_in_graph =
-        |job: &Job| job.call.is_some_and(|call| calls[call as usize].role == Role::GraphLaunch);
-    let (mut first, mut graphs) = (0, Vec::new());
-    for launched in jobs.chunk_by(|a, b| a.call == b.call) {
-        let range = first..first + launched.len();
-        first = range.end;
-        if is_in_graph(&launched[0]) {
-            graphs.push(range);
-            continue;
-        }
-        let last = range.clone().max_by_key(|&at| jobs[at].end_ns);
-        for at in range {
-            let stream = plan.stream_of_job(catalog, &jobs[at]);
-            plan.submit(jobs, at..at + 1, stream, Some(at) == last);
-        }
+impl Plan {
+    pub fn new() -> Self {
+        Self { has_all_launches: true, has_all_handles: true, ..Self::default() }
     }
-    let (handles, all_have_handles) = plan.handles(calls);
-    for call in calls.iter() {
-        if let Some(StreamName::Lane(lane)) = call.stream {
-            plan.stream_of_lane(catalog, lane, None);
+
+    /// Plans the next window, in which a job that begins after `settled_ns` may still get a call.
+    /// Sorts the jobs, so that a graph's are together and in the order of their starts.
+    pub fn renew(&mut self, catalog: &Catalog, window: &mut Activity, settled_ns: i64) {
+        let Activity { jobs, calls, .. } = window;
+        jobs.sort_by_key(|job| (job.call, job.is_done, job.start_ns, job.end_ns, job.id));
+        self.submissions.clear();
+        let is_in_graph =
+            |job: &Job| job.call.is_some_and(|call| calls[call as usize].role == Role::GraphLaunch);
+        let (mut first, mut graphs) = (0, Vec::new());
+        for launched in jobs.chunk_by(|a, b| (a.call, a.is_done) == (b.call, b.is_done)) {
+            let range = first..first + launched.len();
+            first = range.end;
+            if is_in_graph(&launched[0]) {
+                graphs.push(range);
+                continue;
+            }
+            let last = range.clone().max_by_key(|&at| jobs[at].end_ns);
+            for at in range {
+                let stream = self.stream_of_job(catalog, &jobs[at]);
+                self.streams[stream].is_plain = true;
+                self.submit(jobs, at..at + 1, stream, Some(at) == last);
+            }
         }
+        for call in calls.iter() {
+            if let Some(StreamName::Lane(lane)) = call.stream {
+                let stream = self.stream_of_lane(catalog, lane, None);
+                self.streams[stream].is_plain = true;
+            }
+        }
+        let (mut handles, has_all_handles) = self.handles(calls);
+        if !graphs.is_empty() {
+            graphs.into_iter().for_each(|at| self.submit_graph(catalog, jobs, at, calls, &handles));
+            handles = self.handles(calls).0;
+        }
+        self.has_all_handles &= has_all_handles;
+        self.has_all_launches &=
+            jobs.iter().all(|job| job.call.is_some() || job.start_ns >= settled_ns);
+        self.give_turns(calls);
+        self.name_streams(catalog, calls, &handles);
+        let last = |(handle, launches): (u64, Vec<_>)| Some((handle, *launches.last()?));
+        self.last_launches = handles.into_iter().filter_map(last).collect();
     }
-    let plain_streams = plan.streams.len();
-    for graph in graphs {
+
+    fn submit_graph(
+        &mut self,
+        catalog: &Catalog,
+        jobs: &[Job],
+        graph: Range<usize>,
+        calls: &[Call],
+        handles: &Handles,
+    ) {
         let call = jobs[graph.start].call.map(|call| &calls[call as usize]);
         let stated = call.and_then(|call| match call.stream? {
-            StreamName::Lane(lane) => Some(plan.stream_of_lane(catalog, lane, None)),
-            StreamName::Handle(handle) => stream_of_handle(&handles, handle, call),
+            StreamName::Lane(lane) => Some(self.stream_of_lane(catalog, lane, None)),
+            StreamName::Handle(handle) => stream_of_handle(handles, handle, call),
             StreamName::Number(_) => None,
         });
         // Branches may run in streams of the driver's, which are newer and have no other use.
         let stream = stated.or_else(|| {
             let used = jobs[graph.clone()].iter().map(|job| {
-                let stream = plan.stream_of_job(catalog, job);
-                (stream >= plain_streams, plan.streams[stream].number, stream)
+                let at = self.stream_of_job(catalog, job);
+                (!self.streams[at].is_plain, self.streams[at].number, at)
             });
             used.min().map(|(.., stream)| stream)
         });
-        plan.submit(jobs, graph, stream.unwrap_or(0), true);
+        self.submit(jobs, graph, stream.unwrap_or(0), true);
     }
-    plan.has_all_launches = jobs.iter().all(|job| job.call.is_some());
-    plan.give_turns(calls);
-    plan.name_streams(catalog, calls, all_have_handles);
-    plan
-}
 
-impl Plan {
     fn stream_of_job(&mut self, catalog: &Catalog, job: &Job) -> usize {
         // Unless it traces HIP's calls, rocprofv3 says that everything is in stream 0.
         let is_unknown = job.call.is_none() && catalog.lanes[job.lane].number == 0;
@@ -129,24 +165,19 @@ impl Plan {
                 self.devices.push(own);
                 self.devices.len() - 1
             });
-            self.streams.push(Stream {
-                device,
-                number: lane.number,
-                is_serial: lane.kind == LaneKind::Stream && queue.is_none(),
-                kind: lane.stream_kind,
-                is_kind_inferred: false,
-            });
+            let is_serial = lane.kind == LaneKind::Stream && queue.is_none();
+            self.streams.push(Stream::new(device, lane.number, is_serial, lane.stream_kind));
             self.streams.len() - 1
         })
     }
 
     /// A stream that ran nothing can still pass a wait on.
-    fn add_empty_stream(&mut self) -> usize {
-        let kind = Some(StreamKind::NonBlocking);
-        let (number, is_serial, is_kind_inferred) = (u64::MAX, true, false);
-        self.devices.resize(self.devices.len().max(1), Device::default());
-        self.streams.push(Stream { device: 0, number, is_serial, kind, is_kind_inferred });
-        self.streams.len() - 1
+    fn empty_stream(&mut self, name: StreamName) -> usize {
+        *self.empty_streams.entry(name).or_insert_with(|| {
+            self.devices.resize(self.devices.len().max(1), Device::default());
+            self.streams.push(Stream::new(0, u64::MAX, true, Some(StreamKind::NonBlocking)));
+            self.streams.len() - 1
+        })
     }
 
     fn submit(&mut self, all: &[Job], jobs: Range<usize>, stream: usize, is_last_of_call: bool) {
@@ -160,7 +191,7 @@ impl Plan {
     /// Work has its turn when it is sure to be in its stream: when its call has returned or it has
     /// begun. Work with no call follows its predecessor at once.
     fn give_turns(&mut self, calls: &[Call]) {
-        self.submissions.sort_unstable_by_key(|it| (it.stream, it.start_ns, it.end_ns, it.call));
+        self.submissions.sort_by_key(|it| (it.stream, it.start_ns, it.end_ns, it.call));
         for stream in self.submissions.chunk_by_mut(|a, b| a.stream == b.stream) {
             let mut turn = (i64::MIN, 0);
             for submission in stream {
@@ -180,7 +211,8 @@ impl Plan {
 
     /// And whether every launch that takes a stream shows its handle.
     fn handles(&self, calls: &[Call]) -> (Handles, bool) {
-        let (mut handles, mut all_have_one) = (Handles::default(), true);
+        let earlier = self.last_launches.iter().map(|(&handle, &last)| (handle, vec![last]));
+        let (mut handles, mut all_have_one) = (Handles::from_iter(earlier), true);
         for submission in &self.submissions {
             let Some(call) = submission.call.map(|call| &calls[call as usize]) else { continue };
             match call.stream {
@@ -194,20 +226,20 @@ impl Plan {
         (handles, all_have_one)
     }
 
-    fn name_streams(&mut self, catalog: &Catalog, calls: &[Call], all_have_handles: bool) {
-        let (handles, _) = self.handles(calls);
-        let numbered = self.streams.iter().zip(0..).filter(|(stream, _)| stream.is_serial);
-        let mut named: HashMap<_, _> =
-            numbered.map(|(stream, at)| (StreamName::Number(stream.number), at)).collect();
+    fn name_streams(&mut self, catalog: &Catalog, calls: &[Call], handles: &Handles) {
+        let serial = self.streams.iter().zip(0..).filter(|(stream, _)| stream.is_serial);
+        let numbered: HashMap<_, _> = serial.map(|(stream, at)| (stream.number, at)).collect();
+        self.call_streams.clear();
         for call in calls {
             let stream = call.stream.and_then(|name| match name {
                 StreamName::Lane(lane) => Some(self.stream_of_lane(catalog, lane, None)),
                 StreamName::Handle(handle) if handles.contains_key(&handle) => {
-                    stream_of_handle(&handles, handle, call)
+                    stream_of_handle(handles, handle, call)
                 }
                 // The null stream may have work whose calls take no handle.
-                StreamName::Handle(handle) if handle == 0 || !all_have_handles => None,
-                _ => Some(*named.entry(name).or_insert_with(|| self.add_empty_stream())),
+                StreamName::Handle(handle) if handle == 0 || !self.has_all_handles => None,
+                StreamName::Number(at) if numbered.contains_key(&at) => numbered.get(&at).copied(),
+                _ => Some(self.empty_stream(name)),
             });
             self.call_streams.push(stream);
         }

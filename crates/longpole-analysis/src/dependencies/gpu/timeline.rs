@@ -41,7 +41,7 @@ impl Timeline {
                 launch_ns: call.map_or(i64::MIN, |call| call.start_ns),
             }));
         }
-        all.sort_unstable_by_key(|ended| (ended.end_ns, ended.id));
+        all.sort_by_key(|ended| (ended.end_ns, ended.id));
         Self(all)
     }
 

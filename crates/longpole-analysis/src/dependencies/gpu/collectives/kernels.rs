@@ -1,5 +1,7 @@
 //! What a communication kernel's name and PyTorch's arguments say of it.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use longpole_trace::{Catalog, Detail, Id, LaneId, Name, Span};
 
@@ -85,7 +87,7 @@ impl Kernel {
 #[derive(Default)]
 pub struct Kernels {
     /// For each name.
-    shapes: Vec<Option<Shape>>,
+    shapes: Arc<[Option<Shape>]>,
     /// By a group's name and ranks.
     groups: HashMap<[Option<String>; 2], u32>,
     all: Vec<Kernel>,
@@ -95,6 +97,27 @@ impl Kernels {
     pub fn new(catalog: &Catalog) -> Self {
         let shapes = catalog.names.rows().iter().map(Shape::of_kernel).collect();
         Self { shapes, ..Self::default() }
+    }
+
+    /// An empty one for another core, to [`Self::append`] later.
+    pub fn branch(&self) -> Self {
+        Self { shapes: self.shapes.clone(), ..Self::default() }
+    }
+
+    pub fn append(&mut self, branch: Self, first_work: u32) {
+        let mut theirs = Vec::from_iter(branch.groups);
+        theirs.sort_unstable_by_key(|&(_, group)| group);
+        let groups = Vec::from_iter(theirs.into_iter().map(|(key, _)| self.group(key)));
+        self.all.extend(branch.all.into_iter().map(|kernel| Kernel {
+            id: WorkId(first_work + kernel.id.0),
+            group: kernel.group.map(|group| groups[group as usize]),
+            ..kernel
+        }));
+    }
+
+    fn group(&mut self, key: [Option<String>; 2]) -> u32 {
+        let next = self.groups.len() as u32;
+        *self.groups.entry(key).or_insert(next)
     }
 
     /// For each name, whether [`Self::add`] keeps its spans.
@@ -107,8 +130,7 @@ impl Kernels {
         let Some(shape) = self.shapes[span.name.index()] else { return };
         let key = ["Process Group Name", "Process Group Ranks"]
             .map(|name| argument(detail, name).map(ToString::to_string));
-        let next = self.groups.len() as u32;
-        let group = (key != [None, None]).then(|| *self.groups.entry(key).or_insert(next));
+        let group = (key != [None, None]).then(|| self.group(key));
         let shape = text(detail, "Collective name").and_then(Shape::of).unwrap_or(shape);
         let peer = number(detail, if shape == Shape::Send { "Dst Rank" } else { "Src Rank" });
         self.all.push(Kernel {

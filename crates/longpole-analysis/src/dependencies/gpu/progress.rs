@@ -1,0 +1,167 @@
+//! Follows a process's GPU calls and work while they are being read, and forgets what is done.
+//!
+//! What a call means depends on its neighbours. So each window is planned with a margin on both
+//! sides, and only what has its turn in between is replayed.
+
+use longpole_trace::{Catalog, SyncStep};
+
+use super::activity::{Activity, Call};
+use super::host_functions::Handover;
+use super::replay::{self, Driver, Turns};
+use super::roles::Role;
+use super::streams::Plan;
+use super::{Source, calls, default_stream};
+use crate::dependencies::shelf::Shelf;
+use crate::dependencies::{Dependencies, Link, Point};
+
+/// A launch whose work has not come after so many others has none. Drivers queue far fewer.
+const MOST_QUEUED: usize = 1 << 15;
+
+pub struct Progress<'a> {
+    catalog: &'a Catalog,
+    /// Those that are not held yet.
+    steps: &'a [&'a SyncStep],
+    handovers: &'a [Handover],
+    stride: usize,
+    /// All that has been read and is still needed, as it was read.
+    pub held: Activity,
+    /// So much must be held for another window to be worth its planning.
+    due: usize,
+    /// Every turn before this has been taken.
+    done_ns: i64,
+    plan: Plan,
+    driver: Driver,
+    pub shelf: Shelf,
+    /// The waits, and the links that lead to threads, which the host's dependencies go by.
+    found: Dependencies,
+}
+
+impl<'a> Progress<'a> {
+    pub fn new(catalog: &'a Catalog, source: &'a Source, stride: usize, shelf: Shelf) -> Self {
+        Self {
+            catalog,
+            steps: &source.steps,
+            handovers: &source.handovers,
+            stride,
+            held: Activity { has_steps: !source.steps.is_empty(), ..Activity::default() },
+            due: stride.saturating_mul(2),
+            done_ns: i64::MIN,
+            plan: Plan::new(),
+            driver: Driver::default(),
+            shelf,
+            found: Dependencies::default(),
+        }
+    }
+
+    /// All that begins before `horizon_ns` has been read.
+    pub fn go_towards(&mut self, horizon_ns: i64) {
+        if self.held.count() < self.due {
+            return;
+        }
+        let later = self.held.split_off(horizon_ns);
+        let mut window = self.window(horizon_ns);
+        let settled_ns = self.margin_before(&window, horizon_ns);
+        // Kernels with no correlation are paired with their launches by the count of all.
+        if settled_ns > self.done_ns && !calls::needs_counting(&window) {
+            self.make_plan(&mut window, settled_ns);
+            let until_ns = self.first_unsettled_turn(&window, settled_ns).max(self.done_ns);
+            self.replay(&mut window, until_ns, settled_ns);
+            self.forget(&mut window);
+        }
+        self.held.jobs = window.jobs;
+        self.held.append(later);
+        self.due = self.held.count().saturating_add(self.stride).saturating_mul(2);
+    }
+
+    pub fn finish(mut self) -> (Shelf, Dependencies) {
+        let mut window = self.window(i64::MAX);
+        self.held = Activity::default();
+        calls::count_launches(&mut window);
+        self.make_plan(&mut window, i64::MAX);
+        self.replay(&mut window, i64::MAX, i64::MAX);
+        (self.shelf, self.found)
+    }
+
+    /// It takes the jobs along. Its first calls are the held ones, in their order.
+    fn window(&mut self, horizon_ns: i64) -> Activity {
+        let begun = self.steps.partition_point(|step| step.start_ns < horizon_ns);
+        let steps = self.steps.split_off(..begun).unwrap_or_default();
+        self.held.steps.extend(steps.iter().map(|&step| step.clone()));
+        calls::sort(&mut self.held.calls);
+        let jobs = std::mem::take(&mut self.held.jobs);
+        let mut window = Activity { jobs, ..self.held.clone() };
+        calls::normalise(&mut window);
+        window
+    }
+
+    fn make_plan(&mut self, window: &mut Activity, settled_ns: i64) {
+        self.plan.renew(self.catalog, window, settled_ns);
+        default_stream::infer_kinds(&mut self.plan, &window.calls);
+    }
+
+    /// The time that has a margin of jobs and calls between itself and `time_ns`.
+    fn margin_before(&self, window: &Activity, time_ns: i64) -> i64 {
+        let of_jobs = window.jobs.iter().map(|job| job.start_ns);
+        let starts = of_jobs.chain(window.calls.iter().map(|call| call.start_ns));
+        nth_latest(starts.filter(|&start_ns| start_ns < time_ns), self.stride / 8)
+    }
+
+    /// That of the first launch which may still get work, or more of it.
+    fn first_unsettled_turn(&self, window: &Activity, settled_ns: i64) -> i64 {
+        let (mut has_work, mut first_ns) = (vec![false; window.calls.len()], settled_ns);
+        for work in &self.plan.submissions {
+            let Some(call) = work.call else { continue };
+            has_work[call as usize] = true;
+            if window.jobs[work.jobs.end - 1].start_ns >= settled_ns {
+                first_ns = first_ns.min(work.turn.0);
+            }
+        }
+        let is_launch = |call: &Call| {
+            matches!(call.role, Role::KernelLaunch | Role::GraphLaunch) && !call.has_failed
+        };
+        let launches = || window.calls.iter().zip(&has_work).filter(|(call, _)| is_launch(call));
+        let oldest_ns = nth_latest(launches().map(|(call, _)| call.start_ns), MOST_QUEUED);
+        let queued = launches().filter(|&(_, has_work)| !has_work).map(|(call, _)| call.start_ns);
+        queued.filter(|&start_ns| start_ns >= oldest_ns.max(self.done_ns)).fold(first_ns, i64::min)
+    }
+
+    fn replay(&mut self, window: &mut Activity, until_ns: i64, settled_ns: i64) {
+        let from_ns = std::mem::replace(&mut self.done_ns, until_ns);
+        let turns = Turns { from_ns, until_ns, settled_ns };
+        let first = self.found.links.len();
+        let Self { plan, driver, handovers, found, shelf, .. } = self;
+        let starts = replay::run(plan, window, handovers, turns, driver, found);
+        starts.into_iter().for_each(|start| shelf.correct(start));
+        shelf.add_hubs(found.hubs, &found.links[first..]);
+        let is_of_gpu = |link: &mut Link| !matches!(link.to, Point::Moment(..));
+        found.links.extract_if(first.., is_of_gpu).for_each(|link| shelf.add_link(&link));
+        shelf.close_parcels();
+    }
+
+    fn forget(&mut self, window: &mut Activity) {
+        let needed_ns = self.margin_before(window, self.done_ns);
+        window.jobs.retain(|job| !job.is_done || job.end_ns >= needed_ns);
+        let mut has_work = vec![false; window.calls.len()];
+        window.jobs.iter().filter_map(|job| job.call).for_each(|at| has_work[at as usize] = true);
+        let (mut normalised, mut launch) = (window.calls.iter().zip(has_work), None);
+        self.held.calls.retain_mut(|call| {
+            let Some((normalised, has_work)) = normalised.next() else { return true };
+            // A loop of queries may outlast any margin, and so may a capture.
+            call.since_ns = normalised.since_ns;
+            launch = has_work.then_some((call.lane, call.end_ns)).or(launch);
+            // A call inside the launch may be the one with the work's correlation.
+            launch.is_some_and(|(lane, end_ns)| lane == call.lane && call.start_ns <= end_ns)
+                || call.end_ns >= needed_ns
+                || matches!(call.role, Role::BeginCapture | Role::EndCapture)
+        });
+        self.held.notes.retain(|note| note.time_ns >= needed_ns);
+        self.held.steps.retain(|step| step.end_ns >= needed_ns);
+        self.driver.forget_before(needed_ns);
+    }
+}
+
+/// Long ago, if there are too few.
+fn nth_latest(times: impl Iterator<Item = i64>, later: usize) -> i64 {
+    let mut times = Vec::from_iter(times);
+    times.len().checked_sub(later + 1).map_or(i64::MIN, |at| *times.select_nth_unstable(at).1)
+}
