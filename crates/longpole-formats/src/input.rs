@@ -1,19 +1,19 @@
 //! A file to be read, whatever wraps its contents: gzip, a byte order mark, UTF-16 or a pipe.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use flate2::read::MultiGzDecoder;
 use longpole_trace::Health;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
-use crate::limits::{Bomb, HARMLESS_BYTES, MOST_EXPANSION};
+use crate::gzip::Gzip;
+use crate::limits::Bomb;
 use crate::read_ahead::ReadAhead;
 
 const HEAD_BYTES: u64 = 1 << 16;
@@ -68,12 +68,7 @@ impl Input {
         let failed = Error::reading(&self.path);
         let file = File::open(self.place()).map_err(&failed)?;
         let mut contents: Box<dyn Read> = match self.is_gzip {
-            true => Box::new(ReadAhead::new(Gzip {
-                decoder: MultiGzDecoder::new(file),
-                is_cut: self.gzip_is_cut.clone(),
-                bytes: 0,
-                most_bytes: HARMLESS_BYTES,
-            })),
+            true => Box::new(ReadAhead::new(Gzip::new(file, self.gzip_is_cut.clone()))),
             false => Box::new(file),
         };
         let start = first_bytes(&mut contents, 3).map_err(&failed)?;
@@ -138,31 +133,4 @@ fn temporary_copy(path: &Path, contents: &mut dyn Read) -> Result<TempPath, Erro
         io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => Error::damaged(path, cause),
         _ => Error::no_copy(path, cause),
     })
-}
-
-struct Gzip {
-    decoder: MultiGzDecoder<File>,
-    is_cut: Arc<AtomicBool>,
-    /// Unpacked so far, and how many the packed ones allowed when we last looked.
-    bytes: u64,
-    most_bytes: u64,
-}
-
-impl Read for Gzip {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.bytes > self.most_bytes {
-            self.most_bytes =
-                HARMLESS_BYTES + MOST_EXPANSION * self.decoder.get_mut().stream_position()?;
-            if self.bytes > self.most_bytes {
-                return Err(io::Error::other(Bomb));
-            }
-        }
-        self.decoder.read(buffer).inspect(|&count| self.bytes += count as u64).or_else(|cause| {
-            if cause.kind() != io::ErrorKind::UnexpectedEof {
-                return Err(cause);
-            }
-            self.is_cut.store(true, Relaxed);
-            Ok(0)
-        })
-    }
 }

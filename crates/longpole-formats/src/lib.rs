@@ -8,6 +8,7 @@ mod duplicates;
 mod error;
 mod export;
 mod format;
+mod gzip;
 mod input;
 mod json;
 mod json_reader;

@@ -159,7 +159,10 @@ fn names_and_wrappers_do_not_matter(work: &Work) {
     let expected = work.report("run");
     work.check("$LONGPOLE export run -f json pftrace rocpd chrome -d out -o a");
     for file in ["results.json", "results.pftrace", "results.db", "chrome.json"] {
-        work.check(&format!("gzip < out/a_{file} > disguised.txt"));
+        // In two members, and padded as on a tape.
+        work.check(&format!(
+            "(head -c 99 out/a_{file} | gzip; tail -c +100 out/a_{file} | gzip; head -c 70000 /dev/zero) > disguised.txt"
+        ));
         for input in ["disguised.txt".into(), format!("<(cat out/a_{file})")] {
             assert_eq!(calls(&work.report(&input)), calls(&expected), "{file}");
         }
