@@ -305,8 +305,8 @@ fn fit_process(process: &mut Process, records: Option<(i64, i64)>) {
         }
         process.last_event_ns = Some(last_ns);
     }
-    let is_possible =
-        |end_ns: &i64| process.start_ns > 0 && (process.start_ns..=LATEST_NS).contains(end_ns);
+    let has_start = process.start_ns > 0 || records.is_some();
+    let is_possible = |end_ns: &i64| has_start && (process.start_ns..=LATEST_NS).contains(end_ns);
     process.end_ns = process
         .end_ns
         .filter(is_possible)

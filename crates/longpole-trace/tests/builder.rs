@@ -33,6 +33,18 @@ fn impossible_times_spoil_nothing_else() {
 }
 
 #[test]
+fn a_process_that_starts_at_zero_keeps_its_stated_end() {
+    let mut builder = Builder::default();
+    builder.clock_is_relative = true;
+    let process = builder.process("", 1);
+    let (lane, name) = (builder.thread(process, 1), builder.name(Domain::Function, b"f"));
+    builder.catalog.processes.edit(process).end_ns = Some(90);
+    builder.span(lane, name, 0, 10, None);
+    builder.span(lane, name, 20, 30, None);
+    assert_eq!(builder.finish("calls").bounds(), Some((0, 90)));
+}
+
+#[test]
 fn a_merged_trace_has_each_gpu_once_and_comes_apart_again() {
     let rank = |pid, uuid: &str| {
         let mut builder = Builder::default();

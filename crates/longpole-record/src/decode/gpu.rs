@@ -196,7 +196,7 @@ fn add_to_thread(
     let tid = if tid == 0 { out.index.catalog.processes[process].pid } else { tid };
     let lane = out.index.lane(Lane::thread(process, tid));
     let (start_ns, end_ns) = times(interval, out);
-    let detail = Detail { correlation: Some(correlation.into()), ..detail };
+    let detail = Detail { correlation: (correlation != 0).then_some(correlation.into()), ..detail };
     out.writer.spans(process).push_with(Span::new(lane, name, start_ns, end_ns), Some(detail));
 }
 
