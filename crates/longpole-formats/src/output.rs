@@ -30,7 +30,7 @@ impl Output {
         let folder = prefix.parent().unwrap_or(Path::new("")).to_path_buf();
         let here = Path::new(".").join(&folder);
         fs::create_dir_all(&here)?;
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        let boot = longpole_trace::HostClock::own_boot_id().unwrap_or_default();
         let of_this_host = format!("{STAGING}{}-", boot.get(..8).unwrap_or("unknown"));
         remove_leftovers(&here, &of_this_host);
         let staging = tempfile::Builder::new().prefix(&of_this_host).tempdir_in(here)?;

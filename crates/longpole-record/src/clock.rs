@@ -53,9 +53,7 @@ pub fn host_clock() -> HostClock {
     let tightest = attempts.into_iter().min_by_key(|(before, _, after)| after - before);
     let (before, wall_ns, after) = tightest.unwrap_or_default();
     HostClock {
-        boot_id: fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .ok()
-            .map(|id| id.trim().into()),
+        boot_id: HostClock::own_boot_id(),
         namespace_offset_ns: namespace_offset_ns(),
         boot_ns: before.midpoint(after),
         wall_ns,

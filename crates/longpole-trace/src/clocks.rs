@@ -18,6 +18,13 @@ pub struct HostClock {
     pub wall_ns: i64,
 }
 
+impl HostClock {
+    /// Of the kernel that we run on.
+    pub fn own_boot_id() -> Option<String> {
+        Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+    }
+}
+
 /// Adds `offset_ns` at `origin_ns`, and `drift` more for each nanosecond after it. It keeps times
 /// in their order.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

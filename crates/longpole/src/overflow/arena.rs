@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatfs, fstatvfs};
-use rustix::mm::{MapFlags, ProtFlags, mmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap};
 use rustix::process::{Resource, getrlimit};
 
 /// Of addresses. Only the blocks that are in use take room on the disk.
@@ -168,7 +168,10 @@ impl Arena {
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // Unlike `madvise`, this holds up the threads that touch the file meanwhile, so many cannot outrun one.
         // SAFETY: it replaces the mapping with its like in one step, and the contents stay in the file.
-        let _ = unsafe { mmap(start, self.length, ACCESS, flags, &self.file, 0) };
+        if unsafe { mmap(start, self.length, ACCESS, flags, &self.file, 0) }.is_err() {
+            // SAFETY: the pages of a shared mapping keep their contents.
+            let _ = unsafe { madvise(start, self.length, Advice::LinuxDontNeed) };
+        }
     }
 
     fn slots(&self) -> MutexGuard<'_, Slots> {

@@ -1,6 +1,6 @@
 //! Keeps a command within a bound on its memory, by putting large blocks into a temporary file.
 //!
-//! A dependency graph, an import and a workload's columns are plain vectors that are mostly gone
+//! A packed graph, an import and a workload's columns are plain vectors that are mostly gone
 //! through in order. So the kernel can page them well, and no analysis needs I/O of its own.
 
 mod allocator;
@@ -18,7 +18,7 @@ const VARIABLE: &str = "LONGPOLE_MEMORY";
 const DEFAULT_BYTES: usize = 2_000_000_000;
 /// Between looks at the resident size.
 const PAUSE: Duration = Duration::from_millis(1);
-/// For a `view` that nobody uses. A wait for the disk is not idleness: a rush follows it.
+/// Far below the bound, and for a `view` that nobody uses. A wait for the disk is not idleness: a rush follows it.
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 /// Our own code counts among them.
@@ -95,7 +95,11 @@ fn watch(bound: usize) {
         if std::mem::replace(&mut last, now) != now {
             changed = Instant::now();
         }
-        std::thread::sleep(if changed.elapsed() > IDLE_AFTER { IDLE_PAUSE } else { PAUSE });
+        let is_safe = now.all.saturating_add(arena.bytes_in_use()) < bound / 2;
+        match is_safe || changed.elapsed() > IDLE_AFTER {
+            true => std::thread::park_timeout(IDLE_PAUSE),
+            false => std::thread::sleep(PAUSE),
+        }
     }
 }
 
