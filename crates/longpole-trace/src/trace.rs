@@ -69,21 +69,28 @@ impl Trace {
 
     /// Reads the whole of a table other than the spans and the catalog.
     pub fn rows<T: Row + Send>(&self) -> Result<Vec<T>, Error> {
+        let parts = self.fold_rows(Vec::push, |rows: Vec<T>| rows)?;
+        let mut all = Vec::with_capacity(parts.iter().map(Vec::len).sum());
+        parts.into_iter().for_each(|mut part| all.append(&mut part));
+        Ok(all)
+    }
+
+    /// Streams the parts of such a table side by side, each into a state of its own.
+    pub fn fold_rows<T: Row, S: Default, R: Send>(
+        &self,
+        add: impl Fn(&mut S, T) + Sync,
+        finish: impl Fn(S) -> R + Sync,
+    ) -> Result<Vec<R>, Error> {
         let read = |(tables, maps): &(Tables, Vec<_>)| {
-            let mut rows = Vec::new();
+            let mut state = S::default();
             let keep = |row| {
-                rows.push(row);
+                add(&mut state, row);
                 Ok::<(), Error>(())
             };
-            self.visit_rows_of(tables, maps, keep).map(|()| rows)
+            self.visit_rows_of(tables, maps, keep).map(|()| finish(state))
         };
         // Collected first, so that of several errors it is always the same that is told.
-        let parts: Vec<_> = self.tables.par_iter().map(read).collect();
-        let mut all = Vec::with_capacity(parts.iter().flatten().map(Vec::len).sum());
-        for part in parts {
-            all.append(&mut part?);
-        }
-        Ok(all)
+        self.tables.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
     }
 
     /// Streams a table of events, in the order in which they were stored.

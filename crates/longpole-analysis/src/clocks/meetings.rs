@@ -1,6 +1,6 @@
 //! Messages and collectives between clocks, in one form: no exit comes before any entry.
 
-use longpole_trace::{Id, Trace};
+use longpole_trace::{Error, Id, Trace};
 
 use super::bounds::TOLERANCE_NS;
 use crate::dependencies::{Dependencies, Link, LinkKind, Point};
@@ -43,7 +43,19 @@ fn tells_of_clocks(link: &Link) -> bool {
 }
 
 impl Meetings {
-    pub fn find(trace: &Trace, found: &Dependencies, clock_of: &[usize], start_ns: i64) -> Self {
+    pub fn find(trace: &Trace, clock_of: &[usize], start_ns: i64) -> Result<Self, Error> {
+        let mut all = Self::new(Vec::new(), clock_of.iter().max().map_or(0, |last| last + 1));
+        let add = |some: &Dependencies| all.add(Self::visits(trace, some, clock_of, start_ns));
+        Dependencies::between_ranks(trace, add)?;
+        Ok(all)
+    }
+
+    fn visits(
+        trace: &Trace,
+        found: &Dependencies,
+        clock_of: &[usize],
+        start_ns: i64,
+    ) -> Vec<Visit> {
         let place = |point| {
             let (lane, time_ns) = match point {
                 Point::Moment(lane, time_ns) => (lane, time_ns),
@@ -72,10 +84,18 @@ impl Meetings {
             );
             visits.extend(place(link.to).map(|(clock, time)| Visit::leaving(meeting, clock, time)));
         }
-        Self::new(visits, clock_of.iter().max().map_or(0, |last| last + 1))
+        visits
     }
 
-    pub fn new(mut all: Vec<Visit>, clocks: usize) -> Self {
+    pub fn new(visits: Vec<Visit>, clocks: usize) -> Self {
+        let mut all =
+            Self { visits: Vec::new(), starts: vec![0], clocks, inner: vec![(0, 0); clocks] };
+        all.add(visits);
+        all
+    }
+
+    /// Takes whole meetings.
+    fn add(&mut self, mut all: Vec<Visit>) {
         all.sort_by_key(|visit| (visit.meeting, visit.clock));
         all.dedup_by(|other, kept| {
             let is_same = (other.meeting, other.clock) == (kept.meeting, kept.clock);
@@ -84,7 +104,7 @@ impl Meetings {
             }
             is_same
         });
-        let (mut visits, mut starts, mut inner) = (Vec::new(), vec![0], vec![(0, 0); clocks]);
+        let Self { visits, starts, inner, .. } = self;
         for members in all.chunk_by(|a, b| a.meeting == b.meeting) {
             for visit in members.iter().filter(|visit| (visit.exit - visit.entry).is_finite()) {
                 let (all, contradicted) = &mut inner[visit.clock as usize];
@@ -97,7 +117,6 @@ impl Meetings {
                 starts.push(visits.len());
             }
         }
-        Self { visits, starts, clocks, inner }
     }
 
     pub fn count(&self) -> usize {

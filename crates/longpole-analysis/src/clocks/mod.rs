@@ -10,7 +10,6 @@ mod solve_test;
 use foldhash::HashMap;
 use longpole_trace::{Clock, ClockMethod, Error, HostClock, Id, ProcessId, Shift, Trace};
 
-use crate::dependencies::Dependencies;
 use meetings::Meetings;
 
 /// The clock of each process. Clock 0 is the reference: that of the lowest rank.
@@ -28,11 +27,10 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
     }
     let by_wall = set_by_wall_clock(trace, &finest);
     let (start_ns, end_ns) = trace.bounds().unwrap_or_default();
-    let dependencies = Dependencies::between_ranks(trace)?;
 
     // An imported file may name one host for ranks that cannot have shared a clock.
     let hosts = Grouping::new(trace, |_| false);
-    let mut meetings = Meetings::find(trace, &dependencies, &hosts.of_process, start_ns);
+    let mut meetings = Meetings::find(trace, &hosts.of_process, start_ns)?;
     let clocks = Grouping::new(trace, |process| {
         trace.catalog.processes[process].host.is_empty()
             || meetings.contradict(hosts.of_process[process.index()])
@@ -41,7 +39,7 @@ pub fn align(trace: &mut Trace) -> Result<(), Error> {
         return Ok(());
     }
     if clocks.first.len() != hosts.first.len() {
-        meetings = Meetings::find(trace, &dependencies, &clocks.of_process, start_ns);
+        meetings = Meetings::find(trace, &clocks.of_process, start_ns)?;
     }
     let solutions = solve::solve(&meetings);
     let shifts: Vec<_> = solutions.iter().map(|solution| solution.shift(start_ns)).collect();

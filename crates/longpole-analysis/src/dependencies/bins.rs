@@ -9,8 +9,15 @@ pub type Bin = u16;
 pub struct Bins(Vec<i64>);
 
 impl Bins {
+    /// A few of them hold about `stride` spans.
+    pub fn new(trace: &Trace, stride: usize) -> Self {
+        // Each process has a parcel in each bin, which must be worth what it takes to keep.
+        let processes = trace.catalog.processes.rows().len();
+        Self::of_size(trace, (stride / 4).saturating_mul(processes.div_ceil(128)))
+    }
+
     /// Takes each batch's spans to be spread evenly over its time.
-    pub fn new(trace: &Trace, spans_in_each: usize) -> Self {
+    fn of_size(trace: &Trace, spans_in_each: usize) -> Self {
         let least = trace.span_count() as f64 / f64::from(Bin::MAX - 1);
         let size = least.max(spans_in_each.max(1) as f64);
         let mut changes = Vec::new();
@@ -70,7 +77,7 @@ mod tests {
                 builder.span(lane, name, start_ns, start_ns + length_ns, None);
             }
         }
-        let bins = Bins::new(&builder.finish("calls"), 60);
+        let bins = Bins::of_size(&builder.finish("calls"), 60);
         let is_near = |(found, due): (&i64, i64)| found.abs_diff(due) <= 1;
         assert!(bins.count() == 4 && bins.0.iter().zip([1600, 2020, 2080]).all(is_near));
         assert_eq!([0, 1700, 9000].map(|time_ns| bins.of(time_ns, &mut 2)), [0, 1, 3]);

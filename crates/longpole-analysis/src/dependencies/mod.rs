@@ -1,16 +1,19 @@
 //! Finds what had to wait for what. Order within a thread needs no finding.
 
+mod bins;
 mod gpu;
 mod host;
 mod mpi;
 pub(crate) mod shelf;
+mod steps;
 
 use std::collections::BTreeMap;
 
 use longpole_trace::{Error, LaneId, NameId, Span, SyncStep, Trace};
-use rayon::prelude::*;
 
-use shelf::{Bins, Shelf};
+use bins::Bins;
+use shelf::{Offsets, Shelf};
+use steps::Steps;
 
 /// About so many records are worked on at once, unless a caller says otherwise.
 pub(crate) const USUAL_STRIDE: usize = 1 << 16;
@@ -141,18 +144,10 @@ pub struct Dependencies {
     pub problems: BTreeMap<&'static str, u64>,
 }
 
-/// A stable sort that moves each step, which is large, only once.
-fn steps_in_order(trace: &Trace) -> Result<Vec<SyncStep>, Error> {
-    let steps = trace.rows::<SyncStep>()?;
-    let mut keys: Vec<_> = steps.par_iter().map(|step| step.start_ns).zip(0..steps.len()).collect();
-    keys.par_sort_unstable();
-    Ok(keys.par_iter().map(|&(_, at)| steps[at].clone()).collect())
-}
-
 impl Dependencies {
     /// Holds them all. The critical path does not need that.
     pub fn find(trace: &Trace) -> Result<Self, Error> {
-        let mut shelf = Shelf::new(Bins::default());
+        let mut shelf = Shelf::default();
         let mut found = Self::find_onto(trace, USUAL_STRIDE, &mut shelf)?;
         for compartment in shelf.divide(usize::MAX, std::iter::empty()) {
             let portion = compartment.unpack();
@@ -168,19 +163,15 @@ impl Dependencies {
         stride: usize,
         shelf: &mut Shelf,
     ) -> Result<Self, Error> {
-        let (steps, mut of_mpi) = (steps_in_order(trace)?, Self::default());
-        let (found, outcome) = rayon::join(
+        let (steps, mut branch) = (Steps::read(trace, &Bins::new(trace, stride))?, shelf.branch());
+        let (found, of_mpi) = rayon::join(
             || gpu::find(trace, &steps, stride, shelf),
-            || mpi::find(trace, &steps, &mut of_mpi),
+            || mpi::find(&trace.catalog, &steps, stride, |some| some.move_onto(&mut branch)),
         );
-        let mut found = found.and_then(|found| outcome.map(|()| found))?;
-        let first_hub = found.hubs;
-        found.hubs += of_mpi.hubs;
-        found.append(of_mpi, |point| match point {
-            Point::Hub(hub) => Point::Hub(HubId(first_hub + hub.0)),
-            point => point,
-        });
-        host::find(trace, &steps, &mut found)?;
+        let (mut found, offsets) = (found?, shelf.append(branch));
+        found.append(of_mpi, offsets);
+        found.hubs = shelf.hub_count();
+        host::find(trace, &steps.held, &mut found)?;
         drop(steps);
         found.move_onto(shelf);
         Ok(found)
@@ -191,20 +182,30 @@ impl Dependencies {
         std::mem::take(&mut self.work).into_iter().for_each(|work| _ = shelf.add_work(work));
         shelf.add_hubs(self.hubs, &self.links);
         std::mem::take(&mut self.links).iter().for_each(|link| shelf.add_link(link));
+        shelf.close_parcels();
     }
 
-    /// Only messages and collectives, which take far less memory than all GPU work does.
-    pub(crate) fn between_ranks(trace: &Trace) -> Result<Self, Error> {
-        let mut found = Self::default();
-        gpu::find_collectives(trace, &mut found)?;
-        mpi::find(trace, &steps_in_order(trace)?, &mut found)?;
-        Ok(found)
+    /// Shows only the messages and collectives, some at a time. The links of each hub come together.
+    pub(crate) fn between_ranks(trace: &Trace, mut take: impl FnMut(&Self)) -> Result<(), Error> {
+        let mut of_gpus = Self::default();
+        gpu::find_collectives(trace, &mut of_gpus)?;
+        take(&std::mem::take(&mut of_gpus));
+        let steps = Steps::read(trace, &Bins::new(trace, USUAL_STRIDE))?;
+        mpi::find(&trace.catalog, &steps, USUAL_STRIDE, |some| {
+            take(some);
+            some.links.clear();
+            some.waits.clear();
+        });
+        Ok(())
     }
 
-    /// Takes the links, waits and problems that another core found.
-    fn append(&mut self, mut other: Self, renumber: impl Fn(Point) -> Point) {
-        let link = |link: Link| Link { from: renumber(link.from), to: renumber(link.to), ..link };
+    /// Takes the links, waits and problems that go with a branch of a shelf.
+    fn append(&mut self, mut other: Self, offsets: Offsets) {
+        let link = |it: Link| Link { from: offsets.point(it.from), to: offsets.point(it.to), ..it };
         self.links.extend(other.links.into_iter().map(link));
+        if other.waits.len() > self.waits.len() {
+            std::mem::swap(&mut self.waits, &mut other.waits);
+        }
         self.waits.append(&mut other.waits);
         other.problems.into_iter().for_each(|(what, count)| self.count_problem(what, count));
     }

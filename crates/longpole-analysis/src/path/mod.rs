@@ -38,7 +38,7 @@ use std::collections::BTreeMap;
 use longpole_trace::{Error, LaneId, PathSegment, Span, Trace};
 use regex::Regex;
 
-use crate::dependencies::shelf::{Bins, Shelf};
+use crate::dependencies::shelf::Shelf;
 use crate::dependencies::{Dependencies, USUAL_STRIDE};
 use agenda::Stretch;
 use attribution::Context;
@@ -175,7 +175,7 @@ pub struct Inference {
 
 impl CriticalPath {
     pub fn find(trace: &Trace, question: &Question) -> Result<Self, Error> {
-        let mut shelf = empty_shelf(trace, question.stride);
+        let mut shelf = Shelf::new(trace, question.stride);
         let rest = Dependencies::find_onto(trace, question.stride, &mut shelf)?;
         Self::of_shelved(trace, shelf, rest, question)
     }
@@ -185,7 +185,7 @@ impl CriticalPath {
         mut found: Dependencies,
         question: &Question,
     ) -> Result<Self, Error> {
-        let mut shelf = empty_shelf(trace, question.stride);
+        let mut shelf = Shelf::new(trace, question.stride);
         found.move_onto(&mut shelf);
         Self::of_shelved(trace, shelf, found, question)
     }
@@ -272,12 +272,6 @@ impl CriticalPath {
     fn on_path_ns(&self, is_counted: impl Fn(&&Entry) -> bool) -> i64 {
         self.entries.iter().filter(is_counted).map(|entry| entry.on_path_ns).sum()
     }
-}
-
-fn empty_shelf(trace: &Trace, stride: usize) -> Shelf {
-    // Each process has a parcel in each bin, which must be worth what it takes to keep.
-    let processes = trace.catalog.processes.rows().len();
-    Shelf::new(Bins::new(trace, (stride / 4).saturating_mul(processes.div_ceil(128))))
 }
 
 /// The whole run, or the ranges with those that overlap joined.

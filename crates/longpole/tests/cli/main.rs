@@ -142,6 +142,7 @@ fn main() {
         gpu_links::constructed::TESTS,
         gpu_links::real::TESTS,
         gpu_links::simulated::TESTS,
+        gpu_links::windows::TESTS,
         imports::TESTS,
         instrument::attach::TESTS,
         instrument::copies::TESTS,

@@ -26,12 +26,14 @@ pub struct Handover {
 /// Fills in the handovers of the processes that have host functions.
 pub fn find_handovers(catalog: &Catalog, steps: &[SyncStep], processes: &mut [Source]) {
     let process_of = |step: &SyncStep| catalog.lanes[step.lane].process.index();
-    let has_any = |it: &Source| it.steps.iter().any(|step| step.action == Action::HostFunction);
-    let is_wanted: Vec<_> = processes.iter().map(has_any).collect();
+    let mut is_wanted = vec![false; processes.len()];
+    for step in steps.iter().filter(|step| step.action == Action::HostFunction) {
+        is_wanted[process_of(step)] = true;
+    }
     let mut latest: HashMap<LaneId, &SyncStep> = HashMap::default();
     // For each semaphore, the handover whose function is running.
     let mut running = HashMap::default();
-    for step in steps.iter().filter(|step| is_wanted.get(process_of(step)) == Some(&true)) {
+    for step in steps.iter().filter(|step| is_wanted[process_of(step)]) {
         let before = latest.insert(step.lane, step);
         let after = |action| before.filter(|before| before.action == action);
         let handovers = &mut processes[process_of(step)].handovers;

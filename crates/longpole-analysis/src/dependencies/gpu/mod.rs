@@ -20,11 +20,12 @@ mod roles;
 mod streams;
 mod timeline;
 
-use longpole_trace::{Batch, Catalog, Error, Id, SyncStep, Trace};
+use longpole_trace::{Action, Batch, Catalog, Error, Id, Trace};
 use rayon::prelude::*;
 
 use super::Dependencies;
 use super::shelf::Shelf;
+use super::steps::{StepTape, Steps};
 use activity::Kinds;
 use collectives::Kernels;
 pub use collectives::find as find_collectives;
@@ -36,18 +37,21 @@ use roles::Role;
 const MOST_AT_ONCE: usize = 16;
 
 /// What a trace holds of one process.
-#[derive(Default)]
 struct Source<'a> {
-    /// Both in the order of their starts.
+    /// In the order of their starts.
     batches: Vec<&'a Batch>,
-    steps: Vec<&'a SyncStep>,
+    steps: &'a StepTape,
     handovers: Vec<Handover>,
 }
 
-/// `steps` are in the order of their starts. Returns the waits, and the links that are not on the shelf.
+pub fn is_of_gpu(action: Action) -> bool {
+    Role::of_action(action).is_some()
+}
+
+/// Returns the waits, and the links that are not on the shelf.
 pub fn find(
     trace: &Trace,
-    steps: &[SyncStep],
+    steps: &Steps,
     stride: usize,
     shelf: &mut Shelf,
 ) -> Result<Dependencies, Error> {
@@ -69,26 +73,25 @@ pub fn find(
         for outcome in some.par_iter().map(follow).collect::<Vec<_>>() {
             let ((branch, of_process), their_kernels) = outcome?;
             let offsets = shelf.append(branch);
-            found.append(of_process, |point| offsets.point(point));
+            found.append(of_process, offsets);
             kernels.append(their_kernels, offsets.work);
         }
     }
-    found.hubs = shelf.hub_count();
-    collectives::link(catalog, kernels, &mut found);
+    let mut of_ranks = Dependencies { hubs: shelf.hub_count(), ..Dependencies::default() };
+    collectives::link(catalog, kernels, &mut of_ranks);
+    of_ranks.move_onto(shelf);
+    found.append(of_ranks, Default::default());
     Ok(found)
 }
 
-fn sources<'a>(trace: &'a Trace, steps: &'a [SyncStep]) -> Vec<Source<'a>> {
-    let (catalog, mut sources) = (&trace.catalog, Vec::new());
-    sources.resize_with(catalog.processes.rows().len(), Source::default);
-    for step in steps.iter().filter(|step| Role::of_action(step.action).is_some()) {
-        sources[catalog.lanes[step.lane].process.index()].steps.push(step);
-    }
+fn sources<'a>(trace: &'a Trace, steps: &'a Steps) -> Vec<Source<'a>> {
+    let source = |steps| Source { batches: Vec::new(), steps, handovers: Vec::new() };
+    let (catalog, mut sources) = (&trace.catalog, Vec::from_iter(steps.of_gpus.iter().map(source)));
     let is_read = processes_to_read(catalog);
     for batch in trace.batches().iter().filter(|batch| is_read[batch.process.index()]) {
         sources[batch.process.index()].batches.push(batch);
     }
-    host_functions::find_handovers(catalog, steps, &mut sources);
+    host_functions::find_handovers(catalog, &steps.held, &mut sources);
     sources.retain(|source| !source.batches.is_empty() || !source.steps.is_empty());
     sources.iter_mut().for_each(|source| source.batches.sort_by_key(|batch| batch.start_ns));
     sources

@@ -3,6 +3,8 @@
 //! What a call means depends on its neighbours. So each window is planned with a margin on both
 //! sides, and only what has its turn in between is replayed.
 
+use std::iter::Peekable;
+
 use longpole_trace::{Catalog, SyncStep};
 
 use super::activity::{Activity, Call};
@@ -20,7 +22,7 @@ const MOST_QUEUED: usize = 1 << 15;
 pub struct Progress<'a> {
     catalog: &'a Catalog,
     /// Those that are not held yet.
-    steps: &'a [&'a SyncStep],
+    steps: Peekable<Box<dyn Iterator<Item = SyncStep> + 'a>>,
     handovers: &'a [Handover],
     stride: usize,
     /// All that has been read and is still needed, as it was read.
@@ -38,9 +40,10 @@ pub struct Progress<'a> {
 
 impl<'a> Progress<'a> {
     pub fn new(catalog: &'a Catalog, source: &'a Source, stride: usize, shelf: Shelf) -> Self {
+        let steps: Box<dyn Iterator<Item = _>> = Box::new(source.steps.parts().flatten());
         Self {
             catalog,
-            steps: &source.steps,
+            steps: steps.peekable(),
             handovers: &source.handovers,
             stride,
             held: Activity { has_steps: !source.steps.is_empty(), ..Activity::default() },
@@ -84,9 +87,8 @@ impl<'a> Progress<'a> {
 
     /// It takes the jobs along. Its first calls are the held ones, in their order.
     fn window(&mut self, horizon_ns: i64) -> Activity {
-        let begun = self.steps.partition_point(|step| step.start_ns < horizon_ns);
-        let steps = self.steps.split_off(..begun).unwrap_or_default();
-        self.held.steps.extend(steps.iter().map(|&step| step.clone()));
+        let begun = || self.steps.next_if(|step| step.start_ns < horizon_ns);
+        self.held.steps.extend(std::iter::from_fn(begun));
         calls::sort(&mut self.held.calls);
         let jobs = std::mem::take(&mut self.held.jobs);
         let mut window = Activity { jobs, ..self.held.clone() };

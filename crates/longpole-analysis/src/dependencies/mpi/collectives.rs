@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use longpole_trace::Action;
 
 use super::is_collective;
-use super::operations::{Call, Operation};
+use super::operations::Operation;
 use crate::dependencies::{Dependencies, LinkKind, Point};
 
 const KIND: LinkKind = LinkKind::Collective;
@@ -12,43 +12,55 @@ const KIND: LinkKind = LinkKind::Collective;
 /// In the order of their entries.
 type Parts<'a> = [&'a Operation<'a>];
 
-pub fn link(operations: &[Operation], calls: &[Call], found: &mut Dependencies) {
-    let (mut counts, mut numbers) = (HashMap::<_, i64>::default(), HashMap::default());
-    let mut ordered = Vec::new();
-    for operation in operations {
-        let is_part = is_collective(operation.post.action);
-        if is_part || operation.post.action == Action::CollectFrom {
-            let communicator = (operation.rank.job, operation.post.object);
-            let round = operation.tag.unwrap_or_else(|| {
-                let count = counts.entry((communicator, operation.rank.number)).or_default();
-                *count += i64::from(is_part);
-                *count
-            });
-            let next = numbers.len();
-            ordered.push((*numbers.entry((communicator, round)).or_insert(next), operation));
+/// For each rank's part in each communicator, how many collectives without a number it has begun.
+#[derive(Default)]
+pub struct Collectives(HashMap<((u32, u64), u32), i64>);
+
+impl Collectives {
+    /// Links those whose parts have all come and ended, or all if these are the last.
+    pub fn link(&mut self, operations: &mut [Operation], is_last: bool, found: &mut Dependencies) {
+        let (mut numbers, mut ordered) = (HashMap::default(), Vec::new());
+        for operation in operations {
+            let is_part = is_collective(operation.action);
+            if is_part || operation.action == Action::CollectFrom {
+                let communicator = (operation.rank.job, operation.communicator);
+                let round = *operation.tag.get_or_insert_with(|| {
+                    let count = self.0.entry((communicator, operation.rank.number)).or_default();
+                    *count += i64::from(is_part);
+                    *count
+                });
+                let next = numbers.len();
+                ordered.push((*numbers.entry((communicator, round)).or_insert(next), &*operation));
+            }
         }
-    }
-    ordered.sort_by_key(|&(number, _)| number);
-    for collective in ordered.chunk_by(|a, b| a.0 == b.0) {
-        let (parts, sources): (Vec<_>, Vec<_>) = (collective.iter().map(|&(_, part)| part))
-            .partition(|part| is_collective(part.post.action));
-        let mut linker =
-            Linker { parts: &parts, calls, found, cause_ns: vec![i64::MIN; parts.len()] };
-        linker.link_collectors();
-        linker.link_named_sources(&sources);
-        linker.link_meeting();
-        linker.link_latecomers();
-        linker.count_missing();
+        ordered.sort_by_key(|&(number, _)| number);
+        for collective in ordered.chunk_by(|a, b| a.0 == b.0) {
+            let (parts, sources): (Vec<_>, Vec<_>) = (collective.iter().map(|&(_, part)| part))
+                .partition(|part| is_collective(part.action));
+            let members = parts.iter().filter_map(|part| part.members).max();
+            let is_whole = members.map(|members| parts.len() >= members as usize);
+            if !is_last && (is_whole != Some(true) || parts.iter().any(|part| part.is_open())) {
+                continue;
+            }
+            collective.iter().for_each(|(_, operation)| operation.is_done.set(true));
+            let mut linker = Linker { parts: &parts, found, cause_ns: vec![i64::MIN; parts.len()] };
+            linker.link_collectors();
+            linker.link_named_sources(&sources);
+            linker.link_meeting();
+            linker.link_latecomers();
+            if is_whole == Some(false) {
+                linker.count_missing();
+            }
+        }
     }
 }
 
 fn contributes(part: &Operation) -> bool {
-    matches!(part.post.action, Action::Collective | Action::Contribute | Action::Meet)
+    matches!(part.action, Action::Collective | Action::Contribute | Action::Meet)
 }
 
 struct Linker<'a, 'b> {
     parts: &'a Parts<'a>,
-    calls: &'a [Call],
     found: &'b mut Dependencies,
     /// For each part, the latest entry that it is linked to.
     cause_ns: Vec<i64>,
@@ -56,14 +68,14 @@ struct Linker<'a, 'b> {
 
 impl Linker<'_, '_> {
     fn link_exit(&mut self, (from, from_ns): (Point, i64), part: usize) {
-        if let Some(call) = self.parts[part].ending(self.calls) {
-            self.found.link(KIND, from, call.waits());
+        if let Some(call) = self.parts[part].ending.as_deref() {
+            call.link(KIND, from, self.found);
             self.cause_ns[part] = self.cause_ns[part].max(from_ns);
         }
     }
 
     fn entry(&self, part: usize) -> (Point, i64) {
-        (self.parts[part].entry(), self.parts[part].post.start_ns)
+        (self.parts[part].entry(), self.parts[part].start_ns)
     }
 
     fn those(&self, is_wanted: impl Fn(&Operation) -> bool) -> Vec<usize> {
@@ -72,8 +84,7 @@ impl Linker<'_, '_> {
 
     fn link_collectors(&mut self) {
         let givers = self.those(contributes);
-        let takers =
-            self.those(|part| matches!(part.post.action, Action::Collective | Action::Collect));
+        let takers = self.those(|part| matches!(part.action, Action::Collective | Action::Collect));
         if let ([_, .., latest], [_, _, ..]) = (&givers[..], &takers[..]) {
             let hub = (self.found.add_hub(), self.entry(*latest).1);
             givers
@@ -90,7 +101,7 @@ impl Linker<'_, '_> {
 
     /// Scans, and the parts that say which ranks they got something from.
     fn link_named_sources(&mut self, sources: &Parts) {
-        let scanners = self.those(|part| part.post.action == Action::Scan);
+        let scanners = self.those(|part| part.action == Action::Scan);
         if scanners.is_empty() && sources.is_empty() {
             return;
         }
@@ -113,7 +124,7 @@ impl Linker<'_, '_> {
                     let hub = self.found.add_hub();
                     self.found.link(KIND, before.0, hub);
                     self.found.link(KIND, parts[part].entry(), hub);
-                    before = (hub, before.1.max(parts[part].post.start_ns));
+                    before = (hub, before.1.max(parts[part].start_ns));
                 }
                 self.link_exit(before, follower);
                 part = follower;
@@ -127,13 +138,13 @@ impl Linker<'_, '_> {
         if self.parts.len() < 2 {
             return;
         }
-        let meeting = self.those(|part| part.post.action == Action::Meet).into_iter();
+        let meeting = self.those(|part| part.action == Action::Meet).into_iter();
         let mut exits: Vec<_> =
-            meeting.filter_map(|part| Some((part, self.parts[part].ending(self.calls)?))).collect();
+            meeting.filter_map(|part| Some((part, self.parts[part].ending.as_deref()?))).collect();
         exits.sort_by_key(|(_, call)| call.wait.end_ns);
         let (mut linked, mut hub) = (0, None);
         for (part, call) in exits {
-            let entered = self.parts.partition_point(|part| part.post.start_ns < call.wait.end_ns);
+            let entered = self.parts.partition_point(|part| part.start_ns < call.wait.end_ns);
             if entered > linked {
                 let next = self.found.add_hub();
                 let entries = self.parts[linked..entered].iter().map(|part| part.entry());
@@ -141,7 +152,7 @@ impl Linker<'_, '_> {
                 (linked, hub) = (entered, Some(next));
             }
             if let Some(hub) = hub {
-                self.found.infer(KIND, hub, call.waits(), HOW);
+                call.infer(KIND, hub, HOW, self.found);
             }
             self.cause_ns[part] = i64::MAX;
         }
@@ -153,26 +164,24 @@ impl Linker<'_, '_> {
         /// Ranks that enter this close together may just happen to.
         const LATE_NS: i64 = 20_000;
         for (part, &cause_ns) in self.parts.iter().zip(&self.cause_ns) {
-            let Some(call) = part.ending(self.calls).filter(|call| call.operations == 1) else {
+            let Some(call) = part.ending.as_deref().filter(|call| call.operations.get() == 1)
+            else {
                 continue;
             };
-            let entered = self.parts.partition_point(|part| part.post.start_ns < call.wait.end_ns);
+            let entered = self.parts.partition_point(|part| part.start_ns < call.wait.end_ns);
             let Some(latest) = self.parts[..entered].last() else { continue };
-            let entry_ns = latest.post.start_ns;
+            let entry_ns = latest.start_ns;
             let late_ns = entry_ns.saturating_sub(cause_ns.max(call.wait.start_ns));
             if late_ns > LATE_NS.max(call.wait.end_ns.saturating_sub(entry_ns)) {
-                self.found.infer(KIND, latest.entry(), call.waits(), HOW);
+                call.infer(KIND, latest.entry(), HOW, self.found);
             }
         }
     }
 
     fn count_missing(&mut self) {
-        let members = self.parts.iter().filter_map(|part| part.post.members).max().unwrap_or(0);
-        if self.parts.len() < members as usize {
-            self.found.count_problem("MPI collectives with ranks that are not in the trace", 1);
-            for call in self.parts.iter().filter_map(|part| part.ending(self.calls)) {
-                call.waits();
-            }
+        self.found.count_problem("MPI collectives with ranks that are not in the trace", 1);
+        for call in self.parts.iter().filter_map(|part| part.ending.as_deref()) {
+            call.waits(self.found);
         }
     }
 }

@@ -1,17 +1,13 @@
 //! Pairs sends with receives. MPI keeps the order of messages that have the same envelope.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use longpole_trace::Action;
 
 use super::is_send;
-use super::operations::{Call, Operation};
-use crate::dependencies::{Dependencies, LinkKind, Point};
-
-/// No library holds back a send of at most this size until its receiver turns up.
-const ALWAYS_EAGER_BYTES: u64 = 256;
-/// Nor does one usually up to this size, so a call that also ended other operations is more
-/// likely to have waited for those.
-const USUALLY_EAGER_BYTES: u64 = 4000;
+use super::jobs::Rank;
+use super::operations::Operation;
+use super::senders::Senders;
+use crate::dependencies::{Dependencies, LinkKind};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Envelope {
@@ -26,54 +22,104 @@ impl Envelope {
     fn of(operation: &Operation) -> Option<Self> {
         let (own, peer) = (operation.rank.number, operation.peer?);
         let (source, destination) =
-            if is_send(operation.post.action) { (own, peer) } else { (peer, own) };
-        let (job, communicator) = (operation.rank.job, operation.post.object);
+            if is_send(operation.action) { (own, peer) } else { (peer, own) };
+        let (job, communicator) = (operation.rank.job, operation.communicator);
         Some(Self { job, communicator, source, destination, tag: operation.tag? })
     }
 }
 
 type Operations<'a> = [&'a Operation<'a>];
 
-pub fn link(operations: &[Operation], calls: &[Call], found: &mut Dependencies) {
-    let mut linker = Linker { calls, found, pairs: Vec::new() };
-    let mut channels = HashMap::default();
-    let mut ordered = Vec::new();
-    // For each rank that lost records, the first receive that may have taken any message.
-    let mut unsure_since = HashMap::default();
-    for operation in operations {
-        let action = operation.post.action;
-        if !is_send(action) && !matches!(action, Action::Receive | Action::Probe) {
-            continue;
-        }
-        if let Some(envelope) = Envelope::of(operation) {
-            let next = channels.len();
-            ordered.push((*channels.entry(envelope).or_insert(next), operation));
-        } else if operation.rank.loss.is_some() && !is_send(action) {
-            let rank = (operation.rank.job, operation.rank.number);
-            unsure_since.entry(rank).or_insert(operation.post.start_ns);
-        } else {
-            linker.unmatched(operation);
-        }
+pub struct Messages {
+    /// The jobs and numbers of the ranks that lost records. Their messages are paired at the end.
+    lossy_ranks: HashSet<(u32, u32)>,
+    pub senders: Senders,
+}
+
+impl Messages {
+    pub fn new(ranks: &[Option<Rank>]) -> Self {
+        let lossy = ranks.iter().flatten().filter(|rank| rank.loss.is_some());
+        let lossy_ranks = lossy.map(|rank| (rank.job, rank.number)).collect();
+        Self { lossy_ranks, senders: Senders::default() }
     }
-    ordered.sort_by_key(|&(channel, _)| channel);
-    let (mut sends, mut receives, mut probes) = (Vec::new(), Vec::new(), Vec::new());
-    for channel in ordered.chunk_by(|a, b| a.0 == b.0) {
-        for &(_, operation) in channel {
-            match operation.post.action {
-                Action::Receive => receives.push(operation),
-                Action::Probe => probes.push((receives.len(), operation)),
-                _ => sends.push(operation),
+
+    /// Links those whose both sides have come and ended, or all if these are the last.
+    pub fn link(&mut self, operations: &[Operation], is_last: bool, found: &mut Dependencies) {
+        let mut linker = Linker { found, senders: &mut self.senders };
+        let (mut channels, mut ordered) = (HashMap::default(), Vec::new());
+        // For each rank that lost records, the first receive that may have taken any message.
+        let mut unsure_since = HashMap::default();
+        // A receive whose message is not known yet holds back the later ones of its communicator.
+        let mut undecided = HashSet::default();
+        for operation in operations {
+            let (is_send, rank) =
+                (is_send(operation.action), (operation.rank.job, operation.rank.number));
+            let is_receive = matches!(operation.action, Action::Receive | Action::Probe);
+            if !is_send && (!is_receive || undecided.contains(&(rank, operation.communicator))) {
+                continue;
+            }
+            if let Some(envelope) = Envelope::of(operation) {
+                let next = channels.len();
+                ordered.push((*channels.entry(envelope).or_insert(next), operation));
+            } else if operation.rank.loss.is_some() && is_receive {
+                unsure_since.entry(rank).or_insert(operation.start_ns);
+            } else if is_last || !operation.is_open() {
+                linker.unmatched(operation);
+            } else if is_receive {
+                undecided.insert((rank, operation.communicator));
             }
         }
-        let unsure_since = receives.first().and_then(|receive| {
-            unsure_since.get(&(receive.rank.job, receive.rank.number)).copied()
-        });
-        linker.match_channel(&sends, &receives, &probes, unsure_since.unwrap_or(i64::MAX));
-        sends.clear();
-        receives.clear();
-        probes.clear();
+        ordered.sort_by_key(|&(channel, _)| channel);
+        let mut channel = Channel::default();
+        for operations in ordered.chunk_by(|a, b| a.0 == b.0) {
+            channel.fill(operations.iter().map(|&(_, operation)| operation));
+            let Operation { rank, peer, .. } = operations[0].1;
+            let is_lossy = |peer| self.lossy_ranks.contains(&(rank.job, peer));
+            if !is_last {
+                channel.keep_settled(rank.loss.is_some() || peer.is_some_and(is_lossy));
+            }
+            let unsure_since = channel.receives.first().and_then(|receive| {
+                unsure_since.get(&(receive.rank.job, receive.rank.number)).copied()
+            });
+            linker.match_channel(&channel, unsure_since.unwrap_or(i64::MAX));
+        }
     }
-    linker.hold_back_senders();
+}
+
+/// The operations with one envelope, in order.
+#[derive(Default)]
+struct Channel<'a> {
+    sends: Vec<&'a Operation<'a>>,
+    receives: Vec<&'a Operation<'a>>,
+    /// Each with the number of receives before it.
+    probes: Vec<(usize, &'a Operation<'a>)>,
+}
+
+impl<'a> Channel<'a> {
+    fn fill(&mut self, operations: impl Iterator<Item = &'a Operation<'a>>) {
+        self.truncate(0);
+        for operation in operations {
+            match operation.action {
+                Action::Receive => self.receives.push(operation),
+                Action::Probe => self.probes.push((self.receives.len(), operation)),
+                _ => self.sends.push(operation),
+            }
+        }
+    }
+
+    /// Leaves the messages that nothing which is still to come can change.
+    fn keep_settled(&mut self, is_lossy: bool) {
+        let pairs = self.sends.iter().zip(&self.receives).filter(|_| !is_lossy);
+        self.truncate(
+            pairs.take_while(|(send, receive)| !send.is_open() && !receive.is_open()).count(),
+        );
+    }
+
+    fn truncate(&mut self, messages: usize) {
+        self.sends.truncate(messages);
+        self.receives.truncate(messages);
+        self.probes.retain(|&(message, _)| message < messages);
+    }
 }
 
 /// How many of one rank's operations came before its first loss of records, and how many are
@@ -81,25 +127,20 @@ pub fn link(operations: &[Operation], calls: &[Call], found: &mut Dependencies) 
 fn around_loss(operations: &Operations, unsure_since_ns: i64) -> (usize, usize) {
     let Some(rank) = operations.first().map(|operation| operation.rank) else { return (0, 0) };
     let (start_ns, end_ns) = rank.loss.unwrap_or((i64::MAX, i64::MIN));
-    let before = |time_ns| operations.partition_point(|each| each.post.start_ns < time_ns);
+    let before = |time_ns| operations.partition_point(|each| each.start_ns < time_ns);
     let last = if rank.cut_short { 0 } else { operations.len() - before(end_ns) };
     (before(start_ns.min(unsure_since_ns)), last)
 }
 
-struct Linker<'a, 'b> {
-    calls: &'a [Call],
-    found: &'b mut Dependencies,
-    /// Each send with its receive.
-    pairs: Vec<(&'a Operation<'a>, &'a Operation<'a>)>,
+struct Linker<'a> {
+    found: &'a mut Dependencies,
+    senders: &'a mut Senders,
 }
 
-impl<'a> Linker<'a, '_> {
-    /// Each probe comes with the number of receives before it.
+impl Linker<'_> {
     fn match_channel(
         &mut self,
-        sends: &Operations<'a>,
-        receives: &Operations<'a>,
-        probes: &[(usize, &Operation)],
+        Channel { sends, receives, probes }: &Channel,
         unsure_since_ns: i64,
     ) {
         // A job that ends well receives all that it sends, so after a loss we count from the end.
@@ -116,7 +157,8 @@ impl<'a> Linker<'a, '_> {
             match send_of(index) {
                 Some(send) => {
                     self.deliver(send, receive);
-                    self.pairs.push((send, receive));
+                    self.senders.add(send, receive, self.found);
+                    send.is_done.set(true);
                 }
                 None => self.unmatched(receive),
             }
@@ -133,59 +175,22 @@ impl<'a> Linker<'a, '_> {
     }
 
     fn deliver(&mut self, send: &Operation, receive: &Operation) {
-        if let Some(call) = receive.ending(self.calls) {
-            self.found.link(LinkKind::Message, send.entry(), call.waits());
+        receive.is_done.set(true);
+        if let Some(call) = &receive.ending {
+            call.link(LinkKind::Message, send.entry(), self.found);
         }
     }
 
     fn unmatched(&mut self, operation: &Operation) {
-        let (action, call) = (operation.post.action, operation.ending(self.calls));
+        operation.is_done.set(true);
+        let (action, call) = (operation.action, operation.ending.as_deref());
         if let Some(call) = call.filter(|_| action != Action::BufferedSend) {
-            call.waits();
+            call.waits(self.found);
         }
         if is_send(action) {
             self.found.count_problem("MPI messages whose receive is not in the trace", 1);
         } else if action == Action::Receive && call.is_some() {
             self.found.count_problem("MPI messages whose send is not in the trace", 1);
-        }
-    }
-
-    /// Links each send that had to wait to what its receiver did.
-    fn hold_back_senders(&mut self) {
-        let route = |send: &Operation| (send.rank.job, send.rank.number, send.peer);
-        let mut largest_eager = HashMap::<_, u64>::default();
-        for (send, receive) in &self.pairs {
-            let call = send.ending(self.calls).filter(|_| send.post.action == Action::Send);
-            if call.is_some_and(|call| call.wait.end_ns < receive.post.start_ns) {
-                let largest = largest_eager.entry(route(send)).or_default();
-                *largest = send.post.bytes.unwrap_or(0).max(*largest);
-            }
-        }
-        for (send, receive) in &self.pairs {
-            let Some(call) = send.ending(self.calls) else { continue };
-            if send.post.action == Action::SynchronousSend {
-                self.found.link(LinkKind::Message, receive.entry(), call.waits());
-            } else {
-                let eager =
-                    if call.operations > 1 { USUALLY_EAGER_BYTES } else { ALWAYS_EAGER_BYTES };
-                let eager = largest_eager.get(&route(send)).map_or(eager, |&seen| seen.max(eager));
-                if send.post.action == Action::BufferedSend || send.post.bytes <= Some(eager) {
-                    continue;
-                }
-                if call.holds(receive.post.start_ns) {
-                    let how = "from a large send that returned only after its receive was posted";
-                    self.found.infer(LinkKind::Message, receive.entry(), call.waits(), how);
-                }
-            }
-            // Most libraries move a message only while its receiver is inside one of their calls.
-            let receiving = receive.ending(self.calls).map(|call| call.wait);
-            if let Some(wait) = receiving
-                .filter(|wait| wait.start_ns > receive.post.start_ns && call.holds(wait.start_ns))
-            {
-                let how = "from a send that returned only after its receiver began to wait";
-                let from = Point::Moment(wait.lane, wait.start_ns);
-                self.found.infer(LinkKind::Message, from, call.waits(), how);
-            }
         }
     }
 }

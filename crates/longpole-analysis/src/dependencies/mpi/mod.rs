@@ -1,31 +1,55 @@
 //! Links MPI's sends to their receives, and the ranks of each collective to each other.
 //!
 //! What belongs together follows from the order within each rank. Only links that are marked as
-//! inferred depend on comparing two ranks' clocks.
+//! inferred depend on comparing two ranks' clocks. An operation is held until all that it belongs
+//! with has come.
 
 mod collectives;
 mod jobs;
 mod messages;
 mod operations;
 mod polls;
+mod senders;
 #[cfg(test)]
 mod tests;
 
-use longpole_trace::{Action, Error, SyncStep, Trace};
+use longpole_trace::{Action, Catalog};
 
 use super::Dependencies;
+use super::steps::Steps;
+use collectives::Collectives;
+use messages::Messages;
+use operations::Operations;
 
-/// `steps` are in the order of their starts.
-pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
-    if !steps.iter().any(|step| is_mpi(step.action)) {
-        return Ok(());
+/// Lets `drain` take out what it wants after about every `stride` operations, and returns the rest.
+pub fn find(
+    catalog: &Catalog,
+    steps: &Steps,
+    stride: usize,
+    mut drain: impl FnMut(&mut Dependencies),
+) -> Dependencies {
+    let mut found = Dependencies::default();
+    if !steps.held.iter().any(|step| is_mpi(step.action)) {
+        return found;
     }
-    let ranks = jobs::ranks(&trace.catalog, steps);
-    let (operations, calls) = operations::gather(&trace.catalog, steps, &ranks, found);
-    messages::link(&operations, &calls, found);
-    collectives::link(&operations, &calls, found);
-    found.waits.extend(calls.iter().filter(|call| call.waited.get()).map(|call| call.wait));
-    Ok(())
+    let ranks = jobs::ranks(catalog, &steps.held);
+    let mut operations = Operations::new(catalog, &ranks);
+    let (mut messages, mut collectives) = (Messages::new(&ranks), Collectives::default());
+    let (mut parts, mut due) = (steps.of_mpi.parts().peekable(), stride);
+    while let Some(part) = parts.next() {
+        part.for_each(|step| operations.add(&step, &mut found));
+        let is_last = parts.peek().is_none();
+        if operations.count() >= due || is_last {
+            operations.settle(is_last, &mut found);
+            messages.link(&operations.held, is_last, &mut found);
+            collectives.link(&mut operations.held, is_last, &mut found);
+            operations.held.retain(|operation| !operation.is_done.get());
+            due = operations.count().saturating_mul(2).saturating_add(stride);
+            drain(&mut found);
+        }
+    }
+    messages.senders.link(stride, &mut found, drain);
+    found
 }
 
 pub fn is_mpi(action: Action) -> bool {

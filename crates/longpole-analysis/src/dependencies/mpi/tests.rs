@@ -1,14 +1,17 @@
 use std::collections::BTreeSet;
 
-use longpole_trace::{Action, Builder, LaneId, SyncStep};
+use longpole_trace::{Action, Builder, Domain, LaneId, SyncStep};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::dependencies::bins::Bins;
+use crate::dependencies::steps::Steps;
 use crate::dependencies::{Dependencies, Point};
 
 const RANKS: u32 = 4;
 
-/// Lane `n` is rank `n % RANKS` of job `n / RANKS`.
+/// Lane `n` is rank `n % RANKS` of job `n / RANKS`. It checks that matching a few steps at a time
+/// gives the same as matching all at once.
 fn find(mut steps: Vec<SyncStep>) -> Dependencies {
     let mut builder = Builder::default();
     for lane in 0..2 * RANKS {
@@ -16,10 +19,23 @@ fn find(mut steps: Vec<SyncStep>) -> Dependencies {
         let rank = step(Action::Rank, builder.thread(process, 1).0, (0, 0), Some(lane % RANKS));
         steps.push(SyncStep { object: (lane / RANKS).into(), members: Some(RANKS), ..rank });
     }
-    steps.sort_by_key(|step| step.start_ns);
-    let mut found = Dependencies::default();
-    super::find(&builder.finish(""), &steps, &mut found).unwrap();
-    found
+    let name = builder.name(Domain::MpiApi, b"MPI_Any");
+    for step in &steps {
+        builder.span(step.lane, name, step.start_ns, step.end_ns, None);
+        builder.sync_step(step);
+    }
+    let trace = builder.finish("");
+    let [whole, cut] = [usize::MAX, 1].map(|stride| {
+        let steps = Steps::read(&trace, &Bins::new(&trace, stride)).unwrap();
+        super::find(&trace.catalog, &steps, stride, |_| {})
+    });
+    let essence = |found: &Dependencies| {
+        let waits = found.waits.iter().map(|wait| (wait.lane, wait.start_ns, wait.end_ns));
+        let links = [false, true].map(|inferred| dependencies(found, inferred));
+        (links, BTreeSet::from_iter(waits), found.problems.clone())
+    };
+    assert_eq!(essence(&cut), essence(&whole));
+    whole
 }
 
 fn step(action: Action, lane: u32, times: (i64, i64), peer: Option<u32>) -> SyncStep {

@@ -1,6 +1,5 @@
 //! Takes work and links as they are found, and gives them back a stretch of time at once.
 
-mod bins;
 mod portion;
 mod records;
 
@@ -8,11 +7,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use longpole_trace::Trace;
 
+use super::bins::{Bin, Bins};
 use super::{HubId, Link, Point, Start, Work, WorkId};
 use crate::tape::{Scratch, Writer};
-use bins::Bin;
-pub use bins::Bins;
 pub use portion::{Compartment, Portion, Reach};
 use records::{Cursor, Record, Split};
 
@@ -26,7 +25,7 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    pub fn point(&self, point: Point) -> Point {
+    pub fn point(self, point: Point) -> Point {
         match point {
             Point::Moment(..) => point,
             Point::Start(work) => Point::Start(WorkId(self.work + work.0)),
@@ -68,8 +67,8 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn new(bins: Bins) -> Self {
-        Self { bins: Arc::new(bins), ..Self::default() }
+    pub fn new(trace: &Trace, stride: usize) -> Self {
+        Self { bins: Arc::new(Bins::new(trace, stride)), ..Self::default() }
     }
 
     /// An empty one for another core, to [`Self::append`] later.

@@ -2,7 +2,7 @@
 
 use longpole_trace::{LaneId, NameId};
 
-use super::bins::Bin;
+use crate::dependencies::bins::Bin;
 use crate::dependencies::{HubId, LinkKind, Point, Start, Work, WorkId};
 use crate::tape::{Reader, Writer, unzigzag, zigzag};
 

@@ -4,6 +4,7 @@ pub mod collectives;
 pub mod constructed;
 pub mod real;
 pub mod simulated;
+pub mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

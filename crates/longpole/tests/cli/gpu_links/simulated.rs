@@ -1,13 +1,15 @@
 //! Random programs run on a model of a driver, which knows all that each thing waited for.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use longpole_analysis::dependencies::{LinkKind, Point};
 use longpole_trace::{
     Action, AgentId, AgentKind, Argument, Builder, Detail, Domain, LaneId, LaneKind, StreamKind,
-    SyncStep, Value,
+    SyncStep, Trace, Value,
 };
 use proptest::prelude::*;
+use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::Linked;
@@ -99,7 +101,7 @@ impl Driver {
         &mut self.streams[stream]
     }
 
-    fn step(&mut self, (choice, stream, event, length): (u8, usize, usize, i64)) {
+    fn step(&mut self, (choice, stream, event, length): Step) {
         self.correlation += 1;
         let (correlation, recorded) = (self.correlation, self.events[event]);
         let (name, action, awaited) = match (choice, recorded) {
@@ -149,7 +151,7 @@ impl Driver {
         self.call("LaunchKernel", (self.now, self.now + 3000), Some(stream), 0);
         let start = before.0.max(self.now) + 100;
         self.kernels += 1;
-        self.streams[stream] = Past(start + length, before.1 | 1 << number);
+        self.streams[stream] = Past(start + length, before.1 | 1 << (number % u128::BITS));
         self.truth.insert(format!("k{number}"), before.1);
         let name = self.builder.name(Domain::Kernel, format!("k{number}").as_bytes());
         let detail = self.detail([]);
@@ -210,16 +212,34 @@ fn closure(linked: &Linked) -> BTreeMap<String, u128> {
     pasts
 }
 
-fn links_are_those_of_the_driver(_: &Work) {
-    let config = Config {
-        cases: 150,
-        rng_seed: RngSeed::Fixed(4),
-        failure_persistence: None,
-        ..Config::default()
+type Step = (u8, usize, usize, i64);
+
+const SOURCES: [Source; 4] = [Source::Steps, Source::Notes, Source::Handles, Source::Nothing];
+
+fn programs(lengths: Range<usize>) -> impl Strategy<Value = Vec<Step>> {
+    prop::collection::vec((0..14u8, 0..STREAMS, 0..EVENTS, 1000..200_000i64), lengths)
+}
+
+fn runner() -> TestRunner {
+    let rng_seed = RngSeed::Fixed(4);
+    TestRunner::new(Config { cases: 150, rng_seed, failure_persistence: None, ..Config::default() })
+}
+
+/// Each with its title. They have too many kernels for [`Driver::truth`].
+pub fn long_runs() -> Vec<(String, Trace)> {
+    let mut runner = runner();
+    let run = |source| {
+        let mut driver = Driver::new(source);
+        let program = programs(8000..9000).new_tree(&mut runner).unwrap().current();
+        program.into_iter().for_each(|step| driver.step(step));
+        (format!("{source:?}"), driver.builder.finish("simulated"))
     };
-    let program = prop::collection::vec((0..14u8, 0..STREAMS, 0..EVENTS, 1000..200_000i64), 1..80);
-    let outcome = TestRunner::new(config).run(&program, |program| {
-        for source in [Source::Steps, Source::Notes, Source::Handles, Source::Nothing] {
+    SOURCES.map(run).into()
+}
+
+fn links_are_those_of_the_driver(_: &Work) {
+    let outcome = runner().run(&programs(1..80), |program| {
+        for source in SOURCES {
             let mut driver = Driver::new(source);
             program.iter().for_each(|&step| driver.step(step));
             let linked = Linked::of(driver.builder.finish("simulated"));
