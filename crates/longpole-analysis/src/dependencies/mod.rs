@@ -166,13 +166,22 @@ impl Dependencies {
         let (steps, mut branch) = (Steps::read(trace, &Bins::new(trace, stride))?, shelf.branch());
         let (found, of_mpi) = rayon::join(
             || gpu::find(trace, &steps, stride, shelf),
-            || mpi::find(&trace.catalog, &steps, stride, |some| some.move_onto(&mut branch)),
+            || {
+                mpi::find(&trace.catalog, &steps, stride, |some| {
+                    some.move_onto(&mut branch);
+                    branch.close_parcels();
+                })
+            },
         );
         let (mut found, offsets) = (found?, shelf.append(branch));
         found.append(of_mpi, offsets);
         found.hubs = shelf.hub_count();
-        host::find(trace, &steps.held, &mut found)?;
-        drop(steps);
+        let Steps { held, of_threads, .. } = steps;
+        host::find(trace, (&held, &of_threads), &mut found, &mut |some| {
+            if some.links.len() >= stride {
+                some.move_onto(shelf);
+            }
+        })?;
         found.move_onto(shelf);
         Ok(found)
     }
@@ -182,7 +191,6 @@ impl Dependencies {
         std::mem::take(&mut self.work).into_iter().for_each(|work| _ = shelf.add_work(work));
         shelf.add_hubs(self.hubs, &self.links);
         std::mem::take(&mut self.links).iter().for_each(|link| shelf.add_link(link));
-        shelf.close_parcels();
     }
 
     /// Shows only the messages and collectives, some at a time. The links of each hub come together.

@@ -9,6 +9,7 @@ use longpole_trace::{Action, Catalog, Id, LaneId, SyncStep};
 use super::Source;
 use super::activity::Call;
 use super::marks::Mark;
+use crate::dependencies::steps::Steps;
 use crate::dependencies::{Dependencies, LinkKind, Point};
 
 const BY_HANDOVER: &str = "when a host function ran, from the waits of CUDA's threads";
@@ -24,18 +25,21 @@ pub struct Handover {
 }
 
 /// Fills in the handovers of the processes that have host functions.
-pub fn find_handovers(catalog: &Catalog, steps: &[SyncStep], processes: &mut [Source]) {
+pub fn find_handovers(catalog: &Catalog, steps: &Steps, processes: &mut [Source]) {
     let process_of = |step: &SyncStep| catalog.lanes[step.lane].process.index();
     let mut is_wanted = vec![false; processes.len()];
-    for step in steps.iter().filter(|step| step.action == Action::HostFunction) {
+    for step in steps.held.iter().filter(|step| step.action == Action::HostFunction) {
         is_wanted[process_of(step)] = true;
     }
-    let mut latest: HashMap<LaneId, &SyncStep> = HashMap::default();
+    if !is_wanted.contains(&true) {
+        return;
+    }
+    let mut latest: HashMap<LaneId, SyncStep> = HashMap::default();
     // For each semaphore, the handover whose function is running.
     let mut running = HashMap::default();
-    for step in steps.iter().filter(|step| is_wanted[process_of(step)]) {
-        let before = latest.insert(step.lane, step);
-        let after = |action| before.filter(|before| before.action == action);
+    for step in steps.of_threads.iter().filter(|step| is_wanted[process_of(step)]) {
+        let (step, before) = (&step, latest.insert(step.lane, step.clone()));
+        let after = |action| before.as_ref().filter(|before| before.action == action);
         let handovers = &mut processes[process_of(step)].handovers;
         let semaphore = (process_of(step), step.object);
         let is_post = || step.name.is_some_and(|name| catalog.names[name].name == "sem_post");

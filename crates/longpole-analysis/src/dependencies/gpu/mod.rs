@@ -20,7 +20,7 @@ mod roles;
 mod streams;
 mod timeline;
 
-use longpole_trace::{Action, Batch, Catalog, Error, Id, Trace};
+use longpole_trace::{Batch, Catalog, Error, Id, Trace};
 use rayon::prelude::*;
 
 use super::Dependencies;
@@ -31,7 +31,6 @@ use collectives::Kernels;
 pub use collectives::find as find_collectives;
 use host_functions::Handover;
 use progress::Progress;
-use roles::Role;
 
 /// More would take more memory than they save time.
 const MOST_AT_ONCE: usize = 16;
@@ -44,11 +43,7 @@ struct Source<'a> {
     handovers: Vec<Handover>,
 }
 
-pub fn is_of_gpu(action: Action) -> bool {
-    Role::of_action(action).is_some()
-}
-
-/// Returns the waits, and the links that are not on the shelf.
+/// Returns the waits, and the signals, which are not on the shelf.
 pub fn find(
     trace: &Trace,
     steps: &Steps,
@@ -91,7 +86,7 @@ fn sources<'a>(trace: &'a Trace, steps: &'a Steps) -> Vec<Source<'a>> {
     for batch in trace.batches().iter().filter(|batch| is_read[batch.process.index()]) {
         sources[batch.process.index()].batches.push(batch);
     }
-    host_functions::find_handovers(catalog, &steps.held, &mut sources);
+    host_functions::find_handovers(catalog, steps, &mut sources);
     sources.retain(|source| !source.batches.is_empty() || !source.steps.is_empty());
     sources.iter_mut().for_each(|source| source.batches.sort_by_key(|batch| batch.start_ns));
     sources

@@ -14,7 +14,7 @@ use super::roles::Role;
 use super::streams::Plan;
 use super::{Source, calls, default_stream};
 use crate::dependencies::shelf::Shelf;
-use crate::dependencies::{Dependencies, Link, Point};
+use crate::dependencies::{Dependencies, Link, LinkKind};
 
 /// A launch whose work has not come after so many others has none. Drivers queue far fewer.
 const MOST_QUEUED: usize = 1 << 15;
@@ -34,13 +34,13 @@ pub struct Progress<'a> {
     plan: Plan,
     driver: Driver,
     pub shelf: Shelf,
-    /// The waits, and the links that lead to threads, which the host's dependencies go by.
+    /// The waits, and the signals, which the host's dependencies go by.
     found: Dependencies,
 }
 
 impl<'a> Progress<'a> {
     pub fn new(catalog: &'a Catalog, source: &'a Source, stride: usize, shelf: Shelf) -> Self {
-        let steps: Box<dyn Iterator<Item = _>> = Box::new(source.steps.parts().flatten());
+        let steps: Box<dyn Iterator<Item = _>> = Box::new(source.steps.iter());
         Self {
             catalog,
             steps: steps.peekable(),
@@ -135,8 +135,8 @@ impl<'a> Progress<'a> {
         let starts = replay::run(plan, window, handovers, turns, driver, found);
         starts.into_iter().for_each(|start| shelf.correct(start));
         shelf.add_hubs(found.hubs, &found.links[first..]);
-        let is_of_gpu = |link: &mut Link| !matches!(link.to, Point::Moment(..));
-        found.links.extract_if(first.., is_of_gpu).for_each(|link| shelf.add_link(&link));
+        let is_shelved = |link: &mut Link| link.kind != LinkKind::Signal;
+        found.links.extract_if(first.., is_shelved).for_each(|link| shelf.add_link(&link));
         shelf.close_parcels();
     }
 

@@ -20,7 +20,6 @@ pub struct Background {
     waiting_ns: HashMap<(LaneId, LaneId), f64>,
     /// However much these idle, they are no helpers.
     team_members: HashSet<LaneId>,
-    links: Vec<Link>,
 }
 
 impl Background {
@@ -37,20 +36,15 @@ impl Background {
             *self.waiting_ns.entry((from, to)).or_default() +=
                 (time_ns - waiting_since_ns).max(0) as f64;
         }
-        self.links.push(link);
     }
 
-    pub fn links_that_matter(self) -> impl Iterator<Item = Link> {
-        self.links.into_iter().filter(move |link| match (link.from, link.to) {
-            (Point::Moment(from, _), Point::Moment(to, _))
-                if !self.team_members.contains(&from) =>
-            {
-                let idle_ns = self.idle_ns.get(&from).copied().unwrap_or(0.0);
-                self.waiting_ns
-                    .get(&(from, to))
-                    .is_some_and(|&waiting_ns| waiting_ns >= idle_ns * LEAST_WAITING)
-            }
-            _ => true,
-        })
+    /// Once all has been added.
+    pub fn matters(&self, link: &Link) -> bool {
+        let (Point::Moment(from, _), Point::Moment(to, _)) = (link.from, link.to) else {
+            return true;
+        };
+        let idle_ns = self.idle_ns.get(&from).copied().unwrap_or(0.0);
+        let is_long = |&waiting_ns: &f64| waiting_ns >= idle_ns * LEAST_WAITING;
+        self.team_members.contains(&from) || self.waiting_ns.get(&(from, to)).is_some_and(is_long)
     }
 }

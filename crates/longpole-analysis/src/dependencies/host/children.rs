@@ -6,6 +6,7 @@ use longpole_trace::{Action, Catalog, LaneId, NameId, ProcessId, SyncStep};
 use super::idling::{self, Idling, Pause};
 use super::monitors;
 use super::threads::Extents;
+use super::wakes::Signalled;
 use crate::dependencies::{Dependencies, LinkKind, Point, Wait};
 
 /// A parent that was told of a child's end notices it within this time.
@@ -29,15 +30,14 @@ struct Family<'a> {
     idling: &'a Idling,
     /// Ranks, and the processes that lead to them.
     in_job: HashSet<ProcessId>,
-    /// The ends of the waits whose cause is known.
-    explained: HashSet<Point>,
+    signalled: &'a Signalled,
 }
 
 pub fn find(
     catalog: &Catalog,
     steps: &[SyncStep],
     extents: &Extents,
-    idling: &Idling,
+    (idling, signalled): (&Idling, &Signalled),
     found: &mut Dependencies,
 ) {
     let mut processes: Vec<_> = extents.keys().copied().collect();
@@ -59,12 +59,9 @@ pub fn find(
     let is_plain = |(child, parent): &(_, _)| !in_job.contains(child) || has_rank(parent);
     let with_parents = processes.iter().filter_map(|child| Some((*child, *parents.get(child)?)));
     let plain = Vec::from_iter(with_parents.filter(is_plain));
-    let signals =
-        found.links.iter().filter(|link| !plain.is_empty() && link.kind == LinkKind::Signal);
-    let explained = signals.map(|link| link.to).collect();
     let monitors = monitors::find(catalog, steps, (extents, &found.lives), idling, &plain);
     found.ends.retain(|&(lane, _)| !monitors.contains(&catalog.lanes[lane].process));
-    let family = Family { catalog, extents, idling, in_job, explained };
+    let family = Family { catalog, extents, idling, in_job, signalled };
 
     let mut children = HashMap::<_, Vec<_>>::default();
     processes
@@ -244,8 +241,7 @@ impl Family<'_> {
         let start_ns = pauses.first().map_or(since_ns, |first| first.start_ns.min(since_ns));
         let end_ns = pauses.last().map_or(notice.time_ns, |last| last.end_ns.max(notice.time_ns));
         let idle = idling::share(pauses, start_ns, end_ns);
-        let is_explained =
-            |pause: &Pause| self.explained.contains(&Point::Moment(notice.lane, pause.end_ns));
+        let is_explained = |pause: &Pause| self.signalled.has(notice.lane, pause.end_ns);
         let timed = || pauses.iter().filter(|pause| pause.is_timed());
         let period_ns = timed().map(|pause| pause.length_ns()).max().unwrap_or(0);
         let is_blind_poll = |pause: &Pause| pause.action == Action::Poll && !is_explained(pause);

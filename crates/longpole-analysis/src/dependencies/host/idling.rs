@@ -4,6 +4,7 @@ use foldhash::{HashMap, HashSet};
 use longpole_trace::{Action, LaneId, SyncStep};
 
 use crate::dependencies::mpi::is_mpi;
+use crate::dependencies::steps::StepTape;
 
 /// A helper that wakes by a timer sleeps at least so often, and for so much of its life.
 pub const FEWEST_SLEEPS: usize = 5;
@@ -33,12 +34,12 @@ impl Pause {
 pub struct Idling(HashMap<LaneId, Vec<Pause>>);
 
 impl Idling {
-    pub fn new(steps: &[SyncStep]) -> Self {
+    pub fn new(steps: &StepTape) -> Self {
         use Action::{Arrive, Barrier, DeviceSync, EventSync, StreamSync};
         use Action::{Join, Lock, Poll, Reap, Sleep, Timeout, Wait};
         let (mut threads, mut exchanging) =
             (HashMap::<_, Vec<Pause>>::default(), HashSet::default());
-        for &SyncStep { lane, start_ns, end_ns, action, .. } in steps {
+        for SyncStep { lane, start_ns, end_ns, action, .. } in steps.iter() {
             if is_mpi(action)
                 || matches!(action, Arrive | Barrier | DeviceSync | EventSync | StreamSync)
             {

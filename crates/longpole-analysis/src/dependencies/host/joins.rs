@@ -1,16 +1,17 @@
 //! Links each thread's end to the thread that joined it, unless it only idled until it was told to end.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use longpole_trace::{Action, Id, SyncStep, Trace};
 
 use super::idling::{self, Idling, Pause};
+use super::wakes::Signalled;
 use crate::dependencies::{Dependencies, Life, LinkKind, Point, Wait};
 
 pub fn link(
     trace: &Trace,
     steps: &[SyncStep],
     lives: &[Option<Life>],
-    idling: &Idling,
+    (idling, signalled): (&Idling, &Signalled),
     found: &mut Dependencies,
 ) {
     let handle = |step: &SyncStep| (trace.catalog.lanes[step.lane].process, step.object);
@@ -18,7 +19,6 @@ pub fn link(
     for step in steps.iter().filter(|step| step.action == Action::End) {
         ends.entry(handle(step)).or_default().push(step);
     }
-    let mut explained = None;
     let mut last_sleeper_joins = HashMap::default();
     for join in steps.iter().filter(|step| step.action == Action::Join) {
         let to = found.add_wait(Wait::of(join));
@@ -60,13 +60,10 @@ pub fn link(
                     && earlier_ns.is_none_or(|time_ns| time_ns < last.start_ns)
             });
         let was_in_blind_poll = pauses.last().is_some_and(|last| {
-            let targets = || found.links.iter().map(|link| link.to).collect::<HashSet<_>>();
             last.action == Action::Poll
                 && is_joined_since(last.start_ns)
                 && ends_with(last, 10)
-                && !explained
-                    .get_or_insert_with(targets)
-                    .contains(&Point::Moment(life.lane, last.end_ns))
+                && !signalled.has(life.lane, last.end_ns)
         });
         if !(was_in_last_round || was_in_blind_poll) {
             found.link(LinkKind::Join, end, to);

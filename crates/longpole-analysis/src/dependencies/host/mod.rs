@@ -14,17 +14,25 @@ use foldhash::HashMap;
 use longpole_trace::{Catalog, Error, Id, LaneId, ProcessId, SyncStep, Trace};
 
 use super::Dependencies;
+use super::steps::StepTape;
 use idling::Idling;
 
-/// `steps` are in the order of their starts.
-pub fn find(trace: &Trace, steps: &[SyncStep], found: &mut Dependencies) -> Result<(), Error> {
+/// Is called now and then when no hub lacks a cause, and may take the links out.
+type Drain<'a> = &'a mut dyn FnMut(&mut Dependencies);
+
+/// `rare` are the steps that are held, and `all` those of threads.
+pub fn find(
+    trace: &Trace,
+    (rare, all): (&[SyncStep], &StepTape),
+    found: &mut Dependencies,
+    drain: Drain,
+) -> Result<(), Error> {
     let catalog = &trace.catalog;
     let scopes = Scopes::new(catalog);
-    wakes::find(catalog, &scopes, steps, found);
-    barriers::find(&scopes, steps, found);
-    let idling = Idling::new(steps);
-    let extents = threads::find(trace, steps, &idling, found)?;
-    children::find(catalog, steps, &extents, &idling, found);
+    let (signalled, idling) = (wakes::find(catalog, &scopes, all, found, drain), Idling::new(all));
+    barriers::find(&scopes, all, found, drain);
+    let extents = threads::find(trace, rare, (&idling, &signalled), found)?;
+    children::find(catalog, rare, &extents, (&idling, &signalled), found);
     imported::find(trace, found)
 }
 

@@ -7,6 +7,7 @@ use longpole_trace::{
 
 use super::idling::Idling;
 use super::joins;
+use super::wakes::Signalled;
 use crate::dependencies::{Dependencies, Life, LinkKind, Point};
 
 pub const BY_MAIN_THREAD: &str = "the starts of threads, from where the main thread was then";
@@ -26,7 +27,7 @@ pub type Extents = HashMap<ProcessId, Extent>;
 pub fn find(
     trace: &Trace,
     steps: &[SyncStep],
-    idling: &Idling,
+    waiting: (&Idling, &Signalled),
     found: &mut Dependencies,
 ) -> Result<Extents, Error> {
     let catalog = &trace.catalog;
@@ -69,7 +70,7 @@ pub fn find(
         }
     }
     link_spawns(trace, steps, &lives, &extents, found);
-    joins::link(trace, steps, &lives, idling, found);
+    joins::link(trace, steps, &lives, waiting, found);
 
     for life in lives.iter().flatten() {
         let process = catalog.lanes[life.lane].process;

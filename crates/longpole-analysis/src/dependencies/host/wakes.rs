@@ -4,9 +4,11 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use longpole_trace::{Action, Catalog, Id, LaneId, SyncStep};
+use rayon::prelude::*;
 
 use super::background::Background;
-use super::{Object, Scopes};
+use super::{Drain, Object, Scopes};
+use crate::dependencies::steps::StepTape;
 use crate::dependencies::{Dependencies, Link, LinkKind, Point, Wait};
 
 /// A wake is stamped before it is made, so it can seem to come just before a wait that it cut short.
@@ -55,9 +57,10 @@ struct Causes {
 }
 
 impl Causes {
-    fn new(scopes: &Scopes, steps: &[SyncStep]) -> Self {
+    fn new(scopes: &Scopes, steps: &StepTape) -> Self {
         let mut causes = Self::default();
-        for step in steps {
+        for step in steps.iter() {
+            let step = &step;
             let anywhere = (scopes.host(step.lane), 0);
             match step.action {
                 Action::Unlock | Action::Signal => causes.wakes.add(scopes.object(step), step),
@@ -104,10 +107,54 @@ struct Expired {
     was_retry: bool,
 }
 
-pub fn find(catalog: &Catalog, scopes: &Scopes, steps: &[SyncStep], found: &mut Dependencies) {
-    let (causes, mut background) = (Causes::new(scopes, steps), Background::default());
+/// The ends of the waits for conditions and descriptors whose cause is known, in order.
+pub struct Signalled(Vec<(LaneId, i64)>);
+
+impl Signalled {
+    fn add(&mut self, link: &Link) {
+        if let (LinkKind::Signal, Point::Moment(lane, time_ns)) = (link.kind, link.to) {
+            self.0.push((lane, time_ns));
+        }
+    }
+
+    pub fn has(&self, lane: LaneId, time_ns: i64) -> bool {
+        self.0.binary_search(&(lane, time_ns)).is_ok()
+    }
+}
+
+pub fn find(
+    catalog: &Catalog,
+    scopes: &Scopes,
+    steps: &StepTape,
+    found: &mut Dependencies,
+    drain: Drain,
+) -> Signalled {
+    let (causes, mut signalled) = (Causes::new(scopes, steps), Signalled(Vec::new()));
+    found.links.iter().for_each(|link| signalled.add(link));
+    let background = find_waits(catalog, (scopes, &causes), steps, found);
+    let waits =
+        steps.iter().filter(|it| matches!(it.action, Action::Lock | Action::Wait | Action::Poll));
+    let links = waits.filter_map(|wait| causes.link_to(scopes, &wait));
+    for link in links.filter(|link| background.matters(link)) {
+        signalled.add(&link);
+        found.links.push(link);
+        drain(found);
+    }
+    signalled.0.par_sort_unstable();
+    signalled
+}
+
+/// Returns what they say of which threads are helpers.
+fn find_waits(
+    catalog: &Catalog,
+    (scopes, causes): (&Scopes, &Causes),
+    steps: &StepTape,
+    found: &mut Dependencies,
+) -> Background {
+    let mut background = Background::default();
     let mut expired: Vec<Option<Expired>> = vec![None; catalog.lanes.rows().len()];
-    for step in steps {
+    for step in steps.iter() {
+        let step = &step;
         let (mut wait, length_ns) = (Wait::of(step), step.end_ns - step.start_ns);
         match step.action {
             Action::Sleep | Action::Timeout => background.add_idling(step.lane, length_ns),
@@ -148,5 +195,5 @@ pub fn find(catalog: &Catalog, scopes: &Scopes, steps: &[SyncStep], found: &mut 
     found
         .waits
         .extend(expired.into_iter().flatten().filter(|last| last.was_retry).map(|last| last.wait));
-    found.links.extend(background.links_that_matter());
+    background
 }

@@ -83,6 +83,7 @@ impl Shelf {
             inferences: self.inferences.len() as u32,
             split_links: self.split_links,
         };
+        self.close_parcels();
         branch.close_parcels();
         self.parcels.extend(branch.parcels.into_iter().map(|parcel| Parcel { offsets, ..parcel }));
         self.work_bins.append(&mut branch.work_bins);

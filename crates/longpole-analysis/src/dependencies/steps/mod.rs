@@ -1,4 +1,4 @@
-//! Puts a trace's steps in order, and keeps those of MPI and of GPUs packed.
+//! Puts a trace's steps in order, and keeps those that come in millions packed.
 
 mod packing;
 
@@ -7,10 +7,9 @@ use std::convert::Infallible;
 use bytes::Bytes;
 use foldhash::HashMap;
 use longpole_trace::{Action, Catalog, Error, Id, LaneId, ProcessId, SyncStep, Trace, in_waves};
-use rayon::prelude::*;
 
 use super::bins::{Bin, Bins};
-use super::{gpu, mpi};
+use super::mpi::is_mpi;
 use crate::tape::Scratch;
 use packing::Packing;
 pub use packing::Unpacking;
@@ -30,12 +29,43 @@ impl StepTape {
     pub fn parts(&self) -> impl Iterator<Item = Unpacking<'_>> {
         self.0.iter().map(|part| Unpacking::new(part))
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = SyncStep> {
+        self.parts().flatten()
+    }
+}
+
+/// Which finder goes through a step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    /// It comes about once for a thread or a process.
+    Rare,
+    OfThreads,
+    OfMpi,
+    GpuSync,
+    GpuOrder,
+    HostFunction,
+}
+
+impl Sort {
+    fn of(action: Action) -> Self {
+        use Action::{Begin, End, Exit, Fork, Join, Lost, Rank, Reap, Spawn};
+        match action {
+            Spawn | Begin | End | Join | Fork | Exit | Reap | Rank | Lost => Self::Rare,
+            Action::EventSync | Action::StreamSync | Action::DeviceSync => Self::GpuSync,
+            Action::RecordEvent | Action::StreamWait => Self::GpuOrder,
+            Action::HostFunction => Self::HostFunction,
+            _ if is_mpi(action) => Self::OfMpi,
+            _ => Self::OfThreads,
+        }
+    }
 }
 
 pub struct Steps {
-    /// Those of threads and processes, in the order of their starts. Of the others it has the
-    /// first of each sort that follows one of these on its thread.
+    /// The rare ones, and at least each thread's first of each other sort, in the order of their starts.
     pub held: Vec<SyncStep>,
+    /// With the rare ones. Between two of a thread it has the first of each other sort that came there.
+    pub of_threads: StepTape,
     /// With the sleeps.
     pub of_mpi: StepTape,
     /// By process.
@@ -46,6 +76,7 @@ pub struct Steps {
 #[derive(Default)]
 struct Sorted {
     held: Vec<SyncStep>,
+    of_threads: Option<Bytes>,
     of_mpi: Option<Bytes>,
     of_gpus: Vec<(ProcessId, Bytes)>,
 }
@@ -66,11 +97,16 @@ impl Steps {
 
         let (catalog, scratch) = (&trace.catalog, Scratch::default());
         let of_gpus = vec![StepTape::default(); catalog.processes.rows().len()];
-        let mut all = Self { held: Vec::new(), of_mpi: StepTape::default(), of_gpus };
+        let (held, of_threads, of_mpi) = Default::default();
+        let mut all = Self { held, of_threads, of_mpi, of_gpus };
+        let mut is_held = vec![0; catalog.lanes.rows().len()];
         let sort = |parcels: &Vec<Bytes>, out: &mut Sorted| *out = sort(parcels, catalog, &scratch);
         let Ok(()) = in_waves(&unsorted, 2 * rayon::current_num_threads(), sort, |wave| {
-            for Sorted { held, of_mpi, of_gpus } in wave.iter_mut().map(std::mem::take) {
-                all.held.par_extend(held);
+            for Sorted { held, of_threads, of_mpi, of_gpus } in wave.iter_mut().map(std::mem::take)
+            {
+                let is_new = |step: &SyncStep| is_first(&mut is_held[step.lane.index()], step);
+                all.held.extend(held.into_iter().filter(is_new));
+                all.of_threads.0.extend(of_threads);
                 all.of_mpi.0.extend(of_mpi);
                 of_gpus.into_iter().for_each(|(of, part)| all.of_gpus[of.index()].0.push(part));
             }
@@ -108,29 +144,33 @@ fn sort(parcels: &[Bytes], catalog: &Catalog, scratch: &Scratch) -> Sorted {
     let steps = Vec::from_iter(parcels.iter().flat_map(|parcel| Unpacking::new(parcel)));
     let mut order = Vec::from_iter(steps.iter().map(|step| (step.start_ns, step)));
     order.sort_by_key(|&(start_ns, _)| start_ns);
-    let (mut held, mut of_mpi) = (Vec::new(), None::<Packing>);
-    let mut of_gpus = HashMap::<_, Packing>::default();
-    // For each thread, the sorts of which one has been held since its last step of no sort.
-    let mut shown = HashMap::<LaneId, u8>::default();
+    let (mut held, mut of_gpus) = (Vec::new(), HashMap::<_, Packing>::default());
+    let (mut of_threads, mut of_mpi) = (None::<Packing>, None::<Packing>);
+    // For each thread, the sorts that have come at all, and since its last step that is a thread's.
+    let mut seen = HashMap::<LaneId, (u8, u8)>::default();
     for (_, step) in order {
-        let (is_of_mpi, is_of_gpu) = (mpi::is_mpi(step.action), gpu::is_of_gpu(step.action));
-        if is_of_mpi || step.action == Action::Sleep {
-            of_mpi.get_or_insert_default().add(step);
-        } else if is_of_gpu {
-            of_gpus.entry(catalog.lanes[step.lane].process).or_default().add(step);
+        let (ever, lately) = seen.entry(step.lane).or_default();
+        held.extend(is_first(ever, step).then(|| step.clone()));
+        if is_first(lately, step) {
+            of_threads.get_or_insert_default().add(step);
         }
-        let sort = match step.action {
-            _ if is_of_mpi => 1,
-            Action::HostFunction => 2,
-            Action::RecordEvent | Action::StreamWait => 4,
-            _ if is_of_gpu => 8,
-            _ => 0,
-        };
-        let shown = shown.entry(step.lane).or_default();
-        held.extend((*shown & sort == 0).then(|| step.clone()));
-        *shown = if sort == 0 { 0 } else { *shown | sort };
+        match Sort::of(step.action) {
+            Sort::Rare | Sort::OfThreads => *lately = 0,
+            Sort::OfMpi => of_mpi.get_or_insert_default().add(step),
+            _ => of_gpus.entry(catalog.lanes[step.lane].process).or_default().add(step),
+        }
+        if step.action == Action::Sleep {
+            of_mpi.get_or_insert_default().add(step);
+        }
     }
     let put_aside = |mut packing: Packing| packing.out.put_aside(scratch);
     let of_gpus = of_gpus.into_iter().map(|(process, it)| (process, put_aside(it))).collect();
-    Sorted { held, of_mpi: of_mpi.map(put_aside), of_gpus }
+    Sorted { held, of_threads: of_threads.map(put_aside), of_mpi: of_mpi.map(put_aside), of_gpus }
+}
+
+/// Whether it is rare, or its sort is not yet among the bits of `seen`, to which it is added.
+fn is_first(seen: &mut u8, step: &SyncStep) -> bool {
+    let sort = Sort::of(step.action);
+    let bit = 1 << sort as u8;
+    std::mem::replace(seen, *seen | bit) & bit == 0 || sort == Sort::Rare
 }
