@@ -1,7 +1,7 @@
 """`report`, `path` and `export` on 10 and 100 million spans, and on a simulated job of 1,024 ranks.
 
 usage: scale.py LONGPOLE [ROUNDS]. The `simulate` example must be built beside LONGPOLE.
-The temporary folder must be on a disk with 40 GB free.
+The temporary folder must be on a disk with 20 GB free.
 """
 
 import json
@@ -52,6 +52,7 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
         ("four threads of tiny calls", record),
         ("16 simulated ranks", lambda count: simulate(16, count // 16_000, 980, 8)),
         ("nothing but launches and kernels", lambda count: simulate(8, count // 1600, 0, 100)),
+        ("nothing but MPI calls, on two hosts", lambda count: simulate(16, count // 48, 0, 0)),
     ):
         make(10_000_000)
         small = figures(title)

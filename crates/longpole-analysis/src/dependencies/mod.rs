@@ -163,7 +163,7 @@ impl Dependencies {
         stride: usize,
         shelf: &mut Shelf,
     ) -> Result<Self, Error> {
-        let (steps, mut branch) = (Steps::read(trace, &Bins::new(trace, stride))?, shelf.branch());
+        let (steps, mut branch) = (Steps::read(trace, shelf.bins())?, shelf.branch());
         let (found, of_mpi) = rayon::join(
             || gpu::find(trace, &steps, stride, shelf),
             || {

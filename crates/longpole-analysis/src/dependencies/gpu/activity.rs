@@ -19,6 +19,8 @@ pub struct Activity {
     pub calls: Vec<Call>,
     pub notes: Vec<SyncNote>,
     pub steps: Vec<SyncStep>,
+    /// For each call that was traced, the outermost that speaks for it.
+    pub outermost: Vec<u32>,
     /// At any time.
     pub has_steps: bool,
     /// Its kernels were paired with their launches by order alone.
@@ -172,10 +174,30 @@ impl<'a> Kinds<'a> {
 
     pub fn load(&self, batch: &Batch, spans: &mut Spans) -> Result<(), Error> {
         const FIELDS: [&str; 5] = ["correlation", "queue", "stream", "result", "arguments"];
-        let is_wanted = |span: &Span| self.of_names[span.name.index()].is_some();
+        self.load_some(batch, spans, |kind| kind.is_some(), &FIELDS)
+    }
+
+    /// The least correlation of the batch's work, if that has any.
+    pub fn first_correlation(
+        &self,
+        batch: &Batch,
+        spans: &mut Spans,
+    ) -> Result<Option<u64>, Error> {
+        self.load_some(batch, spans, |kind| matches!(kind, Some(Kind::Work(_))), &["correlation"])?;
+        Ok(spans.spans().iter().filter_map(|span| correlation(spans.detail(span)?)).min())
+    }
+
+    fn load_some(
+        &self,
+        batch: &Batch,
+        spans: &mut Spans,
+        is_wanted: impl Fn(Option<Kind>) -> bool,
+        fields: &[&str],
+    ) -> Result<(), Error> {
+        let is_wanted = |span: &Span| is_wanted(self.of_names[span.name.index()]);
         batch.load(Columns::Common, spans)?;
         if spans.spans().iter().any(is_wanted) {
-            batch.load_some_details(spans, is_wanted, |field| FIELDS.contains(&field))?;
+            batch.load_some_details(spans, is_wanted, |field| fields.contains(&field))?;
         }
         spans.retain(is_wanted);
         Ok(())
@@ -207,6 +229,10 @@ impl<'a> Kinds<'a> {
     }
 }
 
+fn correlation(detail: &Detail) -> Option<u64> {
+    detail.correlation.filter(|&id| id != 0)
+}
+
 impl Job {
     fn of(id: WorkId, span: &Span, detail: &Detail, transfer: Transfer) -> Self {
         let Span { lane, start_ns, end_ns, .. } = *span;
@@ -226,7 +252,7 @@ impl Job {
             lane,
             start_ns,
             end_ns,
-            correlation: detail.correlation.filter(|&id| id != 0),
+            correlation: correlation(detail),
             queue: detail.queue.map(|queue| queue as u32),
             transfer,
             call: None,
@@ -258,7 +284,7 @@ impl Call {
         let handle = |names: [&str; 2]| names.iter().find_map(|name| number(detail, name));
         Self {
             name: Some(span.name),
-            correlation: detail.correlation.filter(|&id| id != 0),
+            correlation: correlation(detail),
             stream: handle(["stream", "hStream"]).or(detail.stream).map(StreamName::Handle),
             event: handle(["event", "hEvent"]),
             has_failed: role != Role::SignalWait && detail.result.is_some_and(|code| code != 0),

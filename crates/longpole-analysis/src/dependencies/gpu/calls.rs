@@ -18,14 +18,14 @@ pub fn sort(calls: &mut [Call]) {
 /// Gives each job its call, and each call the stream, event and GPU that the trace states.
 /// The calls are sorted, and keep their places.
 pub fn normalise(activity: &mut Activity) {
-    let Activity { jobs, calls, notes, steps, has_steps, .. } = activity;
+    let Activity { jobs, calls, notes, steps, outermost, has_steps, .. } = activity;
     calls.iter_mut().zip(0..).for_each(|(call, position)| call.position = position);
     let traced = calls.len();
-    let outermost = nest(calls);
+    *outermost = nest(calls);
     let correlations = Correlations::of(calls);
-    find_launches(jobs, &correlations, &outermost);
+    find_launches(jobs, &correlations, outermost);
     for note in std::mem::take(notes) {
-        apply_note(&note, calls, &correlations, &outermost);
+        apply_note(&note, calls, &correlations, outermost);
     }
     drop_captured(&mut calls[..traced]);
     join_polls(&mut calls[..traced]);

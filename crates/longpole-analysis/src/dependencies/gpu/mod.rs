@@ -20,7 +20,7 @@ mod roles;
 mod streams;
 mod timeline;
 
-use longpole_trace::{Batch, Catalog, Error, Id, Trace};
+use longpole_trace::{Batch, Catalog, Error, Id, Spans, Trace};
 use rayon::prelude::*;
 
 use super::Dependencies;
@@ -30,7 +30,7 @@ use activity::Kinds;
 use collectives::Kernels;
 pub use collectives::find as find_collectives;
 use host_functions::Handover;
-use progress::Progress;
+use progress::{Horizon, Progress};
 
 /// More would take more memory than they save time.
 const MOST_AT_ONCE: usize = 16;
@@ -41,6 +41,27 @@ struct Source<'a> {
     batches: Vec<&'a Batch>,
     steps: &'a StepTape,
     handovers: Vec<Handover>,
+}
+
+impl Source<'_> {
+    /// For each batch, what it and the later ones hold. Work may begin any time after its launch, so
+    /// that takes a pass of its own. There are none if one window does for all.
+    fn horizons(&self, kinds: &Kinds, stride: usize) -> Result<Vec<Horizon>, Error> {
+        if self.batches.iter().fold(0, |rows, batch| batch.rows.saturating_add(rows)) / 2 < stride {
+            return Ok(Vec::new());
+        }
+        let horizon = |spans: &mut Spans, batch: &&Batch| {
+            let correlation = kinds.first_correlation(batch, spans)?.unwrap_or(u64::MAX);
+            Ok(Horizon { time_ns: batch.start_ns, correlation })
+        };
+        let all: Vec<Result<_, Error>> =
+            self.batches.par_iter().with_min_len(8).map_init(Spans::default, horizon).collect();
+        let mut all = all.into_iter().collect::<Result<Vec<_>, _>>()?;
+        (1..all.len()).rev().for_each(|at| {
+            all[at - 1].correlation = all[at].correlation.min(all[at - 1].correlation)
+        });
+        Ok(all)
+    }
 }
 
 /// Returns the waits, and the signals, which are not on the shelf.
@@ -56,11 +77,11 @@ pub fn find(
     for some in sources.chunks(rayon::current_num_threads().min(MOST_AT_ONCE)) {
         let follow = |source: &Source| {
             let mut progress = Progress::new(catalog, source, stride, shelf.branch());
-            let mut kernels = kernels.branch();
+            let (mut kernels, horizons) = (kernels.branch(), source.horizons(&kinds, stride)?);
             let load = |batch: &Batch, spans: &mut _| kinds.load(batch, spans);
             Batch::load_ahead(&source.batches, some.len() - 1, load, |at, spans| {
                 kinds.read(spans, &mut progress.held, &mut progress.shelf, &mut kernels);
-                source.batches.get(at + 1).inspect(|next| progress.go_towards(next.start_ns));
+                horizons.get(at + 1).inspect(|&&horizon| progress.go_towards(horizon));
                 Ok::<(), Error>(())
             })?;
             Ok::<_, Error>((progress.finish(), kernels))

@@ -5,19 +5,24 @@
 
 use std::iter::Peekable;
 
+use foldhash::HashMap;
 use longpole_trace::{Catalog, SyncStep};
 
 use super::activity::{Activity, Call};
 use super::host_functions::Handover;
 use super::replay::{self, Driver, Turns};
 use super::roles::Role;
-use super::streams::Plan;
+use super::streams::{Plan, Submission};
 use super::{Source, calls, default_stream};
 use crate::dependencies::shelf::Shelf;
 use crate::dependencies::{Dependencies, Link, LinkKind};
 
-/// A launch whose work has not come after so many others has none. Drivers queue far fewer.
-const MOST_QUEUED: usize = 1 << 15;
+/// Nothing that is still to be read begins before the time, and none of its work has a lower correlation.
+#[derive(Clone, Copy)]
+pub struct Horizon {
+    pub time_ns: i64,
+    pub correlation: u64,
+}
 
 pub struct Progress<'a> {
     catalog: &'a Catalog,
@@ -56,8 +61,7 @@ impl<'a> Progress<'a> {
         }
     }
 
-    /// All that begins before `horizon_ns` has been read.
-    pub fn go_towards(&mut self, horizon_ns: i64) {
+    pub fn go_towards(&mut self, Horizon { time_ns: horizon_ns, correlation }: Horizon) {
         if self.held.count() < self.due {
             return;
         }
@@ -67,7 +71,10 @@ impl<'a> Progress<'a> {
         // Kernels with no correlation are paired with their launches by the count of all.
         if settled_ns > self.done_ns && !calls::needs_counting(&window) {
             self.make_plan(&mut window, settled_ns);
-            let until_ns = self.first_unsettled_turn(&window, settled_ns).max(self.done_ns);
+            let to_come =
+                later.jobs.iter().filter_map(|job| job.correlation).fold(correlation, u64::min);
+            let until_ns =
+                self.first_unsettled_turn(&window, settled_ns, to_come).max(self.done_ns);
             self.replay(&mut window, until_ns, settled_ns);
             self.forget(&mut window);
         }
@@ -101,30 +108,32 @@ impl<'a> Progress<'a> {
         default_stream::infer_kinds(&mut self.plan, &window.calls);
     }
 
-    /// The time that has a margin of jobs and calls between itself and `time_ns`.
+    /// The time that has a margin of jobs and calls between itself and `time_ns`, or long ago.
     fn margin_before(&self, window: &Activity, time_ns: i64) -> i64 {
         let of_jobs = window.jobs.iter().map(|job| job.start_ns);
         let starts = of_jobs.chain(window.calls.iter().map(|call| call.start_ns));
-        nth_latest(starts.filter(|&start_ns| start_ns < time_ns), self.stride / 8)
+        let mut starts = Vec::from_iter(starts.filter(|&start_ns| start_ns < time_ns));
+        let at = starts.len().checked_sub(self.stride / 8 + 1);
+        at.map_or(i64::MIN, |at| *starts.select_nth_unstable(at).1)
     }
 
-    /// That of the first launch which may still get work, or more of it.
-    fn first_unsettled_turn(&self, window: &Activity, settled_ns: i64) -> i64 {
-        let (mut has_work, mut first_ns) = (vec![false; window.calls.len()], settled_ns);
-        for work in &self.plan.submissions {
-            let Some(call) = work.call else { continue };
-            has_work[call as usize] = true;
-            if window.jobs[work.jobs.end - 1].start_ns >= settled_ns {
-                first_ns = first_ns.min(work.turn.0);
-            }
-        }
-        let is_launch = |call: &Call| {
-            matches!(call.role, Role::KernelLaunch | Role::GraphLaunch) && !call.has_failed
+    /// The first that work after `settled_ns` may bear on. None that is not in the window has a
+    /// correlation below `to_come`.
+    fn first_unsettled_turn(&self, window: &Activity, settled_ns: i64, to_come: u64) -> i64 {
+        let Activity { calls, outermost, .. } = window;
+        let is_late = |work: &&Submission| work.call.is_some() && work.start_ns >= settled_ns;
+        let of_work = self.plan.submissions.iter().filter(is_late).map(|work| work.turn.0);
+        // Work with no launch may be what any call waits for that has not returned.
+        let is_open = |(call, _): &(&Call, _)| {
+            call.correlation >= Some(to_come)
+                || (!self.plan.has_all_launches && call.end_ns >= settled_ns)
         };
-        let launches = || window.calls.iter().zip(&has_work).filter(|(call, _)| is_launch(call));
-        let oldest_ns = nth_latest(launches().map(|(call, _)| call.start_ns), MOST_QUEUED);
-        let queued = launches().filter(|&(_, has_work)| !has_work).map(|(call, _)| call.start_ns);
-        queued.filter(|&start_ns| start_ns >= oldest_ns.max(self.done_ns)).fold(first_ns, i64::min)
+        let of_calls = calls.iter().zip(outermost).filter(is_open);
+        let of_calls = of_calls.map(|(_, &outer)| calls[outer as usize].start_ns);
+        of_work
+            .chain(of_calls)
+            .filter(|&time_ns| time_ns >= self.done_ns)
+            .fold(settled_ns, i64::min)
     }
 
     fn replay(&mut self, window: &mut Activity, until_ns: i64, settled_ns: i64) {
@@ -145,6 +154,10 @@ impl<'a> Progress<'a> {
         window.jobs.retain(|job| !job.is_done || job.end_ns >= needed_ns);
         let mut has_work = vec![false; window.calls.len()];
         window.jobs.iter().filter_map(|job| job.call).for_each(|at| has_work[at as usize] = true);
+        let is_capture = |call: &Call| matches!(call.role, Role::BeginCapture | Role::EndCapture);
+        let old_captures =
+            self.held.calls.iter().filter(|it| is_capture(it) && it.end_ns < needed_ns);
+        let last_captures: HashMap<_, _> = old_captures.map(|it| (it.lane, it.start_ns)).collect();
         let (mut normalised, mut launch) = (window.calls.iter().zip(has_work), None);
         self.held.calls.retain_mut(|call| {
             let Some((normalised, has_work)) = normalised.next() else { return true };
@@ -154,16 +167,10 @@ impl<'a> Progress<'a> {
             // A call inside the launch may be the one with the work's correlation.
             launch.is_some_and(|(lane, end_ns)| lane == call.lane && call.start_ns <= end_ns)
                 || call.end_ns >= needed_ns
-                || matches!(call.role, Role::BeginCapture | Role::EndCapture)
+                || (is_capture(call) && last_captures.get(&call.lane) == Some(&call.start_ns))
         });
         self.held.notes.retain(|note| note.time_ns >= needed_ns);
         self.held.steps.retain(|step| step.end_ns >= needed_ns);
         self.driver.forget_before(needed_ns);
     }
-}
-
-/// Long ago, if there are too few.
-fn nth_latest(times: impl Iterator<Item = i64>, later: usize) -> i64 {
-    let mut times = Vec::from_iter(times);
-    times.len().checked_sub(later + 1).map_or(i64::MIN, |at| *times.select_nth_unstable(at).1)
 }

@@ -20,10 +20,10 @@ use idling::Idling;
 /// Is called now and then when no hub lacks a cause, and may take the links out.
 type Drain<'a> = &'a mut dyn FnMut(&mut Dependencies);
 
-/// `rare` are the steps that are held, and `all` those of threads.
+/// Takes [`super::steps::Steps::held`] and the steps of threads.
 pub fn find(
     trace: &Trace,
-    (rare, all): (&[SyncStep], &StepTape),
+    (held, all): (&[SyncStep], &StepTape),
     found: &mut Dependencies,
     drain: Drain,
 ) -> Result<(), Error> {
@@ -31,8 +31,8 @@ pub fn find(
     let scopes = Scopes::new(catalog);
     let (signalled, idling) = (wakes::find(catalog, &scopes, all, found, drain), Idling::new(all));
     barriers::find(&scopes, all, found, drain);
-    let extents = threads::find(trace, rare, (&idling, &signalled), found)?;
-    children::find(catalog, rare, &extents, (&idling, &signalled), found);
+    let extents = threads::find(trace, held, (&idling, &signalled), found)?;
+    children::find(catalog, held, &extents, (&idling, &signalled), found);
     imported::find(trace, found)
 }
 

@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use longpole_trace::Action;
 
 use super::is_collective;
+use super::jobs::Rank;
 use super::operations::Operation;
 use crate::dependencies::{Dependencies, LinkKind, Point};
 
@@ -12,11 +13,20 @@ const KIND: LinkKind = LinkKind::Collective;
 /// In the order of their entries.
 type Parts<'a> = [&'a Operation<'a>];
 
-/// For each rank's part in each communicator, how many collectives without a number it has begun.
-#[derive(Default)]
-pub struct Collectives(HashMap<((u32, u64), u32), i64>);
+pub struct Collectives {
+    /// For each rank's part in each communicator, how many collectives without a number it has begun.
+    counts: HashMap<((u32, u64), u32), i64>,
+    /// How many of each job's ranks are in the trace.
+    present: HashMap<u32, u32>,
+}
 
 impl Collectives {
+    pub fn new(ranks: &[Option<Rank>]) -> Self {
+        let mut present = HashMap::default();
+        ranks.iter().flatten().for_each(|rank| *present.entry(rank.job).or_default() += 1);
+        Self { counts: HashMap::default(), present }
+    }
+
     /// Links those whose parts have all come and ended, or all if these are the last.
     pub fn link(&mut self, operations: &mut [Operation], is_last: bool, found: &mut Dependencies) {
         let (mut numbers, mut ordered) = (HashMap::default(), Vec::new());
@@ -25,7 +35,8 @@ impl Collectives {
             if is_part || operation.action == Action::CollectFrom {
                 let communicator = (operation.rank.job, operation.communicator);
                 let round = *operation.tag.get_or_insert_with(|| {
-                    let count = self.0.entry((communicator, operation.rank.number)).or_default();
+                    let count =
+                        self.counts.entry((communicator, operation.rank.number)).or_default();
                     *count += i64::from(is_part);
                     *count
                 });
@@ -38,8 +49,9 @@ impl Collectives {
             let (parts, sources): (Vec<_>, Vec<_>) = (collective.iter().map(|&(_, part)| part))
                 .partition(|part| is_collective(part.action));
             let members = parts.iter().filter_map(|part| part.members).max();
-            let is_whole = members.map(|members| parts.len() >= members as usize);
-            if !is_last && (is_whole != Some(true) || parts.iter().any(|part| part.is_open())) {
+            let present = self.present[&collective[0].1.rank.job];
+            let have_come = members.is_some_and(|all| parts.len() >= all.min(present) as usize);
+            if !is_last && (!have_come || parts.iter().any(|part| part.is_open())) {
                 continue;
             }
             collective.iter().for_each(|(_, operation)| operation.is_done.set(true));
@@ -48,7 +60,7 @@ impl Collectives {
             linker.link_named_sources(&sources);
             linker.link_meeting();
             linker.link_latecomers();
-            if is_whole == Some(false) {
+            if members.is_some_and(|all| parts.len() < all as usize) {
                 linker.count_missing();
             }
         }

@@ -31,16 +31,18 @@ impl Envelope {
 type Operations<'a> = [&'a Operation<'a>];
 
 pub struct Messages {
-    /// The jobs and numbers of the ranks that lost records. Their messages are paired at the end.
-    lossy_ranks: HashSet<(u32, u32)>,
+    /// By each rank's job and number, whether it lost records. Its messages are then paired at the end.
+    are_lossy: HashMap<(u32, u32), bool>,
     pub senders: Senders,
 }
 
 impl Messages {
     pub fn new(ranks: &[Option<Rank>]) -> Self {
-        let lossy = ranks.iter().flatten().filter(|rank| rank.loss.is_some());
-        let lossy_ranks = lossy.map(|rank| (rank.job, rank.number)).collect();
-        Self { lossy_ranks, senders: Senders::default() }
+        let is_lossy = |rank: &Rank| ((rank.job, rank.number), rank.loss.is_some());
+        Self {
+            are_lossy: ranks.iter().flatten().map(is_lossy).collect(),
+            senders: Senders::default(),
+        }
     }
 
     /// Links those whose both sides have come and ended, or all if these are the last.
@@ -74,9 +76,15 @@ impl Messages {
         for operations in ordered.chunk_by(|a, b| a.0 == b.0) {
             channel.fill(operations.iter().map(|&(_, operation)| operation));
             let Operation { rank, peer, .. } = operations[0].1;
-            let is_lossy = |peer| self.lossy_ranks.contains(&(rank.job, peer));
-            if !is_last {
-                channel.keep_settled(rank.loss.is_some() || peer.is_some_and(is_lossy));
+            match peer.and_then(|peer| self.are_lossy.get(&(rank.job, peer))) {
+                _ if is_last => {}
+                Some(&is_lossy) => channel.keep_settled(is_lossy || rank.loss.is_some()),
+                // The other side is not in the trace.
+                None => {
+                    let ended = operations.iter().filter(|(_, operation)| !operation.is_open());
+                    ended.for_each(|(_, operation)| linker.unmatched(operation));
+                    continue;
+                }
             }
             let unsure_since = channel.receives.first().and_then(|receive| {
                 unsure_since.get(&(receive.rank.job, receive.rank.number)).copied()

@@ -34,7 +34,7 @@ pub fn find(
     }
     let ranks = jobs::ranks(catalog, &steps.held);
     let mut operations = Operations::new(catalog, &ranks);
-    let (mut messages, mut collectives) = (Messages::new(&ranks), Collectives::default());
+    let (mut messages, mut collectives) = (Messages::new(&ranks), Collectives::new(&ranks));
     let (mut parts, mut due) = (steps.of_mpi.parts().peekable(), stride);
     while let Some(part) = parts.next() {
         part.for_each(|step| operations.add(&step, &mut found));

@@ -58,7 +58,9 @@ pub struct Shelf {
     /// Of each work's start and end, and of each hub's latest cause.
     work_bins: Vec<[Bin; 2]>,
     hub_bins: Vec<Bin>,
+    /// With those of its branches, and the places of its own.
     inferences: Vec<&'static str>,
+    own_inferences: Vec<u32>,
     split_links: u64,
     /// For each bin from which links run backwards, the earliest that they reach.
     reaches_back: HashMap<Bin, Bin>,
@@ -92,6 +94,10 @@ impl Shelf {
         self.split_links += branch.split_links;
         branch.reaches_back.into_iter().for_each(|(from, to)| _ = self.split([from, to]));
         offsets
+    }
+
+    pub fn bins(&self) -> &Bins {
+        &self.bins
     }
 
     pub fn hub_count(&self) -> u32 {
@@ -141,12 +147,7 @@ impl Shelf {
         let bins = [self.bin(from), self.bin(to)];
         let (split, number) = (self.split(bins), self.split_links);
         self.split_links += u64::from(split.is_some());
-        let inference = inferred.map(|how| {
-            self.inferences.iter().position(|&known| known == how).unwrap_or_else(|| {
-                self.inferences.push(how);
-                self.inferences.len() - 1
-            }) as u32
-        });
+        let inference = inferred.map(|how| self.inference(how));
         self.write(&Record::Link { kind, from, to, inference, split, number }, bins);
     }
 
@@ -156,6 +157,15 @@ impl Shelf {
             let (bytes, offsets) = (out.put_aside(&self.scratch), Offsets::default());
             self.parcels.push(Parcel { bin, records, bytes, offsets });
         }
+    }
+
+    fn inference(&mut self, how: &'static str) -> u32 {
+        let known = self.own_inferences.iter().find(|&&at| self.inferences[at as usize] == how);
+        known.copied().unwrap_or_else(|| {
+            self.inferences.push(how);
+            self.own_inferences.push(self.inferences.len() as u32 - 1);
+            self.inferences.len() as u32 - 1
+        })
     }
 
     #[inline]
