@@ -149,15 +149,16 @@ impl Dependencies {
     pub fn find(trace: &Trace) -> Result<Self, Error> {
         let mut shelf = Shelf::default();
         let mut found = Self::find_onto(trace, USUAL_STRIDE, &mut shelf)?;
-        for compartment in shelf.divide(usize::MAX, std::iter::empty()) {
+        for compartment in shelf.divide(usize::MAX) {
             let portion = compartment.unpack();
             found.links = portion.links.into_iter().map(|(link, _)| link).collect();
-            (found.work, found.hubs) = (portion.work, portion.hubs);
+            (found.work, found.hubs, found.waits) =
+                (portion.work, portion.hubs, compartment.waits());
         }
         Ok(found)
     }
 
-    /// Puts the work, hubs and links on an empty shelf, and returns the rest.
+    /// Puts the work, hubs, links and waits on an empty shelf, and returns the rest.
     pub(crate) fn find_onto(
         trace: &Trace,
         stride: usize,
@@ -178,7 +179,7 @@ impl Dependencies {
         found.hubs = shelf.hub_count();
         let Steps { held, of_threads, .. } = steps;
         host::find(trace, (&held, &of_threads), &mut found, &mut |some| {
-            if some.links.len() >= stride {
+            if some.links.len() + some.waits.len() >= stride {
                 some.move_onto(shelf);
             }
         })?;
@@ -186,11 +187,12 @@ impl Dependencies {
         Ok(found)
     }
 
-    /// Leaves no work and no links. If there is work, the shelf must have none.
+    /// Leaves no work, links or waits. If there is work, the shelf must have none.
     pub(crate) fn move_onto(&mut self, shelf: &mut Shelf) {
-        std::mem::take(&mut self.work).into_iter().for_each(|work| _ = shelf.add_work(work));
+        self.work.drain(..).for_each(|work| _ = shelf.add_work(work));
         shelf.add_hubs(self.hubs, &self.links);
-        std::mem::take(&mut self.links).iter().for_each(|link| shelf.add_link(link));
+        self.links.drain(..).for_each(|link| shelf.add_link(&link));
+        self.waits.drain(..).for_each(|wait| shelf.add_wait(&wait));
     }
 
     /// Shows only the messages and collectives, some at a time. The links of each hub come together.
@@ -207,14 +209,10 @@ impl Dependencies {
         Ok(())
     }
 
-    /// Takes the links, waits and problems that go with a branch of a shelf.
-    fn append(&mut self, mut other: Self, offsets: Offsets) {
+    /// Takes the links and problems that go with a branch of a shelf.
+    fn append(&mut self, other: Self, offsets: Offsets) {
         let link = |it: Link| Link { from: offsets.point(it.from), to: offsets.point(it.to), ..it };
         self.links.extend(other.links.into_iter().map(link));
-        if other.waits.len() > self.waits.len() {
-            std::mem::swap(&mut self.waits, &mut other.waits);
-        }
-        self.waits.append(&mut other.waits);
         other.problems.into_iter().for_each(|(what, count)| self.count_problem(what, count));
     }
 

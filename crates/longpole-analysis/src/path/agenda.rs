@@ -1,13 +1,13 @@
-//! The waits, and the other moments that need a node though no link names them, by slab.
+//! The moments that need a node though no link names them, and the waits that go on, by slab.
 
-use std::cmp::Reverse;
+use std::convert::Infallible;
 use std::ops::Range;
 
-use longpole_trace::LaneId;
-use rayon::prelude::*;
+use longpole_trace::{LaneId, in_waves};
 
-use super::near::Bookmarks;
-use crate::dependencies::{Life, Link, Point, Wait};
+use super::waits;
+use crate::dependencies::shelf::Compartment;
+use crate::dependencies::{Life, Wait};
 
 pub type Moment = (LaneId, i64);
 
@@ -21,55 +21,20 @@ pub struct Stretch {
     pub outlasts_work: bool,
 }
 
-/// Those that no other encloses, by lane and time.
-pub fn outer_waits(mut waits: Vec<Wait>) -> Vec<Wait> {
-    waits.retain(|wait| wait.start_ns < wait.end_ns);
-    waits.par_sort_by_key(|wait| (wait.lane, wait.start_ns, Reverse(wait.end_ns)));
-    waits.dedup_by(|inner, outer| inner.lane == outer.lane && inner.start_ns < outer.end_ns);
-    waits
-}
-
-/// One core's way through the outer waits.
-pub struct Waits<'a>(&'a [Wait], Bookmarks);
-
-impl<'a> Waits<'a> {
-    pub fn new(outer: &'a [Wait]) -> Self {
-        Self(outer, Bookmarks::new())
-    }
-
-    fn around(&self, lane: LaneId, time_ns: i64) -> Option<&Wait> {
-        let is_over = |wait: &Wait| (wait.lane, wait.end_ns) <= (lane, time_ns);
-        let next = self.1.partition_point(lane, self.0, is_over);
-        self.0.get(next).filter(|wait| wait.lane == lane && wait.start_ns < time_ns)
-    }
-
-    /// What a thread does while it waits, it could have done as the wait began.
-    fn as_cause(&self, (lane, time_ns): Moment) -> Moment {
-        (lane, self.around(lane, time_ns).map_or(time_ns, |wait| wait.start_ns))
-    }
-
-    /// Takes the link's source out of any wait. Returns false if its target is in one.
-    pub fn place(&self, link: &mut Link) -> bool {
-        if let Point::Moment(lane, time_ns) = &mut link.from {
-            *time_ns = self.as_cause((*lane, *time_ns)).1;
-        }
-        !matches!(link.to, Point::Moment(lane, time_ns) if self.around(lane, time_ns).is_some())
-    }
-}
-
 /// A moment that a stretch cannot end before.
 pub struct End {
     pub moment: Moment,
     pub stretch: usize,
 }
 
-/// One slab's part. All but `lives` are indexes.
+/// One slab's part.
 #[derive(Default)]
 pub struct Page {
-    pub wait_starts: Vec<u32>,
-    pub wait_ends: Vec<u32>,
+    /// The outer waits that began before it and have not ended.
+    pub open_waits: Vec<Wait>,
     /// The first and last moments of threads.
     pub lives: Vec<Moment>,
+    /// Places in [`Agenda::ends`].
     pub ends: Vec<usize>,
     /// The stretches that end in it.
     pub finishes: Range<usize>,
@@ -79,46 +44,54 @@ pub struct Agenda<'a> {
     /// No node lies outside.
     pub bounds: (i64, i64),
     pub stretches: &'a [Stretch],
-    pub waits: Vec<Wait>,
     /// By stretch.
     pub ends: Vec<End>,
     pub pages: Vec<Page>,
 }
 
 impl<'a> Agenda<'a> {
-    /// `starts` are those of the slabs, and `waits` the outer ones.
     pub fn new(
-        starts: &[i64],
-        waits: Vec<Wait>,
+        slabs: &[Compartment],
         lives: &[Life],
         stretches: &'a [Stretch],
         bounds: (i64, i64),
     ) -> Self {
-        let slab = |time_ns| starts.partition_point(|&start_ns| start_ns <= time_ns) - 1;
-        let mut pages = Vec::from_iter(starts.iter().map(|_| Page::default()));
-        for (wait, at) in waits.iter().zip(0..) {
-            pages[slab(wait.start_ns)].wait_starts.push(at);
-            pages[slab(wait.end_ns)].wait_ends.push(at);
-        }
-        let (outer, mut ends) = (Waits::new(&waits), Vec::new());
-        for life in lives {
-            for moment in [life.start_ns, life.end_ns].map(|ns| outer.as_cause((life.lane, ns))) {
-                pages[slab(moment.1)].lives.push(moment);
-            }
+        let slab = |time_ns| slabs.partition_point(|slab| *slab.times.end() < time_ns);
+        let (mut pages, mut ends) = (pages_with_waits(slabs), Vec::new());
+        for &Life { lane, start_ns, end_ns } in lives {
+            [start_ns, end_ns].into_iter().for_each(|ns| pages[slab(ns)].lives.push((lane, ns)));
         }
         for (stretch, Stretch { ends: moments, end_ns, .. }) in stretches.iter().enumerate() {
-            for moment in moments.iter().map(|&end| outer.as_cause(end)) {
+            for &moment in moments {
                 pages[slab(moment.1)].ends.push(ends.len());
                 ends.push(End { moment, stretch });
             }
             let finishes = &mut pages[slab(*end_ns)].finishes;
             *finishes = stretch - finishes.len()..stretch + 1;
         }
-        Self { bounds, stretches, waits, ends, pages }
+        Self { bounds, stretches, ends, pages }
     }
 
     pub fn ends_of(&self, stretch: usize) -> Range<usize> {
         let first = |stretch| self.ends.partition_point(|end| end.stretch < stretch);
         first(stretch)..first(stretch + 1)
     }
+}
+
+fn pages_with_waits(slabs: &[Compartment]) -> Vec<Page> {
+    let (mut pages, mut open_waits) = (Vec::new(), Vec::new());
+    let unpack = |slab: &Compartment, waits: &mut Vec<Wait>| *waits = waits::sorted(slab.waits());
+    let Ok(()) = in_waves(slabs, rayon::current_num_threads(), unpack, |wave| {
+        for own in wave {
+            let outer = waits::outer(&open_waits, std::mem::take(own));
+            let last_ns = *slabs[pages.len()].times.end();
+            let next = outer.iter().filter(|wait| wait.end_ns > last_ns).copied().collect();
+            pages.push(Page {
+                open_waits: std::mem::replace(&mut open_waits, next),
+                ..Page::default()
+            });
+        }
+        Ok::<(), Infallible>(())
+    });
+    pages
 }

@@ -1,12 +1,15 @@
 //! Makes nodes and edges of one slab's dependencies, as the trace's times have them.
 
+use std::ops::RangeInclusive;
+
 use longpole_trace::LaneId;
 
-use super::agenda::{Agenda, Moment, Page, Stretch, Waits};
+use super::agenda::{Agenda, Moment, Page, Stretch};
 use super::graph::{Crossing, Node, Role, Tie};
 use super::near::Bookmarks;
+use super::waits::Waits;
 use crate::dependencies::shelf::{Compartment, Portion, Reach};
-use crate::dependencies::{Link, LinkKind, Point, Work};
+use crate::dependencies::{Link, LinkKind, Point, Wait, Work};
 
 /// Stands for a thread's last moment before the slab.
 const EARLIER_NS: i64 = i64::MIN;
@@ -41,12 +44,8 @@ struct Numbering {
 }
 
 impl Numbering {
-    fn new(agenda: &Agenda, page: &Page, portion: &Portion, start_ns: i64) -> Self {
-        let wait = |at: &u32| &agenda.waits[*at as usize];
-        let mut moments = page.lives.clone();
-        moments.extend(page.wait_starts.iter().map(wait).map(|wait| (wait.lane, wait.start_ns)));
-        moments.extend(page.wait_ends.iter().map(wait).map(|wait| (wait.lane, wait.end_ns)));
-        moments.extend(page.ends.iter().map(|&end| agenda.ends[end].moment));
+    /// `moments` are those that no link names.
+    fn new(mut moments: Vec<Moment>, portion: &Portion, start_ns: i64) -> Self {
         for (link, reach) in &portion.links {
             if let (Point::Moment(lane, ns), Reach::Within | Reach::Leaves(_)) = (link.from, reach)
             {
@@ -91,6 +90,8 @@ impl Numbering {
 
 struct Drafting<'a> {
     agenda: &'a Agenda<'a>,
+    times: RangeInclusive<i64>,
+    waits: Waits,
     numbering: Numbering,
     draft: Draft,
 }
@@ -100,19 +101,35 @@ impl Draft {
     pub fn new(agenda: &Agenda, slab: usize, from: &Compartment, inferences: &[&str]) -> Self {
         let (page, mut portion) = (&agenda.pages[slab], from.unpack());
         let outlasting_ns = outlasting_ns(&portion, agenda.stretches);
-        let waits = Waits::new(&agenda.waits);
-        portion.links.retain_mut(|(link, _)| waits.place(link));
-        let numbering = Numbering::new(agenda, page, &portion, from.start_ns);
+        let (waits, times) = (Waits::new(&page.open_waits, from.waits()), from.times.clone());
+        let mut unused = Vec::new();
+        portion.links.retain_mut(|(link, reach)| {
+            let is_void = !matches!(reach, Reach::Leaves(_)) && waits.hold_target(link);
+            match *reach {
+                Reach::Arrives(number) => unused.extend(is_void.then_some(Crossing::link(number))),
+                _ => waits.take_source_out(link),
+            }
+            !is_void
+        });
+        let ends = page.ends.iter().map(|&end| agenda.ends[end].moment);
+        let mut moments =
+            Vec::from_iter(page.lives.iter().copied().chain(ends).map(|it| waits.as_cause(it)));
+        let of_waits =
+            waits.outer.iter().flat_map(|it| [(it.lane, it.start_ns), (it.lane, it.end_ns)]);
+        moments.extend(of_waits.filter(|(_, time_ns)| times.contains(time_ns)));
+        let numbering = Numbering::new(moments, &portion, *times.start());
         let count = (numbering.first_hub + portion.hubs) as usize;
         let nodes = Vec::with_capacity(count + count / 8);
         let edges = Vec::with_capacity(count + portion.links.len());
         let draft = Self { nodes, edges, outlasting_ns, ..Self::default() };
-        let mut drafting = Drafting { agenda, numbering, draft };
+        let mut drafting = Drafting { agenda, times, waits, numbering, draft };
         drafting.add_node(None, agenda.bounds.0, Role::Origin);
-        drafting.add_moments(page);
+        drafting.add_moments();
         drafting.add_work(&portion);
         (0..portion.hubs).for_each(|_| _ = drafting.add_node(None, agenda.bounds.0, Role::Hub));
         portion.links.iter().for_each(|(link, reach)| drafting.add_link(link, *reach, inferences));
+        // Else they would be handed on for ever.
+        unused.into_iter().for_each(|crossing| _ = drafting.add_ghost(crossing));
         drafting.add_finishes(slab, page);
         drafting.draft
     }
@@ -135,7 +152,7 @@ impl Drafting<'_> {
         self.draft.edges.push((to, Cause { from, tie, inference: 0 }));
     }
 
-    fn add_moments(&mut self, page: &Page) {
+    fn add_moments(&mut self) {
         let moments = std::mem::take(&mut self.numbering.moments);
         for of_lane in moments.chunk_by(|a, b| a.0 == b.0) {
             let crossing = Crossing::last_moment(of_lane[0].0);
@@ -147,15 +164,20 @@ impl Drafting<'_> {
             self.draft.exits.push((crossing, last));
         }
         self.numbering.moments = moments;
-        let (nodes, waits) = (&mut self.draft.nodes, &self.agenda.waits);
-        for wait in page.wait_starts.iter().map(|&at| &waits[at as usize]) {
-            nodes[self.numbering.of_moment((wait.lane, wait.start_ns)) as usize].character |=
-                1 << 31;
+        let place =
+            |lane, ns| self.times.contains(&ns).then(|| self.numbering.of_moment((lane, ns)));
+        for &Wait { lane, start_ns, end_ns, call } in &self.waits.outer {
+            if let Some(start) = place(lane, start_ns) {
+                self.draft.nodes[start as usize].character |= 1 << 31;
+            }
+            if let Some(end) = place(lane, end_ns) {
+                self.draft.nodes[end as usize].role = Role::Return(call);
+            }
         }
-        for wait in page.wait_ends.iter().map(|&at| &waits[at as usize]) {
-            nodes[self.numbering.of_moment((wait.lane, wait.end_ns)) as usize].role =
-                Role::Return(wait.call);
-        }
+    }
+
+    fn node_of_end(&self, end: usize) -> u32 {
+        self.numbering.of_moment(self.waits.as_cause(self.agenda.ends[end].moment))
     }
 
     fn add_work(&mut self, portion: &Portion) {
@@ -207,14 +229,14 @@ impl Drafting<'_> {
         for &end in
             page.ends.iter().filter(|&&at| !page.finishes.contains(&agenda.ends[at].stretch))
         {
-            let moment = self.numbering.of_moment(agenda.ends[end].moment);
+            let moment = self.node_of_end(end);
             self.draft.exits.push((Crossing::end(end), moment));
         }
         for stretch in page.finishes.clone() {
             let finish = self.add_node(None, agenda.stretches[stretch].end_ns, Role::Finish);
             for end in agenda.ends_of(stretch) {
                 let moment = match page.ends.binary_search(&end) {
-                    Ok(_) => self.numbering.of_moment(agenda.ends[end].moment),
+                    Ok(_) => self.node_of_end(end),
                     Err(_) => self.add_ghost(Crossing::end(end)),
                 };
                 self.add_edge(moment, finish, Tie::Frame);

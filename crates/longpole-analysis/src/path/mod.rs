@@ -30,6 +30,7 @@ mod stints;
 mod tables;
 mod thread_sweep;
 mod timeline;
+mod waits;
 mod weights;
 mod what_if;
 
@@ -193,13 +194,12 @@ impl CriticalPath {
     fn of_shelved(
         trace: &Trace,
         shelf: Shelf,
-        mut rest: Dependencies,
+        Dependencies { lives, ends, problems, .. }: Dependencies,
         question: &Question,
     ) -> Result<Self, Error> {
         let (catalog, bounds) = (&trace.catalog, trace.bounds().unwrap_or_default());
-        let stretches = stretches(question.ranges, std::mem::take(&mut rest.ends), bounds);
-        let problems = std::mem::take(&mut rest.problems);
-        let slabs = Slabs::build(shelf, rest, &stretches, bounds, question.stride);
+        let stretches = stretches(question.ranges, ends, bounds);
+        let slabs = Slabs::build(shelf, &lives, &stretches, bounds, question.stride);
         let labels = Labels::new(catalog, question.speedups);
         let mut followed =
             backwards::follow(&slabs, &labels, catalog.lanes.rows().len(), question.wants_waits);

@@ -7,13 +7,13 @@ use foldhash::HashMap;
 use longpole_trace::in_waves;
 use rayon::prelude::*;
 
-use super::agenda::{self, Agenda, Stretch};
+use super::agenda::{Agenda, Stretch};
 use super::draft::Draft;
 use super::graph::{Graph, Role, Window};
 use super::order::{Ordering, Repairs};
 use super::packing;
 use super::weights::{self, Bindings, Medians, Survey};
-use crate::dependencies::Dependencies;
+use crate::dependencies::Life;
 use crate::dependencies::shelf::Shelf;
 use crate::tape::{Reader, Scratch, Writer};
 
@@ -68,18 +68,16 @@ impl Built {
 }
 
 impl Slabs {
-    /// `rest` has what is not on the shelf. A slab gets about `stride` records.
+    /// A slab gets about `stride` records.
     pub fn build(
         shelf: Shelf,
-        rest: Dependencies,
+        lives: &[Life],
         stretches: &[Stretch],
         bounds: (i64, i64),
         stride: usize,
     ) -> Self {
-        let (waits, inferences) = (agenda::outer_waits(rest.waits), shelf.inferences());
-        let compartments = shelf.divide(stride, waits.iter().map(|wait| wait.end_ns));
-        let starts = Vec::from_iter(compartments.iter().map(|it| it.start_ns));
-        let agenda = Agenda::new(&starts, waits, &rest.lives, stretches, bounds);
+        let (inferences, compartments) = (shelf.inferences(), shelf.divide(stride));
+        let agenda = Agenda::new(&compartments, lives, stretches, bounds);
         let usual = compartments.iter().map(|it| it.records).sum::<usize>() / compartments.len();
         let wave = (MOST_RECORDS_AT_ONCE / usual.max(1)).clamp(1, 2 * rayon::current_num_threads());
 

@@ -64,7 +64,7 @@ impl Source<'_> {
     }
 }
 
-/// Returns the waits, and the signals, which are not on the shelf.
+/// Returns the problems, and the signals, which are not on the shelf.
 pub fn find(
     trace: &Trace,
     steps: &Steps,

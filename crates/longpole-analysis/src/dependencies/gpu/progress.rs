@@ -39,7 +39,7 @@ pub struct Progress<'a> {
     plan: Plan,
     driver: Driver,
     pub shelf: Shelf,
-    /// The waits, and the signals, which the host's dependencies go by.
+    /// The problems, and the signals, which the host's dependencies go by.
     found: Dependencies,
 }
 
@@ -146,6 +146,7 @@ impl<'a> Progress<'a> {
         shelf.add_hubs(found.hubs, &found.links[first..]);
         let is_shelved = |link: &mut Link| link.kind != LinkKind::Signal;
         found.links.extract_if(first.., is_shelved).for_each(|link| shelf.add_link(&link));
+        found.waits.drain(..).for_each(|wait| shelf.add_wait(&wait));
         shelf.close_parcels();
     }
 

@@ -17,7 +17,7 @@ use super::Dependencies;
 use super::steps::StepTape;
 use idling::Idling;
 
-/// Is called now and then when no hub lacks a cause, and may take the links out.
+/// Is called now and then when no hub lacks a cause, and may take the links and waits out.
 type Drain<'a> = &'a mut dyn FnMut(&mut Dependencies);
 
 /// Takes [`super::steps::Steps::held`] and the steps of threads.

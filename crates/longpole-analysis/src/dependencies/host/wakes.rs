@@ -131,7 +131,7 @@ pub fn find(
 ) -> Signalled {
     let (causes, mut signalled) = (Causes::new(scopes, steps), Signalled(Vec::new()));
     found.links.iter().for_each(|link| signalled.add(link));
-    let background = find_waits(catalog, (scopes, &causes), steps, found);
+    let background = find_waits(catalog, (scopes, &causes), steps, found, drain);
     let waits =
         steps.iter().filter(|it| matches!(it.action, Action::Lock | Action::Wait | Action::Poll));
     let links = waits.filter_map(|wait| causes.link_to(scopes, &wait));
@@ -150,6 +150,7 @@ fn find_waits(
     (scopes, causes): (&Scopes, &Causes),
     steps: &StepTape,
     found: &mut Dependencies,
+    drain: Drain,
 ) -> Background {
     let mut background = Background::default();
     let mut expired: Vec<Option<Expired>> = vec![None; catalog.lanes.rows().len()];
@@ -185,6 +186,7 @@ fn find_waits(
             continue;
         }
         found.add_wait(wait);
+        drain(found);
         match causes.link_to(scopes, step) {
             Some(link) => background.add_link(link, wait.start_ns),
             // A wait for a condition ends by taking its lock, which is mostly free.

@@ -1,4 +1,4 @@
-//! Takes work and links as they are found, and gives them back a stretch of time at once.
+//! Takes work, links and waits as they are found, and gives them back a stretch of time at once.
 
 mod portion;
 mod records;
@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use longpole_trace::Trace;
 
 use super::bins::{Bin, Bins};
-use super::{HubId, Link, Point, Start, Work, WorkId};
+use super::{HubId, Link, Point, Start, Wait, Work, WorkId};
 use crate::tape::{Scratch, Writer};
 pub use portion::{Compartment, Portion, Reach};
 use records::{Cursor, Record, Split};
@@ -35,9 +35,18 @@ impl Offsets {
     }
 }
 
+/// Waits are read twice, so they are kept apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Contents {
+    WorkAndLinks,
+    /// Those that begin in the bin.
+    Waits,
+}
+
 /// Records of one bin.
 struct Parcel {
     bin: Bin,
+    contents: Contents,
     records: u32,
     bytes: Bytes,
     offsets: Offsets,
@@ -64,7 +73,7 @@ pub struct Shelf {
     split_links: u64,
     /// For each bin from which links run backwards, the earliest that they reach.
     reaches_back: HashMap<Bin, Bin>,
-    open: HashMap<Bin, OpenParcel>,
+    open: HashMap<(Bin, Contents), OpenParcel>,
     parcels: Vec<Parcel>,
 }
 
@@ -151,11 +160,18 @@ impl Shelf {
         self.write(&Record::Link { kind, from, to, inference, split, number }, bins);
     }
 
+    pub fn add_wait(&mut self, wait: &Wait) {
+        let bin = self.bins.of(wait.start_ns, &mut self.last_bin);
+        let parcel = self.open.entry((bin, Contents::Waits)).or_default();
+        parcel.cursor.write_wait(wait, &mut parcel.out);
+        parcel.records += 1;
+    }
+
     /// Frees what it takes to write more to the bins that have been used so far.
     pub fn close_parcels(&mut self) {
-        for (bin, OpenParcel { records, mut out, .. }) in self.open.drain() {
+        for ((bin, contents), OpenParcel { records, mut out, .. }) in self.open.drain() {
             let (bytes, offsets) = (out.put_aside(&self.scratch), Offsets::default());
-            self.parcels.push(Parcel { bin, records, bytes, offsets });
+            self.parcels.push(Parcel { bin, contents, records, bytes, offsets });
         }
     }
 
@@ -189,7 +205,7 @@ impl Shelf {
     #[inline(always)]
     fn write(&mut self, record: &Record, bins: [Bin; 2]) {
         for &bin in &bins[..1 + usize::from(bins[0] != bins[1])] {
-            let parcel = self.open.entry(bin).or_default();
+            let parcel = self.open.entry((bin, Contents::WorkAndLinks)).or_default();
             parcel.cursor.write(record, &mut parcel.out);
             parcel.records += 1;
         }

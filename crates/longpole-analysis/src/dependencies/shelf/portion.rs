@@ -1,14 +1,14 @@
 //! Divides a full shelf into stretches of time, and unpacks one.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
 use longpole_trace::{LaneId, NameId};
 
 use super::records::{Cursor, Record, Split};
-use super::{Parcel, Shelf};
-use crate::dependencies::{HubId, Link, Point, Start, Work, WorkId};
+use super::{Contents, Parcel, Shelf};
+use crate::dependencies::{HubId, Link, Point, Start, Wait, Work, WorkId};
 use crate::tape::Reader;
 
 /// Whether something begins before a stretch or ends after it. Both stretches know it by the number.
@@ -21,14 +21,14 @@ pub enum Reach {
 
 /// Consecutive bins, from which no link leads to an earlier one.
 pub struct Compartment {
-    pub start_ns: i64,
+    pub times: RangeInclusive<i64>,
     pub records: usize,
     bins: Range<usize>,
     parcels: Vec<Parcel>,
     inferences: Arc<[&'static str]>,
 }
 
-/// A compartment's contents. Its work and hubs are numbered anew, but not the far ends of links.
+/// A compartment's work and links. Its work and hubs are numbered anew, but not the far ends of links.
 #[derive(Default)]
 pub struct Portion {
     pub work: Vec<Work>,
@@ -47,18 +47,11 @@ impl Shelf {
         })
     }
 
-    /// Each but the last has at least `size` records, with those at `other_times`.
-    pub fn divide(
-        mut self,
-        size: usize,
-        other_times: impl Iterator<Item = i64>,
-    ) -> Vec<Compartment> {
+    /// Each but the last has at least `size` records.
+    pub fn divide(mut self, size: usize) -> Vec<Compartment> {
         self.close_parcels();
         let count = self.bins.count();
         let (mut records, mut earliest) = (vec![0; count], Vec::from_iter(0..=count));
-        for time_ns in other_times {
-            records[usize::from(self.bins.of(time_ns, &mut self.last_bin))] += 1;
-        }
         for parcel in &self.parcels {
             records[usize::from(parcel.bin)] += parcel.records as usize;
         }
@@ -73,8 +66,10 @@ impl Shelf {
             gathered += records;
             if end == count || (gathered >= size && earliest[end] == end) {
                 let next = || parcels.next_if(|parcel| usize::from(parcel.bin) < end);
+                let last_ns =
+                    if end == count { i64::MAX } else { self.bins.start_ns(end).saturating_sub(1) };
                 all.push(Compartment {
-                    start_ns: self.bins.start_ns(first),
+                    times: self.bins.start_ns(first)..=last_ns,
                     records: std::mem::take(&mut gathered),
                     bins: std::mem::replace(&mut first, end)..end,
                     parcels: std::iter::from_fn(next).collect(),
@@ -127,8 +122,23 @@ impl Compartment {
             work: HashMap::with_capacity(self.records / 3),
             hubs: HashMap::new(),
         };
-        self.parcels.iter().for_each(|parcel| self.unpack_parcel(parcel, &mut all));
+        self.parcels_of(Contents::WorkAndLinks)
+            .for_each(|parcel| self.unpack_parcel(parcel, &mut all));
         Portion { hubs: all.hubs.len() as u32, ..all.portion }
+    }
+
+    /// Those that begin in it.
+    pub fn waits(&self) -> Vec<Wait> {
+        let mut waits = Vec::new();
+        for parcel in self.parcels_of(Contents::Waits) {
+            let (mut cursor, mut tape) = (Cursor::default(), Reader(&parcel.bytes));
+            waits.extend((0..parcel.records).map(|_| cursor.read_wait(&mut tape)));
+        }
+        waits
+    }
+
+    fn parcels_of(&self, contents: Contents) -> impl Iterator<Item = &Parcel> {
+        self.parcels.iter().filter(move |parcel| parcel.contents == contents)
     }
 
     fn unpack_parcel(&self, parcel: &Parcel, all: &mut Unpacking) {

@@ -1,9 +1,9 @@
-//! Work and links as a few bytes each.
+//! Work, links and waits as a few bytes each.
 
 use longpole_trace::{LaneId, NameId};
 
 use crate::dependencies::bins::Bin;
-use crate::dependencies::{HubId, LinkKind, Point, Start, Work, WorkId};
+use crate::dependencies::{HubId, LinkKind, Point, Start, Wait, Work, WorkId};
 use crate::tape::{Reader, Writer, unzigzag, zigzag};
 
 /// The bins of a beginning and an end, where they differ. Each of the two then has the record.
@@ -102,6 +102,20 @@ impl Cursor {
                 number: split.map_or(0, |_| tape.step(&mut self.number) as u64),
             },
         }
+    }
+
+    /// Waits have tapes of their own.
+    pub fn write_wait(&mut self, wait: &Wait, out: &mut Writer) {
+        out.number(wait.lane.0);
+        out.step(&mut self.moment_ns, wait.start_ns);
+        out.signed(wait.end_ns.wrapping_sub(wait.start_ns));
+        out.optional(wait.call.map(|call| call.0));
+    }
+
+    pub fn read_wait(&mut self, tape: &mut Reader) -> Wait {
+        let (lane, start_ns) = (LaneId(tape.id()), tape.step(&mut self.moment_ns));
+        let end_ns = start_ns.wrapping_add(tape.signed());
+        Wait { lane, start_ns, end_ns, call: tape.optional().map(NameId) }
     }
 
     #[inline(always)]
