@@ -80,6 +80,7 @@ impl<'a> Agenda<'a> {
 
 fn pages_with_waits(slabs: &[Compartment]) -> Vec<Page> {
     let (mut pages, mut open_waits) = (Vec::new(), Vec::new());
+    // Sorted on the other cores, so that `outer` only has to merge.
     let unpack = |slab: &Compartment, waits: &mut Vec<Wait>| *waits = waits::sorted(slab.waits());
     let Ok(()) = in_waves(slabs, rayon::current_num_threads(), unpack, |wave| {
         for own in wave {

@@ -102,15 +102,7 @@ impl Draft {
         let (page, mut portion) = (&agenda.pages[slab], from.unpack());
         let outlasting_ns = outlasting_ns(&portion, agenda.stretches);
         let (waits, times) = (Waits::new(&page.open_waits, from.waits()), from.times.clone());
-        let mut unused = Vec::new();
-        portion.links.retain_mut(|(link, reach)| {
-            let is_void = !matches!(reach, Reach::Leaves(_)) && waits.hold_target(link);
-            match *reach {
-                Reach::Arrives(number) => unused.extend(is_void.then_some(Crossing::link(number))),
-                _ => waits.take_source_out(link),
-            }
-            !is_void
-        });
+        let unused = place_links(&mut portion, &waits);
         let ends = page.ends.iter().map(|&end| agenda.ends[end].moment);
         let mut moments =
             Vec::from_iter(page.lives.iter().copied().chain(ends).map(|it| waits.as_cause(it)));
@@ -262,6 +254,20 @@ impl Drafting<'_> {
         }
         hub
     }
+}
+
+/// Moves sources out of waits, and drops the links that lead into one. Returns those of them that arrive.
+fn place_links(portion: &mut Portion, waits: &Waits) -> Vec<Crossing> {
+    let mut unused = Vec::new();
+    portion.links.retain_mut(|(link, reach)| {
+        let is_void = !matches!(reach, Reach::Leaves(_)) && waits.enclose_target(link);
+        match *reach {
+            Reach::Arrives(number) => unused.extend(is_void.then_some(Crossing::link(number))),
+            _ => waits.take_source_out(link),
+        }
+        !is_void
+    });
+    unused
 }
 
 fn outlasting_ns(portion: &Portion, stretches: &[Stretch]) -> i64 {

@@ -50,7 +50,7 @@ impl Waits {
         }
     }
 
-    pub fn hold_target(&self, link: &Link) -> bool {
+    pub fn enclose_target(&self, link: &Link) -> bool {
         matches!(link.to, Point::Moment(lane, time_ns) if self.around(lane, time_ns).is_some())
     }
 }
