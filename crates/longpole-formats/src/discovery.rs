@@ -214,9 +214,7 @@ impl Found {
             Kind::CsvSet(inputs) => csv::read(inputs, &mut builder).map(|()| Format::Csv)?,
         };
         let inputs = self.inputs();
-        for input in inputs.iter().filter(|input| input.gzip_is_cut()) {
-            input.warn_of_truncation(&mut builder.health);
-        }
+        inputs.iter().for_each(|input| input.warn_of_gzip_flaw(&mut builder.health));
         if let Some(rank) = inputs.first().and_then(Input::rank_in_name) {
             for process in builder.catalog.processes.edit_all() {
                 process.rank.get_or_insert(rank);

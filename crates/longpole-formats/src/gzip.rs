@@ -2,28 +2,36 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use flate2::bufread::GzDecoder;
 
 use crate::limits::{Bomb, HARMLESS_BYTES, MOST_EXPANSION};
 
+pub const MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// What is wrong with a file's end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    Cut,
+    /// Something other than gzip follows a whole member.
+    Garbage,
+}
+
 pub struct Gzip {
     /// `None` after the last.
     member: Option<GzDecoder<BufReader<File>>>,
-    is_cut: Arc<AtomicBool>,
+    flaw: Arc<OnceLock<Flaw>>,
     /// Unpacked so far, and how many the packed ones allowed when we last looked.
     bytes: u64,
     most_bytes: u64,
 }
 
 impl Gzip {
-    /// A file that was cut off simply ends, and sets `is_cut`.
-    pub fn new(file: File, is_cut: Arc<AtomicBool>) -> Self {
+    /// A file with a flawed end simply ends there, and sets `flaw`.
+    pub fn new(file: File, flaw: Arc<OnceLock<Flaw>>) -> Self {
         let member = Some(GzDecoder::new(BufReader::with_capacity(1 << 15, file)));
-        Self { member, is_cut, bytes: 0, most_bytes: HARMLESS_BYTES }
+        Self { member, flaw, bytes: 0, most_bytes: HARMLESS_BYTES }
     }
 
     fn begin_next_member(&mut self) -> io::Result<()> {
@@ -32,7 +40,13 @@ impl Gzip {
         while let zeros @ 1.. = file.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
             file.consume(zeros);
         }
-        self.member = (!file.buffer().is_empty()).then(|| GzDecoder::new(file));
+        match file.buffer() {
+            [] => {}
+            next if next.iter().zip(&MAGIC).all(|(a, b)| a == b) => {
+                self.member = Some(GzDecoder::new(file))
+            }
+            _ => _ = self.flaw.set(Flaw::Garbage),
+        }
         Ok(())
     }
 }
@@ -50,7 +64,7 @@ impl Read for Gzip {
             match member.read(buffer) {
                 Ok(0) => self.begin_next_member()?,
                 Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
-                    self.is_cut.store(true, Relaxed);
+                    _ = self.flaw.set(Flaw::Cut);
                     self.member = None;
                 }
                 outcome => return outcome.inspect(|&count| self.bytes += count as u64),

@@ -4,15 +4,13 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use longpole_trace::Health;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Error;
-use crate::gzip::Gzip;
+use crate::gzip::{self, Flaw, Gzip};
 use crate::limits::Bomb;
 use crate::read_ahead::ReadAhead;
 
@@ -27,7 +25,7 @@ pub struct Input {
     /// Of a pipe, which can be read only once.
     copy: Option<TempPath>,
     is_gzip: bool,
-    gzip_is_cut: Arc<AtomicBool>,
+    gzip_flaw: Arc<OnceLock<Flaw>>,
 }
 
 impl Input {
@@ -45,10 +43,10 @@ impl Input {
             depth: 0,
             copy,
             is_gzip: false,
-            gzip_is_cut: Arc::default(),
+            gzip_flaw: Arc::default(),
         };
         let file = File::open(input.place()).map_err(&failed)?;
-        input.is_gzip = first_bytes(file, 2).map_err(&failed)? == [0x1f, 0x8b];
+        input.is_gzip = first_bytes(file, 2).map_err(&failed)? == gzip::MAGIC;
         let head = first_bytes(input.open()?, HEAD_BYTES).map_err(&failed)?;
         Ok(Self { head, ..input })
     }
@@ -68,7 +66,7 @@ impl Input {
         let failed = Error::reading(&self.path);
         let file = File::open(self.place()).map_err(&failed)?;
         let mut contents: Box<dyn Read> = match self.is_gzip {
-            true => Box::new(ReadAhead::new(Gzip::new(file, self.gzip_is_cut.clone()))),
+            true => Box::new(ReadAhead::new(Gzip::new(file, self.gzip_flaw.clone()))),
             false => Box::new(file),
         };
         let start = first_bytes(&mut contents, 3).map_err(&failed)?;
@@ -100,8 +98,21 @@ impl Input {
         ));
     }
 
+    /// Or may be, since other bytes follow it.
     pub fn gzip_is_cut(&self) -> bool {
-        self.gzip_is_cut.load(Relaxed)
+        self.gzip_flaw.get().is_some()
+    }
+
+    /// Once it has been read.
+    pub(crate) fn warn_of_gzip_flaw(&self, health: &mut Health) {
+        match self.gzip_flaw.get() {
+            None => {}
+            Some(Flaw::Cut) => self.warn_of_truncation(health),
+            Some(Flaw::Garbage) => health.warn(format!(
+                "{} has other bytes after its gzip data, which were left out. If they are a damaged part of it, restore it from a copy",
+                self.path.display()
+            )),
+        }
     }
 
     /// The number in a name such as `rank-3.json` or `rank3/trace.json`.

@@ -163,6 +163,9 @@ fn names_and_wrappers_do_not_matter(work: &Work) {
         work.check(&format!(
             "(head -c 99 out/a_{file} | gzip; tail -c +100 out/a_{file} | gzip; head -c 70000 /dev/zero) > disguised.txt"
         ));
+        assert!(!work.report("disguised.txt").warnings().contains("truncated"), "{file}");
+        let littered = "<(cat disguised.txt; echo some other bytes)";
+        assert_eq!(calls(&work.report(littered)), calls(&expected), "{file}");
         for input in ["disguised.txt".into(), format!("<(cat out/a_{file})")] {
             assert_eq!(calls(&work.report(&input)), calls(&expected), "{file}");
         }
