@@ -36,6 +36,16 @@ impl Sampled {
         self.ticks.last().filter(|tick| tick.time_ns < stint.end_ns).map(|tick| tick.site.label)
     }
 
+    fn borrow(&self, stint: &Stint) -> Option<&Tick> {
+        nearest(likenesses(stint).into_iter().find_map(|it| self.alike.get(&it))?, stint.start_ns)
+    }
+
+    /// That of a sample which would speak for most of so much of the stint's time.
+    pub fn borrowed_label(&self, stint: &Stint, time_ns: i64) -> Option<Label> {
+        let tick = self.borrow(stint).filter(|tick| tick.weight_ns > time_ns / (2 * REACH))?;
+        Some(tick.site.label)
+    }
+
     /// Divides each of the stint's open shares among the samples' sites, to the nanosecond.
     pub fn share_out<'a>(
         &self,
@@ -46,8 +56,7 @@ impl Sampled {
         let since = |time_ns| self.ticks.partition_point(|tick| tick.time_ns >= time_ns);
         let own = &self.ticks[since(stint.end_ns)..since(stint.start_ns)];
         if own.is_empty() {
-            let lenders = likenesses(stint).into_iter().find_map(|it| self.alike.get(&it));
-            let lent = lenders.and_then(|ticks| nearest(ticks, stint.start_ns));
+            let lent = self.borrow(stint);
             return divide(
                 shares,
                 lent.map(|tick| (tick.site, tick.weight_ns as f64)).as_slice(),

@@ -143,7 +143,7 @@ impl<'a> ThreadSweep<'a> {
     pub fn finish(mut self) -> Attribution {
         self.go_back_to(i64::MIN + 1);
         let Self { lane, shares, working_ns, sampled, timeline, .. } = self;
-        Attribution { lane, shares, working_ns, sampled, slices: timeline.finish() }
+        Attribution { lane, shares, working_ns, slices: timeline.finish(&sampled), sampled }
     }
 
     #[inline]
@@ -207,12 +207,10 @@ impl<'a> ThreadSweep<'a> {
             let label = tick
                 .map(|tick| tick.site.label)
                 .or(self.sampled.last_label(&piece).filter(|_| account.is_open_to_samples));
-            self.timeline.add(
-                &piece,
-                (self.now_ns, now_ns),
-                label.unwrap_or(account.label),
-                account.class,
-            );
+            let is_open =
+                label.is_none() && account.is_open_to_samples && !self.samples.ticks.is_empty();
+            let name = (label.unwrap_or(account.label), account.class, is_open);
+            self.timeline.add(&piece, (self.now_ns, now_ns), name);
         }
         if self.now_ns == piece.start_ns {
             self.close_piece(piece.piece);

@@ -2,6 +2,7 @@
 
 mod plain;
 mod program;
+mod sampled;
 
 use std::collections::BTreeMap;
 
