@@ -1,22 +1,32 @@
 use longpole_trace::{Batch, Columns, Detail, Error, Span, Spans, Trace};
 
-/// Visits the spans that `is_wanted`, in no order. Only their batches have their details read.
+/// Loads the spans that `is_wanted`. Details are read only if there are any, and fields that are
+/// not needed may stay empty.
+pub fn load_wanted(
+    batch: &Batch,
+    spans: &mut Spans,
+    is_wanted: impl Fn(&Span) -> bool,
+    is_needed: impl Fn(&str) -> bool,
+) -> Result<(), Error> {
+    batch.load(Columns::Common, spans)?;
+    if !spans.spans().iter().any(&is_wanted) {
+        spans.clear();
+        return Ok(());
+    }
+    batch.load_some_details(spans, &is_wanted, is_needed)?;
+    spans.retain(is_wanted);
+    Ok(())
+}
+
+/// Visits the spans that `is_wanted`, in no order.
 pub fn scan<'a>(
     batches: impl IntoIterator<Item = &'a Batch>,
     is_wanted: impl Fn(&Span) -> bool + Sync,
     mut visit: impl FnMut(&Span, Option<&Detail>),
 ) -> Result<(), Error> {
-    let load = |batch: &Batch, spans: &mut Spans| {
-        batch.load(Columns::Common, spans)?;
-        match spans.spans().iter().any(&is_wanted) {
-            true => batch.load_details(spans, &is_wanted)?,
-            false => spans.clear(),
-        }
-        Ok(())
-    };
+    let load = |batch: &Batch, spans: &mut Spans| load_wanted(batch, spans, &is_wanted, |_| true);
     Batch::load_ahead(&Vec::from_iter(batches), 0, load, |_, spans| {
-        let wanted = spans.spans().iter().filter(|span| is_wanted(span));
-        wanted.for_each(|span| visit(span, spans.detail(span)));
+        spans.spans().iter().for_each(|span| visit(span, spans.detail(span)));
         Ok(())
     })
 }

@@ -3,18 +3,10 @@
 use std::sync::{Mutex, PoisonError};
 
 use bytes::{Bytes, BytesMut};
-use longpole_trace::varint;
+use longpole_trace::varint::{self, unzigzag, zigzag};
 
 /// An allocator that pages takes blocks of this size before those that are being worked on.
 const LARGEST_BLOCK: usize = 64 << 20;
-
-pub fn zigzag(number: i64) -> u64 {
-    ((number << 1) ^ (number >> 63)) as u64
-}
-
-pub fn unzigzag(number: u64) -> i64 {
-    (number >> 1) as i64 ^ -((number & 1) as i64)
-}
 
 #[derive(Default)]
 pub struct Writer(Vec<u8>);

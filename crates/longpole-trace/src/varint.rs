@@ -21,3 +21,14 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     }
     None
 }
+
+/// Makes numbers near zero small, whatever their sign.
+#[inline]
+pub fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)) as u64
+}
+
+#[inline]
+pub fn unzigzag(number: u64) -> i64 {
+    (number >> 1) as i64 ^ -((number & 1) as i64)
+}

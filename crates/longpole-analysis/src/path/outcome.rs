@@ -1,7 +1,5 @@
 //! The last pass over the slabs, in which each is on its own: its tables, its replay and its slices.
 
-use std::sync::{Mutex, PoisonError};
-
 use bytes::Bytes;
 use foldhash::HashMap;
 use longpole_trace::{Id, LaneId};
@@ -54,7 +52,7 @@ impl Outcome {
         }
         let blamer = Blamer::new(&trace.catalog, &followed.lanes, &followed.calls);
 
-        let (scratch, whole) = (Scratch::default(), Mutex::new((Tables::default(), slices)));
+        let (scratch, mut all_tables) = (Scratch::default(), Tables::default());
         let finish = |(slab, out): &mut (Charged, Writer), (number, packed): (usize, Packed)| {
             let Findings { of_exits, chains } = Findings::unpack(&packed.findings);
             frame.unpack(number, &packed.graph, &mut slab.graph);
@@ -66,21 +64,20 @@ impl Outcome {
             blamer.blame(slab, &chains, &mut tables.blamed);
             let slices = grain_ns.map(|_| timeline::slices_of_edges(slab));
             replay::flatten(slab, labels, out);
-            let (all_tables, all_slices) =
-                &mut *whole.lock().unwrap_or_else(PoisonError::into_inner);
-            all_tables.merge(tables);
-            all_slices.extend(slices.into_iter().flatten());
-            out.put_aside(&scratch)
+            (tables, slices, out.put_aside(&scratch))
         };
         // In waves, since a block of packed slabs is freed only when all of them are done.
         let (mut slabs, mut flattened) = (slabs.into_iter().enumerate().peekable(), Vec::new());
         let mut buffers = Vec::from_iter((0..frame.wave).map(|_| Default::default()));
         while slabs.peek().is_some() {
             let wave = Vec::from_iter(slabs.by_ref().take(frame.wave));
-            flattened
-                .par_extend(buffers.par_iter_mut().zip(wave).map(|(it, slab)| finish(it, slab)));
+            let done = buffers.par_iter_mut().zip(wave).map(|(buffer, slab)| finish(buffer, slab));
+            for (tables, of_edges, terms) in done.collect::<Vec<_>>() {
+                all_tables.merge(tables);
+                slices.extend(of_edges.into_iter().flatten());
+                flattened.push(terms);
+            }
         }
-        let (tables, slices) = whole.into_inner().unwrap_or_else(PoisonError::into_inner);
-        Self { tables, replay: Replay(flattened), slices }
+        Self { tables: all_tables, replay: Replay(flattened), slices }
     }
 }

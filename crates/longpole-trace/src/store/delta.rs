@@ -3,7 +3,7 @@
 //! The `parquet` crate takes 6 ns to encode a value, and a span has seven. That alone is more than a
 //! traced call costs, so the recorder would hold the program up. Its decoder would be most of a report's time.
 
-use crate::varint;
+use crate::varint::{self, unzigzag, zigzag};
 
 pub const BLOCK: usize = 128;
 const MINIBLOCK: usize = 32;
@@ -163,12 +163,4 @@ fn unpack(
         }
     }
     Some(())
-}
-
-fn unzigzag(number: u64) -> i64 {
-    (number >> 1) as i64 ^ -((number & 1) as i64)
-}
-
-fn zigzag(number: i64) -> u64 {
-    ((number << 1) ^ (number >> 63)) as u64
 }

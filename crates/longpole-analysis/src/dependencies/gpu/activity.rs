@@ -1,8 +1,8 @@
 //! Reads a trace's GPU work and calls, and keeps only what links are made from.
 
 use longpole_trace::{
-    AgentId, AgentKind, Batch, Catalog, Columns, Detail, Domain, Error, Id, LaneId, Name, NameId,
-    Span, Spans, SyncStep, copy_name,
+    AgentId, AgentKind, Batch, Catalog, Detail, Domain, Error, Id, LaneId, Name, NameId, Span,
+    Spans, SyncStep, copy_name,
 };
 
 use super::arguments::{number, text};
@@ -11,6 +11,7 @@ use super::roles::Role;
 use super::streams::Device;
 use crate::dependencies::shelf::Shelf;
 use crate::dependencies::{Work, WorkId};
+use crate::scan::load_wanted;
 
 /// Of one process, for some of its time.
 #[derive(Clone, Default)]
@@ -195,12 +196,7 @@ impl<'a> Kinds<'a> {
         fields: &[&str],
     ) -> Result<(), Error> {
         let is_wanted = |span: &Span| is_wanted(self.of_names[span.name.index()]);
-        batch.load(Columns::Common, spans)?;
-        if spans.spans().iter().any(is_wanted) {
-            batch.load_some_details(spans, is_wanted, |field| fields.contains(&field))?;
-        }
-        spans.retain(is_wanted);
-        Ok(())
+        load_wanted(batch, spans, is_wanted, |field| fields.contains(&field))
     }
 
     pub fn read(

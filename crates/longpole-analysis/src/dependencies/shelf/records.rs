@@ -1,10 +1,11 @@
 //! Work, links and waits as a few bytes each.
 
+use longpole_trace::varint::{unzigzag, zigzag};
 use longpole_trace::{LaneId, NameId};
 
 use crate::dependencies::bins::Bin;
 use crate::dependencies::{HubId, LinkKind, Point, Start, Wait, Work, WorkId};
-use crate::tape::{Reader, Writer, unzigzag, zigzag};
+use crate::tape::{Reader, Writer};
 
 /// The bins of a beginning and an end, where they differ. Each of the two then has the record.
 pub type Split = Option<[Bin; 2]>;

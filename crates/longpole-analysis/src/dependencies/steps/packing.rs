@@ -1,8 +1,9 @@
 //! Steps as about ten bytes each.
 
+use longpole_trace::varint::{unzigzag, zigzag};
 use longpole_trace::{Action, AgentId, LaneId, NameId, SyncStep};
 
-use crate::tape::{Reader, Writer, unzigzag, zigzag};
+use crate::tape::{Reader, Writer};
 
 /// A step's object and its optional fields are mostly those of the last with the same action.
 #[derive(Default)]
