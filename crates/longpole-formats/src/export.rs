@@ -53,7 +53,7 @@ pub struct Record<'a> {
     pub span: &'a Span,
     /// Empty if the span has none.
     pub detail: &'a Detail,
-    pub has_detail: bool,
+    is_blank: bool,
     pub name: &'a Name,
     pub lane: &'a Lane,
     /// Of the lane, or of the launch. The pid if neither is known.
@@ -65,6 +65,13 @@ pub struct Record<'a> {
     /// These two are 0 unless it is a kernel.
     pub dispatch: u64,
     pub kernel_id: u64,
+}
+
+impl Record<'_> {
+    #[inline]
+    pub fn has_detail(&self) -> bool {
+        !self.is_blank && *self.detail != Detail::default()
+    }
 }
 
 impl<'a> Export<'a> {
@@ -135,16 +142,8 @@ impl<'a> Export<'a> {
         })
     }
 
-    /// Visits one process's spans by start, enclosing ones first, and reports progress.
-    pub(crate) fn visit(
-        &self,
-        batches: &[&Batch],
-        mut visit: impl FnMut(&Record) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.visit_in_waves(batches, |records| records.iter().try_for_each(&mut visit))
-    }
-
-    /// The same, with enough at a time for [`crate::blocks::Blocks`].
+    /// Visits one process's spans by start, enclosing ones first, and reports progress. A wave has
+    /// enough for [`crate::blocks::Blocks`].
     pub(crate) fn visit_in_waves(
         &self,
         batches: &[&Batch],
@@ -213,7 +212,7 @@ impl<'a> Ids<'a> {
         Record {
             span,
             detail,
-            has_detail: own.is_some_and(|own| own != blank),
+            is_blank: own.is_none(),
             name,
             lane,
             thread: thread.unwrap_or_else(|| self.export.pid(lane.process).into()),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::mem;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::codes::event;
 use super::fields::{Fields, LITTLE_ENDIAN};
@@ -78,7 +78,6 @@ fn read_chunk(chunk: &[u8], contents: Contents, visit: &mut impl FnMut(u8, Field
 
 /// Holds its file open only while it flushes, so that there can be any number of them.
 pub struct ChunkWriter {
-    path: PathBuf,
     chunk_bytes: u64,
     flushed_bytes: u64,
     pending: Vec<u8>,
@@ -91,9 +90,8 @@ pub struct ChunkWriter {
 }
 
 impl ChunkWriter {
-    pub fn new(path: PathBuf, chunk_bytes: u64) -> Self {
+    pub fn new(chunk_bytes: u64) -> Self {
         let mut writer = Self {
-            path,
             chunk_bytes,
             flushed_bytes: 0,
             pending: Vec::new(),
@@ -145,11 +143,11 @@ impl ChunkWriter {
         self.time = None;
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self, path: &Path) -> io::Result<()> {
         if self.pending.is_empty() {
             return Ok(());
         }
-        let file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
+        let file = File::options().write(true).create(true).truncate(false).open(path)?;
         let pending = mem::take(&mut self.pending);
         file.write_all_at(&pending, self.flushed_bytes)?;
         self.flushed_bytes += pending.len() as u64;
@@ -159,9 +157,9 @@ impl ChunkWriter {
     }
 
     /// Returns the number of events.
-    pub fn finish(mut self) -> io::Result<u64> {
+    pub fn finish(mut self, path: &Path) -> io::Result<u64> {
         self.pending.extend(END_OF_FILE);
         self.closed_chunks.push((self.chunk_offset, self.events));
-        self.flush().map(|()| self.events)
+        self.flush(path).map(|()| self.events)
     }
 }

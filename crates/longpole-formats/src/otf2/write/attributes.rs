@@ -1,136 +1,91 @@
 //! A span's category and details, as the attributes of its Enter.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
-use longpole_trace::{Argument, Detail, Domain, Value};
+use longpole_trace::{Argument, Detail, Value};
 
 use super::EVENT_CHUNK_BYTES;
-use super::definitions::Definitions;
+use super::terms::Term;
+use crate::Export;
 use crate::export::Record;
 use crate::otf2::codes::{event, types};
 use crate::otf2::extensions::{self, NUMERIC_DETAILS};
 use crate::otf2::fields::{Encoder, Typed};
-use crate::{Export, rocprofv3};
 
 /// So many fit in a chunk, at 15 bytes for the longest.
 const MOST_ATTRIBUTES: usize = EVENT_CHUNK_BYTES as usize / 16;
 
-#[derive(PartialEq, Eq, Hash)]
-struct Signature {
-    name: Arc<str>,
-    declared_type: Option<Arc<str>>,
-    value_type: u8,
-    description: &'static str,
-}
+/// Gives a term's id, if it can.
+pub trait Ids: FnMut(Term) -> Option<u32> {}
+impl<F: FnMut(Term) -> Option<u32>> Ids for F {}
 
-/// An event may have an attribute only once, so arguments of one signature need one each.
+/// Of one event at a time.
 #[derive(Default)]
-struct Namesakes {
-    ids: Vec<u32>,
-    /// The last event that had any, and how many it had.
-    event: u64,
-    used: usize,
-}
-
-pub struct Attributes<'a> {
-    export: &'a Export<'a>,
-    category: u32,
-    /// The string of each domain.
-    categories: [Option<u32>; Domain::ALL.len()],
-    details: HashMap<&'static str, u32>,
-    arguments: HashMap<Signature, Namesakes>,
-    events: u64,
+pub struct Attributes {
     list: Vec<(u32, Typed)>,
-    encoded: Encoder,
+    /// How often each signature has come, by its first id.
+    repeats: HashMap<u32, usize>,
 }
 
-impl<'a> Attributes<'a> {
-    pub fn new(export: &'a Export<'a>, definitions: &mut Definitions) -> Self {
-        let (name, description) = (extensions::CATEGORY, extensions::CATEGORY_DESCRIPTION);
-        Self {
-            export,
-            category: definitions.attribute(name, description, types::STRING),
-            categories: [None; _],
-            details: HashMap::default(),
-            arguments: HashMap::default(),
-            events: 0,
-            list: Vec::new(),
-            encoded: Encoder::default(),
+impl Attributes {
+    /// Gives `None` if an id is missing.
+    #[inline]
+    pub fn gather(&mut self, export: &Export, record: &Record, ids: &mut impl Ids) -> Option<()> {
+        self.list.clear();
+        let domain = ids(Term::Domain(record.name.domain))?;
+        self.list.push((ids(Term::Category)?, Typed::string(domain)));
+        if record.span.flags != 0 {
+            self.add(extensions::FLAGS, Typed::uint(record.span.flags.into()), ids)?;
         }
+        if record.has_detail() { self.add_detail(export, record.detail, ids) } else { Some(()) }
     }
 
-    /// Gives the record that goes before the Enter.
+    /// Appends the record that goes before the Enter.
     #[inline]
-    pub fn encode(&mut self, record: &Record, definitions: &mut Definitions) -> &[u8] {
-        let domain = record.name.domain;
-        let category = *self.categories[domain as usize]
-            .get_or_insert_with(|| definitions.string(&rocprofv3::category(domain)));
-        self.events += 1;
-        self.list.clear();
-        self.list.push((self.category, Typed::string(category)));
-        if record.span.flags != 0 {
-            self.add(extensions::FLAGS, Typed::uint(record.span.flags.into()), definitions);
-        }
-        if *record.detail != Detail::default() {
-            self.add_detail(record.detail, definitions);
-        }
-        let encoded = self.encoded.clear().record(event::ATTRIBUTES, |out| {
+    pub fn encode<'a>(&self, out: &'a mut Encoder) -> &'a mut Encoder {
+        out.record(event::ATTRIBUTES, |out| {
             let out = out.id(self.list.len() as u32);
             self.list.iter().fold(out, |out, &(id, value)| out.id(id).typed(value))
-        });
-        encoded.bytes()
+        })
     }
 
-    fn add(&mut self, name: &'static str, value: Typed, definitions: &mut Definitions) {
-        let define = || definitions.attribute(name, "", value.kind);
-        self.list.push((*self.details.entry(name).or_insert_with(define), value));
+    fn add(&mut self, name: &'static str, value: Typed, ids: &mut impl Ids) -> Option<()> {
+        self.list.push((ids(Term::Detail { name, value_type: value.kind })?, value));
+        Some(())
     }
 
-    fn add_detail(&mut self, detail: &Detail, definitions: &mut Definitions) {
-        let export = self.export;
+    fn add_detail(&mut self, export: &Export, detail: &Detail, ids: &mut impl Ids) -> Option<()> {
         let agents =
             [(extensions::AGENT, detail.agent), (extensions::SOURCE_AGENT, detail.source_agent)]
                 .map(|(name, agent)| (name, agent.map(|agent| export.agent_number(agent).into())));
         let numbers = NUMERIC_DETAILS.iter().map(|field| (field.name, (field.get)(detail)));
         for (name, number) in numbers.chain(agents) {
             if let Some(number) = number {
-                self.add(name, Typed::uint(number), definitions);
+                self.add(name, Typed::uint(number), ids)?;
             }
         }
         if let Some(result) = detail.result {
-            let value = Typed { kind: types::INT64, bits: result as u64 };
-            self.add(extensions::RESULT, value, definitions);
+            self.add(extensions::RESULT, Typed { kind: types::INT64, bits: result as u64 }, ids)?;
         }
-        for argument in detail.arguments.iter().flatten().take(MOST_ATTRIBUTES - self.list.len()) {
-            self.add_argument(argument, definitions);
-        }
+        self.repeats.clear();
+        let arguments = detail.arguments.iter().flatten();
+        arguments
+            .take(MOST_ATTRIBUTES - self.list.len())
+            .try_for_each(|argument| self.add_argument(argument, ids))
     }
 
-    fn add_argument(&mut self, argument: &Argument, definitions: &mut Definitions) {
+    fn add_argument(&mut self, argument: &Argument, ids: &mut impl Ids) -> Option<()> {
         let value = match &argument.value {
             &Value::Int(number) => Typed { kind: types::INT64, bits: number as u64 },
             &Value::Uint(number) | &Value::Pointer(number) => Typed::uint(number),
             Value::Float(number) => Typed { kind: types::DOUBLE, bits: number.to_bits() },
             &Value::Bool(truth) => Typed { kind: types::UINT8, bits: truth.into() },
-            Value::Text(text) => Typed::string(definitions.string(text)),
+            Value::Text(text) => Typed::string(ids(Term::Text(text))?),
         };
-        let description = match argument.value {
-            Value::Pointer(_) => extensions::POINTER_ARGUMENT,
-            _ => extensions::PLAIN_ARGUMENT,
-        };
-        let (name, declared_type) = (argument.name.clone(), argument.declared_type.clone());
-        let signature = Signature { name, declared_type, value_type: value.kind, description };
-        let Namesakes { ids, event, used } = self.arguments.entry(signature).or_default();
-        if *event != self.events {
-            (*event, *used) = (self.events, 0);
-        }
-        if *used == ids.len() {
-            let name = [extensions::ARGUMENT_PREFIX, &argument.name].concat();
-            let description = [description, argument.declared_type.as_deref().unwrap_or("")];
-            ids.push(definitions.attribute(&name, &description.concat(), value.kind));
-        }
-        self.list.push((ids[*used], value));
-        *used += 1;
+        let mut id = |repeat| ids(Term::Argument { argument, value_type: value.kind, repeat });
+        let first = id(0)?;
+        let repeats = self.repeats.entry(first).or_default();
+        self.list.push((if *repeats == 0 { first } else { id(*repeats)? }, value));
+        *repeats += 1;
+        Some(())
     }
 }

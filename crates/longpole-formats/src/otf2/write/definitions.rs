@@ -21,6 +21,7 @@ const REMEMBERED_BYTES: usize = 64 << 20;
 
 pub struct Definitions<'a> {
     trace: &'a Trace,
+    path: PathBuf,
     file: ChunkWriter,
     pub chunk_bytes: u64,
     record: Encoder,
@@ -43,7 +44,8 @@ impl<'a> Definitions<'a> {
         let is_cuda = has(Domain::CudaApi) && !has(Domain::HipApi);
         let mut definitions = Self {
             trace,
-            file: ChunkWriter::new(path, chunk_bytes),
+            path,
+            file: ChunkWriter::new(chunk_bytes),
             chunk_bytes,
             record: Encoder::default(),
             counts: [0; _],
@@ -74,9 +76,14 @@ impl<'a> Definitions<'a> {
         id
     }
 
+    #[inline]
+    pub fn known_string(&self, text: &str) -> Option<u32> {
+        self.strings.get(text).copied()
+    }
+
     /// One that no chunk could hold is cut.
     pub fn string(&mut self, text: &str) -> u32 {
-        if let Some(&id) = self.strings.get(text) {
+        if let Some(id) = self.known_string(text) {
             return id;
         }
         let spelled = text.replace('\0', NUL);
@@ -120,11 +127,14 @@ impl<'a> Definitions<'a> {
     }
 
     #[inline]
+    pub fn known_region(&self, name: NameId) -> Option<u32> {
+        self.regions[name.index()]
+    }
+
+    /// For a name that has none yet.
     pub fn region(&mut self, name: NameId) -> u32 {
-        self.regions[name.index()].unwrap_or_else(|| {
-            let region = self.define_region(&self.trace.catalog.names[name]);
-            *self.regions[name.index()].insert(region)
-        })
+        let region = self.define_region(&self.trace.catalog.names[name]);
+        *self.regions[name.index()].insert(region)
     }
 
     fn define_region(&mut self, name: &Name) -> u32 {
@@ -161,12 +171,12 @@ impl<'a> Definitions<'a> {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+        self.file.flush(&self.path)
     }
 
     /// Returns how many there are.
     pub fn finish(self) -> io::Result<u64> {
-        self.file.finish()?;
+        self.file.finish(&self.path)?;
         Ok(self.counts.into_iter().map(u64::from).sum())
     }
 }

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use longpole_trace::MemoryCurve;
 
 use super::definitions::Definitions;
+use super::locations::Location;
 use super::system::System;
 use super::ticks;
 use crate::Export;
@@ -27,8 +28,8 @@ pub struct Gauges<'a> {
     gauges: Vec<Gauge<'a>>,
     /// The positions of the current host's.
     chosen: Vec<usize>,
-    /// The metric of each gauge and location that records it, until that is defined.
-    recorders: HashMap<(usize, u64), u32>,
+    /// The metric of each gauge and origin of a location that records it, until that is defined.
+    recorders: HashMap<(usize, usize), u32>,
     /// Classes and their instances share one range of ids.
     next_metric: u32,
     encoded: Encoder,
@@ -70,7 +71,7 @@ impl<'a> Gauges<'a> {
     }
 
     /// Writes the changes at that time, unless another location has.
-    pub fn write_changes(&mut self, time_ns: i64, location: u64, file: &mut ChunkWriter) {
+    pub fn write_changes(&mut self, time_ns: i64, origin: usize, file: &mut ChunkWriter) {
         for &position in &self.chosen {
             let Gauge { curve, is_written, .. } = &mut self.gauges[position];
             let first = curve.points.partition_point(|point| point.0 < time_ns);
@@ -80,7 +81,7 @@ impl<'a> Gauges<'a> {
                 if point_ns != time_ns || std::mem::replace(is_written, true) {
                     break;
                 }
-                let metric = *self.recorders.entry((position, location)).or_insert_with(|| {
+                let metric = *self.recorders.entry((position, origin)).or_insert_with(|| {
                     self.next_metric += 1;
                     self.next_metric - 1
                 });
@@ -92,11 +93,12 @@ impl<'a> Gauges<'a> {
         }
     }
 
-    /// Their locations must have been defined.
-    pub fn define_recorders(&mut self, definitions: &mut Definitions) {
+    /// The process's `locations` must have been defined.
+    pub fn define_recorders(&mut self, locations: &[Location], definitions: &mut Definitions) {
         let mut recorders: Vec<_> = self.recorders.drain().collect();
         recorders.sort_unstable_by_key(|&(_, metric)| metric);
-        for ((position, location), id) in recorders {
+        for ((position, origin), id) in recorders {
+            let location = locations[locations.partition_point(|other| other.origin < origin)].id;
             let Gauge { class, node, .. } = self.gauges[position];
             definitions.add(definition::METRIC_INSTANCE, |out| {
                 out.id(id).id(class).long(location).byte(metric::NODE_SCOPE).long(node.into())

@@ -3,23 +3,28 @@
 
 mod attributes;
 mod definitions;
+mod enters;
 mod locations;
 mod memory;
+mod site;
+mod spread;
 mod system;
+mod terms;
 
 use std::fs;
 
 use foldhash::HashMap;
-use longpole_trace::Domain;
 
 use super::anchor::Anchor;
 use super::chunks::SMALLEST_CHUNK;
-use crate::{Error, Export, Output, rocprofv3};
-use attributes::Attributes;
+use crate::blocks::Blocks;
+use crate::{Error, Export, Output};
 use definitions::Definitions;
+use enters::Enters;
 use locations::Locations;
 use memory::Gauges;
 use system::System;
+use terms::{Term, Terms};
 
 /// Readers hold a chunk for every location.
 const EVENT_CHUNK_BYTES: u64 = SMALLEST_CHUNK;
@@ -30,8 +35,8 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     let folder = output.path("_results");
     fs::create_dir_all(&folder)?;
     let mut definitions = Definitions::new(export.trace, output.path("_results.def"));
-    let mut attributes = Attributes::new(export, &mut definitions);
-    let mut system = System::new(export, &folder, &mut definitions);
+    let (mut terms, mut blocks) = (Terms::new(&mut definitions), Blocks::<Enters>::default());
+    let mut system = System::new(export, folder, &mut definitions);
     let mut gauges = Gauges::new(export, &system, &mut definitions);
     let mut threads = HashMap::<_, Vec<_>>::default();
     for (id, lane) in export.trace.catalog.lanes.iter().filter(|(_, lane)| !lane.kind.on_gpu()) {
@@ -40,16 +45,20 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
     }
     for (process, batches) in export.batches_by_process() {
         gauges.choose_host(&export.trace.catalog.processes[process].host);
-        let mut locations = Locations::new(&mut system, &mut gauges);
-        export.visit(&batches, |record| {
-            let is_mark = record.name.domain == Domain::Marker
-                && rocprofv3::kind(record.name, record.span) == "MARKER_CORE_API";
-            if !is_mark {
-                let region = definitions.region(record.span.name);
-                locations.add(record, region, attributes.encode(record, &mut definitions));
+        let mut locations = Locations::default();
+        export.visit_in_waves(&batches, |wave| {
+            let blocks = blocks.fill(wave.len(), |block, enters| {
+                enters.gather(wave, block, |site| locations.position(site));
+                enters.encode(export, wave, |term: Term| terms.find(term, &definitions));
+            });
+            for enters in &mut *blocks {
+                enters.encode(export, wave, |term: Term| {
+                    Some(terms.find_or_define(term, &mut definitions))
+                });
             }
-            if locations.pending_bytes() + definitions.pending_bytes() > BUFFERED_BYTES {
-                locations.flush()?;
+            locations.add(wave, blocks, &mut gauges);
+            if locations.pending_bytes + definitions.pending_bytes() > BUFFERED_BYTES {
+                locations.flush(&system.files)?;
                 definitions.flush()?;
             }
             Ok(())
@@ -57,9 +66,9 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         for (lane, tid) in threads.remove(&process).unwrap_or_default() {
             locations.add_thread(lane, tid);
         }
-        let written = locations.finish()?;
+        let written = locations.finish(&mut system.files, &mut gauges)?;
         system.define_process(process, &written, &mut definitions)?;
-        gauges.define_recorders(&mut definitions);
+        gauges.define_recorders(&written, &mut definitions);
     }
     let anchor = Anchor {
         event_chunk_bytes: EVENT_CHUNK_BYTES,

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
 use longpole_trace::{AgentId, Domain, Id, Process, ProcessId};
 
 use super::definitions::Definitions;
-use super::locations::{Location, Purpose};
+use super::locations::Location;
+use super::site::Purpose;
 use super::{EVENT_CHUNK_BYTES, ticks};
 use crate::otf2::chunks::ChunkWriter;
 use crate::otf2::codes::{UNDEFINED, definition, location, location_group};
@@ -16,16 +17,28 @@ use crate::{Export, rocprofv3};
 
 const ROOT_NODE: u32 = 0;
 
+/// Those of the locations.
+pub struct Files {
+    folder: PathBuf,
+    /// Of the processes that are done.
+    pub locations: u64,
+}
+
+impl Files {
+    pub fn events(&self, location: u64) -> PathBuf {
+        self.folder.join(format!("{location}.evt"))
+    }
+}
+
 pub struct System<'a> {
     export: &'a Export<'a>,
-    folder: &'a Path,
+    pub files: Files,
     host_nodes: BTreeMap<&'a str, u32>,
     agent_nodes: Vec<u32>,
-    locations: u64,
 }
 
 impl<'a> System<'a> {
-    pub fn new(export: &'a Export<'a>, folder: &'a Path, definitions: &mut Definitions) -> Self {
+    pub fn new(export: &'a Export<'a>, folder: PathBuf, definitions: &mut Definitions) -> Self {
         let catalog = &export.trace.catalog;
         let hosts: BTreeSet<_> = (catalog.processes.rows().iter().map(|process| &*process.host))
             .chain(catalog.agents.rows().iter().map(|agent| &*agent.host))
@@ -39,7 +52,8 @@ impl<'a> System<'a> {
             .into_iter()
             .map(|host| (host, define_node(definitions, host, HOST_CLASS, machine)));
         let host_nodes = host_nodes.collect();
-        let mut system = Self { export, folder, host_nodes, agent_nodes: Vec::new(), locations: 0 };
+        let files = Files { folder, locations: 0 };
+        let mut system = Self { export, files, host_nodes, agent_nodes: Vec::new() };
         system.agent_nodes = catalog
             .agents
             .iter()
@@ -83,13 +97,6 @@ impl<'a> System<'a> {
             let (word, number) = self.export.agent_label(agent);
             format!("{kind} {word}-{number}")
         })
-    }
-
-    /// Gives its id and its event file.
-    pub fn new_location(&mut self) -> (u64, ChunkWriter) {
-        let id = self.locations;
-        self.locations += 1;
-        (id, ChunkWriter::new(self.folder.join(format!("{id}.evt")), EVENT_CHUNK_BYTES))
     }
 
     pub fn define_process(
@@ -196,20 +203,19 @@ impl<'a> System<'a> {
         definitions.add(definition::LOCATION, |out| {
             out.long(id).id(name).byte(kind).long(events).id(group)
         });
-        let local_definitions = self.folder.join(format!("{id}.def"));
-        ChunkWriter::new(local_definitions, definitions.chunk_bytes).finish().map(drop)
+        let local_definitions = self.files.events(id).with_extension("def");
+        ChunkWriter::new(definitions.chunk_bytes).finish(&local_definitions).map(drop)
     }
 
     /// Returns the number of locations. Readers insist on one, even if nothing happened.
-    pub fn finish(mut self, definitions: &mut Definitions) -> io::Result<u64> {
-        if self.locations == 0 {
-            let (id, file) = self.new_location();
+    pub fn finish(self, definitions: &mut Definitions) -> io::Result<u64> {
+        if self.files.locations == 0 {
             let group =
                 define_group(definitions, "", location_group::UNKNOWN, ROOT_NODE, UNDEFINED);
-            let events = file.finish()?;
-            self.define_location(definitions, (id, "Thread 0", location::THREAD), events, group)?;
+            let events = ChunkWriter::new(EVENT_CHUNK_BYTES).finish(&self.files.events(0))?;
+            self.define_location(definitions, (0, "Thread 0", location::THREAD), events, group)?;
         }
-        Ok(self.locations)
+        Ok(self.files.locations.max(1))
     }
 }
 

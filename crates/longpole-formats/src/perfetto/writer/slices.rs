@@ -96,7 +96,7 @@ impl Slices {
                 out.uint(event::CATEGORY_ID, packets::category_id(name.domain));
                 out.uint(event::NAME_ID, packets::name_id(span.name));
                 // There can be many millions of plain calls, and annotations would treble their size.
-                if name.domain != Domain::Function || span.flags != 0 || record.has_detail {
+                if name.domain != Domain::Function || span.flags != 0 || record.has_detail() {
                     let counters = &self.counters[before.1 as usize..own.counters as usize];
                     put_extras(Annotations { export, ids, unknown, out }, record, counters);
                 }

@@ -1,5 +1,7 @@
 //! What a record's columns have no place for. It goes in the record's `extdata`.
 
+use std::borrow::Cow;
+
 use longpole_trace::{LaneKind, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -32,11 +34,11 @@ impl Notes {
         text.and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default()
     }
 
-    pub fn to_json(&self) -> String {
+    pub fn to_json(&self) -> Cow<'static, str> {
         match (*self != Self::default()).then(|| serde_json::to_value(self)) {
             Some(Ok(Json::Object(mut members))) => {
                 members.retain(|_, value| !value.is_null());
-                Json::Object(members).to_string()
+                Json::Object(members).to_string().into()
             }
             _ => NOTHING.into(),
         }

@@ -4,7 +4,6 @@ use longpole_trace::AgentId;
 use serde_json::Value as Json;
 
 use super::run::Run;
-use crate::Error;
 use crate::json::agents;
 use crate::sqlite::rocpd::UNMEASURED;
 use crate::sqlite::rocpd::notes::NOTHING;
@@ -12,22 +11,22 @@ use crate::sqlite::rocpd::notes::NOTHING;
 impl Run<'_> {
     /// rocprofv3's views drop a kernel or a copy that has no agent. So `None` gets a row too, which
     /// has no type.
-    pub fn agent(&mut self, id: Option<AgentId>) -> Result<i64, Error> {
+    pub fn agent(&mut self, id: Option<AgentId>) -> i64 {
         if let Some(&row) = self.agents.get(&id) {
-            return Ok(row);
+            return row;
         }
         let (export, all) = (self.export, &self.export.trace.catalog.agents);
         let unused = || all.iter().map(|(id, _)| export.agent_number(id).saturating_add(1)).max();
         let number = id.map(|id| export.agent_number(id)).or_else(unused).unwrap_or(0);
         let agent = id.map(|id| &all[id]);
         let entry = agent.map_or(Json::Null, |agent| agents::entry(agent, number));
-        let nid = agent.map_or(Ok(self.nid), |agent| self.node(&agent.host))?;
-        let row = self.insert_as(
-            Some(number.into()),
+        let nid = agent.map_or(self.nid, |agent| self.node(&agent.host));
+        let row = self.rows.add_as(
+            number.into(),
             "info_agent",
             &[
                 ("nid", &nid),
-                ("pid", &{ self.pid }),
+                ("pid", &self.pid),
                 ("type", &agent.map(|agent| agent.kind.as_str())),
                 ("absolute_index", &entry["node_id"].as_i64().unwrap_or(number.into())),
                 ("logical_index", &number),
@@ -40,9 +39,9 @@ impl Run<'_> {
                 ("user_name", &entry["product_name"].as_str()),
                 ("extdata", &extdata(entry.clone())),
             ],
-        )?;
+        );
         self.agents.insert(id, row);
-        Ok(row)
+        row
     }
 }
 

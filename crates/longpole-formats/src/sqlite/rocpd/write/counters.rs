@@ -60,13 +60,13 @@ impl Measurements {
 }
 
 impl Run<'_> {
-    pub fn remaining_measurements(&mut self, measurements: Measurements) -> Result<(), Error> {
+    pub fn remaining_measurements(&mut self, measurements: Measurements) {
         for (count, counters) in (1..).zip(measurements.launches.values()) {
-            counters
-                .first()
-                .map_or(Ok(()), |first| self.untraced_launch(first, count, counters))?;
+            if let Some(first) = counters.first() {
+                self.untraced_launch(first, count, counters);
+            }
         }
-        measurements.gauges.iter().try_for_each(|reading| self.gauge(reading))
+        measurements.gauges.iter().for_each(|reading| self.gauge(reading))
     }
 
     fn untraced_launch(
@@ -74,14 +74,14 @@ impl Run<'_> {
         first: &DispatchCounter,
         count: u64,
         counters: &[DispatchCounter],
-    ) -> Result<(), Error> {
+    ) {
         let correlation = first.correlation.unwrap_or(0);
         let launch = Launch {
             name: first.kernel,
             detail: &first.launch_detail(),
             times: first.start_ns.zip(first.end_ns),
-            event: self.event(Domain::Kernel.as_str(), correlation, correlation, NOTHING)?,
-            thread: self.thread(first.thread.unwrap_or(self.main_thread()))?,
+            event: self.event(Domain::Kernel.as_str(), correlation, correlation, NOTHING),
+            thread: self.thread(first.thread.unwrap_or(self.main_thread())),
             agent: first.agent,
             kernel_id: first.kernel_id.unwrap_or(u64::from(first.kernel.0) + 1),
             dispatch: first.dispatch.unwrap_or(count),
@@ -92,34 +92,28 @@ impl Run<'_> {
     }
 
     /// As rocprof-sys stores its own.
-    fn gauge(&mut self, reading: &Counter) -> Result<(), Error> {
-        let event = self.event(Domain::Counter.as_str(), 0, 0, NOTHING)?;
-        let thread = self.thread(self.main_thread())?;
-        let track = self.track(thread, &self.export.trace.catalog.names[reading.name].name)?;
-        self.sample(track, reading.time_ns, event, &Notes::default())?;
+    fn gauge(&mut self, reading: &Counter) {
+        let event = self.event(Domain::Counter.as_str(), 0, 0, NOTHING);
+        let thread = self.thread(self.main_thread());
+        let track = self.track(thread, &self.export.trace.catalog.names[reading.name].name);
+        self.sample(track, reading.time_ns, event, &Notes::default());
         self.reading(event, reading.name, reading.agent, reading.value)
     }
 
-    pub fn reading(
-        &mut self,
-        event: i64,
-        name: NameId,
-        agent: Option<AgentId>,
-        value: f64,
-    ) -> Result<(), Error> {
-        let counter = self.counter(name, agent)?;
-        self.insert("pmc_event", &[("event_id", &event), ("pmc_id", &counter), ("value", &value)])
-            .map(drop)
+    pub fn reading(&mut self, event: i64, name: NameId, agent: Option<AgentId>, value: f64) {
+        let counter = self.counter(name, agent);
+        self.rows
+            .add("pmc_event", &[("event_id", &event), ("pmc_id", &counter), ("value", &value)]);
     }
 
-    fn counter(&mut self, name: NameId, agent: Option<AgentId>) -> Result<i64, Error> {
+    fn counter(&mut self, name: NameId, agent: Option<AgentId>) -> i64 {
         if let Some(&id) = self.counters.get(&(name, agent)) {
-            return Ok(id);
+            return id;
         }
         let catalog = &self.export.trace.catalog;
         let (nid, pid, text) = (self.nid, self.pid, &catalog.names[name].name);
-        let agent_id = agent.map(|agent| self.agent(Some(agent))).transpose()?;
-        let id = self.insert(
+        let agent_id = agent.map(|agent| self.agent(Some(agent)));
+        let id = self.rows.add(
             "info_pmc",
             &[
                 ("nid", &nid),
@@ -131,8 +125,8 @@ impl Run<'_> {
                 ("component", &"rocm"),
                 ("value_type", &"ABS"),
             ],
-        )?;
+        );
         self.counters.insert((name, agent), id);
-        Ok(id)
+        id
     }
 }

@@ -1,10 +1,12 @@
 mod agents;
 mod counters;
+mod inserter;
 mod records;
+mod rows;
 mod run;
 mod schema;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 
@@ -14,6 +16,7 @@ use rusqlite::{Connection, OpenFlags};
 use crate::sqlite::file;
 use crate::{Error, Export, Output};
 use counters::Measurements;
+use inserter::Inserter;
 use run::Run;
 
 fn failed(cause: rusqlite::Error) -> Error {
@@ -21,7 +24,7 @@ fn failed(cause: rusqlite::Error) -> Error {
 }
 
 pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
-    let mut measurements = Measurements::by_process(export.trace)?;
+    let measurements = Measurements::by_process(export.trace)?;
     let mut groups = group_processes(export, measurements.keys().copied());
     if groups.is_empty() {
         groups.push(Vec::new());
@@ -42,18 +45,32 @@ pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
         .and_then(|()| schema::create(&connection, &guids))
         .map_err(failed)?;
 
+    let inserter = Inserter::start(connection)?;
+    let sent = send_rows(export, groups.iter().zip(&guids), measurements, &inserter);
+    inserter.finish().and(sent)
+}
+
+fn send_rows<'a>(
+    export: &Export,
+    groups: impl Iterator<Item = (&'a Vec<ProcessId>, &'a String)>,
+    mut measurements: BTreeMap<ProcessId, Measurements>,
+    inserter: &Inserter,
+) -> Result<(), Error> {
     let batches = export.batches_by_process();
-    for (group, guid) in groups.iter().zip(&guids) {
-        let mut run = Run::new(&connection, export, guid)?;
+    for (group, guid) in groups {
+        let mut run = Run::new(inserter, export, guid);
         for &process in group {
             let mut measurements = measurements.remove(&process).unwrap_or_default();
-            run.begin_process(process)?;
-            export.visit(&batches[&process], |record| run.record(record, &mut measurements))?;
-            run.remaining_measurements(measurements)?;
+            run.begin_process(process);
+            export.visit_in_waves(&batches[&process], |records| {
+                records.iter().for_each(|record| run.record(record, &mut measurements));
+                inserter.check()
+            })?;
+            run.remaining_measurements(measurements);
         }
+        run.rows.finish();
     }
-    connection.execute_batch("COMMIT").map_err(failed)?;
-    connection.close().map_err(|(_, cause)| failed(cause))
+    Ok(())
 }
 
 /// The ids of queues, streams and kernels are keys, so a process that has them needs tables of its

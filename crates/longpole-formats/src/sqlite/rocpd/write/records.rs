@@ -7,9 +7,9 @@ use longpole_trace::{
 use super::counters::Measurements;
 use super::run::Run;
 use crate::export::Record;
+use crate::rocprofv3;
 use crate::sqlite::rocpd::notes::{NOTHING, Notes};
 use crate::sqlite::rocpd::{MEMORY_OPERATIONS, PROCESS_RANGE, RESULT};
-use crate::{Error, rocprofv3};
 
 pub struct Launch<'a> {
     pub name: NameId,
@@ -25,17 +25,8 @@ pub struct Launch<'a> {
     pub stream: u64,
 }
 
-/// SQLite's integers are signed, so a large one wraps around and keeps its bits.
-fn signed(number: Option<u64>) -> Option<i64> {
-    number.map(|number| number as i64)
-}
-
 impl Run<'_> {
-    pub fn record(
-        &mut self,
-        record: &Record,
-        measurements: &mut Measurements,
-    ) -> Result<(), Error> {
+    pub fn record(&mut self, record: &Record, measurements: &mut Measurements) {
         let Record { span, name, detail, .. } = record;
         let category = rocprofv3::kind(name, span);
         let has_message = category.starts_with("MARKER_CORE");
@@ -44,15 +35,11 @@ impl Run<'_> {
             Domain::Kernel | Domain::MemoryCopy => record.correlation,
             _ => detail.parent_correlation.unwrap_or(0),
         };
-        let event = self.event(
-            category,
-            record.correlation,
-            parent,
-            message.as_deref().unwrap_or(NOTHING),
-        )?;
-        self.arguments(event, detail)?;
-        let thread = self.thread(record.thread)?;
-        let notes = self.notes(record)?;
+        let event =
+            self.event(category, record.correlation, parent, message.as_deref().unwrap_or(NOTHING));
+        self.arguments(event, detail);
+        let thread = self.thread(record.thread);
+        let notes = self.notes(record);
         match name.domain {
             Domain::Kernel => self.kernel(record, event, thread, &notes, measurements),
             Domain::MemoryCopy => self.copy(record, event, thread, &notes),
@@ -61,7 +48,7 @@ impl Run<'_> {
             }
             // rocprofv3 makes a sample of any call that took no time, and so loses its name.
             _ if has_message && span.duration_ns() == 0 => {
-                let track = self.track(thread, category)?;
+                let track = self.track(thread, category);
                 self.sample(track, span.start_ns, event, &notes)
             }
             _ if !has_message => self.region(record, &name.name, event, thread, notes),
@@ -72,7 +59,7 @@ impl Run<'_> {
         }
     }
 
-    fn notes(&mut self, record: &Record) -> Result<Notes, Error> {
+    fn notes(&mut self, record: &Record) -> Notes {
         let Record { lane, name, detail, .. } = record;
         let is_gpu =
             |agent: &AgentId| self.export.trace.catalog.agents[*agent].kind == AgentKind::Gpu;
@@ -91,33 +78,27 @@ impl Run<'_> {
             ..Notes::default()
         };
         if (lane.kind, lane.agent) != (implied_kind, implied_gpu) {
-            let agent = lane.agent.map(|agent| self.agent(Some(agent))).transpose()?;
+            let agent = lane.agent.map(|agent| self.agent(Some(agent)));
             notes.lane = Some((lane.kind, agent, lane.number));
         }
-        Ok(notes)
+        notes
     }
 
-    pub fn event(
-        &mut self,
-        category: &str,
-        correlation: u64,
-        parent: u64,
-        extdata: &str,
-    ) -> Result<i64, Error> {
-        let category = self.string(category)?;
-        self.insert(
+    pub fn event(&mut self, category: &str, correlation: u64, parent: u64, extdata: &str) -> i64 {
+        let category = self.string(category);
+        self.rows.add(
             "event",
             &[
                 ("category_id", &category),
-                ("stack_id", &(correlation as i64)),
-                ("parent_stack_id", &(parent as i64)),
-                ("correlation_id", &0),
+                ("stack_id", &correlation),
+                ("parent_stack_id", &parent),
+                ("correlation_id", &0i64),
                 ("extdata", &extdata),
             ],
         )
     }
 
-    fn arguments(&mut self, event: i64, detail: &Detail) -> Result<(), Error> {
+    fn arguments(&mut self, event: i64, detail: &Detail) {
         let result = detail.result.map(Value::Int);
         let arguments = detail.arguments.iter().flatten();
         let arguments = arguments
@@ -126,7 +107,7 @@ impl Run<'_> {
         for (position, (name, declared_type, value)) in (0i64..).zip(all) {
             let text = value.to_string();
             let typed = (Value::from_text(&text) != *value).then(|| value.clone());
-            self.insert(
+            self.rows.add(
                 "arg",
                 &[
                     ("event_id", &event),
@@ -136,22 +117,14 @@ impl Run<'_> {
                     ("value", &text),
                     ("extdata", &Notes { typed, ..Notes::default() }.to_json()),
                 ],
-            )?;
+            );
         }
-        Ok(())
     }
 
-    fn region(
-        &mut self,
-        record: &Record,
-        name: &str,
-        event: i64,
-        thread: i64,
-        notes: Notes,
-    ) -> Result<(), Error> {
-        let (nid, pid, name) = (self.nid, self.pid, self.string(name)?);
+    fn region(&mut self, record: &Record, name: &str, event: i64, thread: i64, notes: Notes) {
+        let (nid, pid, name) = (self.nid, self.pid, self.string(name));
         let notes = Notes { bytes: record.detail.bytes, address: record.detail.address, ..notes };
-        self.insert(
+        self.rows.add(
             "region",
             &[
                 ("nid", &nid),
@@ -163,18 +136,11 @@ impl Run<'_> {
                 ("event_id", &event),
                 ("extdata", &notes.to_json()),
             ],
-        )
-        .map(drop)
+        );
     }
 
-    pub fn sample(
-        &mut self,
-        track: i64,
-        time_ns: i64,
-        event: i64,
-        notes: &Notes,
-    ) -> Result<(), Error> {
-        self.insert(
+    pub fn sample(&mut self, track: i64, time_ns: i64, event: i64, notes: &Notes) {
+        self.rows.add(
             "sample",
             &[
                 ("track_id", &track),
@@ -182,8 +148,7 @@ impl Run<'_> {
                 ("event_id", &event),
                 ("extdata", &notes.to_json()),
             ],
-        )
-        .map(drop)
+        );
     }
 
     fn kernel(
@@ -193,7 +158,7 @@ impl Run<'_> {
         thread: i64,
         notes: &Notes,
         measurements: &mut Measurements,
-    ) -> Result<(), Error> {
+    ) {
         let &Record { span, detail, lane, kernel_id, dispatch, queue, stream, .. } = record;
         let (name, times, agent) = (span.name, Some((span.start_ns, span.end_ns)), lane.agent);
         let launch = Launch {
@@ -211,20 +176,15 @@ impl Run<'_> {
         self.launch(&launch, notes, &measurements.take(record))
     }
 
-    pub fn launch(
-        &mut self,
-        launch: &Launch,
-        notes: &Notes,
-        counters: &[DispatchCounter],
-    ) -> Result<(), Error> {
+    pub fn launch(&mut self, launch: &Launch, notes: &Notes, counters: &[DispatchCounter]) {
         let (nid, pid, detail) = (self.nid, self.pid, launch.detail);
-        let agent = self.agent(launch.agent)?;
+        let agent = self.agent(launch.agent);
         let registers = [detail.registers, detail.accum_registers, detail.scalar_registers];
-        let symbol = self.symbol((launch.name, launch.kernel_id, registers), agent)?;
+        let symbol = self.symbol((launch.name, launch.kernel_id, registers), agent);
         let (queue, stream, no_region) =
-            (self.queue(launch.queue)?, self.stream(launch.stream)?, self.string("")?);
-        self.insert_as(
-            Some(launch.dispatch),
+            (self.queue(launch.queue), self.stream(launch.stream), self.string(""));
+        self.rows.add_as(
+            launch.dispatch,
             "kernel_dispatch",
             &[
                 ("nid", &nid),
@@ -232,7 +192,7 @@ impl Run<'_> {
                 ("tid", &launch.thread),
                 ("agent_id", &agent),
                 ("kernel_id", &symbol),
-                ("dispatch_id", &(launch.dispatch as i64)),
+                ("dispatch_id", &launch.dispatch),
                 ("queue_id", &queue),
                 ("stream_id", &stream),
                 ("start", &launch.times.map(|times| times.0)),
@@ -242,32 +202,26 @@ impl Run<'_> {
                 ("workgroup_size_x", &detail.workgroup_x),
                 ("workgroup_size_y", &detail.workgroup_y),
                 ("workgroup_size_z", &detail.workgroup_z),
-                ("grid_size_x", &signed(detail.grid_x)),
-                ("grid_size_y", &signed(detail.grid_y)),
-                ("grid_size_z", &signed(detail.grid_z)),
+                ("grid_size_x", &detail.grid_x),
+                ("grid_size_y", &detail.grid_y),
+                ("grid_size_z", &detail.grid_z),
                 ("region_name_id", &no_region),
                 ("event_id", &launch.event),
                 ("extdata", &notes.to_json()),
             ],
-        )?;
-        counters.iter().try_for_each(|counter| {
+        );
+        counters.iter().for_each(|counter| {
             self.reading(launch.event, counter.name, counter.agent, counter.value)
         })
     }
 
-    fn copy(
-        &mut self,
-        record: &Record,
-        event: i64,
-        thread: i64,
-        notes: &Notes,
-    ) -> Result<(), Error> {
+    fn copy(&mut self, record: &Record, event: i64, thread: i64, notes: &Notes) {
         let (nid, pid, detail) = (self.nid, self.pid, record.detail);
-        let (name, stream) = (self.string(&record.name.name)?, self.stream(record.stream)?);
-        let (destination, source) = (self.agent(detail.agent)?, self.agent(detail.source_agent)?);
+        let (name, stream) = (self.string(&record.name.name), self.stream(record.stream));
+        let (destination, source) = (self.agent(detail.agent), self.agent(detail.source_agent));
         let queue = detail.queue.or((record.lane.kind == LaneKind::Queue).then_some(record.queue));
-        let queue = queue.map(|queue| self.queue(queue)).transpose()?;
-        self.insert(
+        let queue = queue.map(|queue| self.queue(queue));
+        self.rows.add(
             "memory_copy",
             &[
                 ("nid", &nid),
@@ -277,26 +231,19 @@ impl Run<'_> {
                 ("end", &record.span.end_ns),
                 ("name_id", &name),
                 ("dst_agent_id", &destination),
-                ("dst_address", &signed(detail.address)),
+                ("dst_address", &detail.address),
                 ("src_agent_id", &source),
-                ("src_address", &signed(detail.source_address)),
-                ("size", &signed(detail.bytes)),
+                ("src_address", &detail.source_address),
+                ("size", &detail.bytes),
                 ("queue_id", &queue),
                 ("stream_id", &stream),
                 ("event_id", &event),
                 ("extdata", &notes.to_json()),
             ],
-        )
-        .map(drop)
+        );
     }
 
-    fn allocation(
-        &mut self,
-        record: &Record,
-        event: i64,
-        thread: i64,
-        notes: Notes,
-    ) -> Result<(), Error> {
+    fn allocation(&mut self, record: &Record, event: i64, thread: i64, notes: Notes) {
         let (nid, pid, Record { detail, name, .. }) = (self.nid, self.pid, record);
         let known =
             MEMORY_OPERATIONS.iter().find(|known| (known.2, known.3) == (name.domain, &name.name));
@@ -309,9 +256,9 @@ impl Run<'_> {
         // In rocprofv3's files a free has only an address.
         let (agent, bytes) =
             if name.is_free() { (None, Some(0)) } else { (detail.agent, detail.bytes) };
-        let agent = agent.map(|agent| self.agent(Some(agent))).transpose()?;
-        let (queue, stream) = (self.queue(detail.queue.unwrap_or(0))?, self.stream(record.stream)?);
-        self.insert(
+        let agent = agent.map(|agent| self.agent(Some(agent)));
+        let (queue, stream) = (self.queue(detail.queue.unwrap_or(0)), self.stream(record.stream));
+        self.rows.add(
             "memory_allocate",
             &[
                 ("nid", &nid),
@@ -322,15 +269,14 @@ impl Run<'_> {
                 ("level", &known.map_or(usual_level, |known| known.0)),
                 ("start", &record.span.start_ns),
                 ("end", &record.span.end_ns),
-                ("address", &signed(detail.address)),
-                ("size", &signed(bytes)),
+                ("address", &detail.address),
+                ("size", &bytes),
                 ("queue_id", &queue),
                 ("stream_id", &stream),
                 ("event_id", &event),
                 ("extdata", &notes.to_json()),
             ],
-        )
-        .map(drop)
+        );
     }
 }
 
