@@ -25,7 +25,7 @@ pub fn scan<'a>(
     mut visit: impl FnMut(&Span, Option<&Detail>),
 ) -> Result<(), Error> {
     let load = |batch: &Batch, spans: &mut Spans| load_wanted(batch, spans, &is_wanted, |_| true);
-    Batch::load_ahead(&Vec::from_iter(batches), 0, load, |_, spans| {
+    Batch::load_ahead(&Vec::from_iter(batches), load, |_, spans| {
         spans.spans().iter().for_each(|span| visit(span, spans.detail(span)));
         Ok(())
     })

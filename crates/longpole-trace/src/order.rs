@@ -52,7 +52,7 @@ impl Batch {
         };
         // The next span of each is its last.
         let mut runs = Vec::<Spans>::new();
-        Self::load_ahead(&waiting, 0, load, |place, loaded| {
+        Self::load_ahead(&waiting, load, |place, loaded| {
             runs.push(std::mem::take(loaded));
             let limit = waiting.get(place + 1).map(|next| next.start_ns);
             let is_later = |span: &Span| limit.is_some_and(|limit| span.start_ns >= limit);

@@ -15,10 +15,6 @@ fn is_work(domain: Domain) -> bool {
     matches!(domain, Domain::Kernel | Domain::MemoryCopy | Domain::MemorySet)
 }
 
-fn may_launch(domain: Domain) -> bool {
-    matches!(domain, Domain::CudaApi | Domain::HipApi | Domain::HsaApi)
-}
-
 impl Timeline<'_> {
     /// The places of the batches that have such spans, the nearest to a time first.
     fn batches_near(
@@ -64,8 +60,8 @@ impl Timeline<'_> {
     /// The work that a call launched, or the call that launched some work.
     pub(crate) fn linked_to(&self, span: &Span, correlation: u64) -> Result<Vec<Place>, Error> {
         let is_other: fn(Domain) -> bool = match self.domains[span.name.index()] {
-            domain if is_work(domain) => may_launch,
-            domain if may_launch(domain) => is_work,
+            domain if is_work(domain) => Domain::may_launch,
+            domain if domain.may_launch() => is_work,
             _ => return Ok(Vec::new()),
         };
         let (process, mut linked) = (self.trace.catalog.lanes[span.lane].process, Vec::new());
@@ -94,7 +90,12 @@ impl Timeline<'_> {
             is_work(self.domains[name.index()]) && (from_ns..=to_ns).contains(&start_ns)
         };
         let (mut batches, mut sure) = (Vec::new(), 0);
-        for (place, digest) in self.index.digests.iter().enumerate() {
+        for (place, batch) in self.trace.batches().iter().enumerate() {
+            let digest = &self.index.digests[place];
+            let has_work = || digest.names.iter().any(|name| is_work(self.domains[name.index()]));
+            if batch.end_ns < from_ns || batch.start_ns > to_ns || !has_work() {
+                continue;
+            }
             let groups = digest.groups.iter().filter(|it| {
                 is_work(self.domains[it.name.index()])
                     && it.end_ns >= from_ns
@@ -122,17 +123,21 @@ impl Timeline<'_> {
                 },
             )?;
         }
+        if work.is_empty() || count > most {
+            return Ok(arrows);
+        }
         let processes = Vec::from_iter(work.keys().map(|key| key.0));
         for batch in self
-            .batches_near(to_ns, may_launch, |it| processes.contains(&it))
+            .batches_near(to_ns, Domain::may_launch, |it| processes.contains(&it))
             .into_iter()
             .take(MOST_BATCHES)
         {
-            if work.is_empty() || count > most {
+            if work.is_empty() {
                 break;
             }
-            let is_call =
-                |span: &Span| may_launch(self.domains[span.name.index()]) && span.start_ns <= to_ns;
+            let is_call = |span: &Span| {
+                self.domains[span.name.index()].may_launch() && span.start_ns <= to_ns
+            };
             self.visit_correlated(batch, is_call, |key, call| {
                 arrows.extend(work.remove(&key).into_iter().flatten().map(|it| [call, it]))
             })?;

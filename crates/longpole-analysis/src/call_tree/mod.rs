@@ -60,15 +60,37 @@ struct Node {
 #[derive(Default)]
 pub struct CallTree {
     nodes: Vec<Node>,
-    places: HashMap<(Option<usize>, Frame), usize>,
+    /// By [`key`], while the tree is built.
+    places: HashMap<u128, usize>,
+}
+
+/// One number, since it is hashed for every call.
+#[inline]
+fn key(parent: Option<usize>, frame: Frame) -> u128 {
+    let (kind, id) = match frame {
+        Frame::Lane(lane) => (0, lane.0),
+        Frame::Name(name) => (1, name.0),
+        Frame::Unknown => (2, 0),
+    };
+    (parent.unwrap_or(usize::MAX) as u128) << 64 | kind << 32 | u128::from(id)
 }
 
 impl CallTree {
+    #[inline]
     fn node(&mut self, parent: Option<usize>, frame: Frame, lane: LaneId) -> usize {
-        *self.places.entry((parent, frame)).or_insert_with(|| {
+        let key = key(parent, frame);
+        self.places.get(&key).copied().unwrap_or_else(|| {
+            self.places.insert(key, self.nodes.len());
             self.nodes.push(Node { parent, frame, lane, costs: Costs::default() });
             self.nodes.len() - 1
         })
+    }
+
+    /// Of other lanes.
+    fn append(&mut self, nodes: Vec<Node>) {
+        let offset = self.nodes.len();
+        let moved = |node: Node| Node { parent: node.parent.map(|parent| parent + offset), ..node };
+        self.nodes.extend(nodes.into_iter().map(moved));
     }
 
     /// With no caller, it is outermost on its lane.

@@ -228,11 +228,7 @@ fn nature(name: &Name) -> Nature {
         Domain::Operator | Domain::Python | Domain::Other => Nature::Code { is_probed: false },
         Domain::OsRuntime => Nature::System(system_class(&name.name)),
         Domain::MpiApi => Nature::Call(Class::Communication),
-        Domain::CudaApi | Domain::HipApi | Domain::HsaApi
-            if has(&["Synchronize", "signal_wait"]) =>
-        {
-            Nature::GpuSync
-        }
+        domain if domain.may_launch() && has(&["Synchronize", "signal_wait"]) => Nature::GpuSync,
         domain if !crate::work_class::is_of_threads(domain) => Nature::Absent,
         _ => Nature::Call(Class::Cpu),
     }

@@ -75,7 +75,7 @@ pub fn sweep_process(
     };
     // Buffers that are kept spare the page faults, but thousands of threads cannot each keep one.
     let kept_spans = (1 << 20) / threads.len().max(1);
-    Batch::load_ahead(&batches, 0, load, |at, loaded| {
+    Batch::load_ahead(&batches, load, |at, loaded| {
         for run in loaded.spans().chunk_by(|a, b| a.lane == b.lane) {
             let Some(place) = place_of(&run[0]) else { continue };
             let thread = &mut threads[place as usize];

@@ -54,6 +54,14 @@ named_enum! {
     }
 }
 
+impl Domain {
+    /// Whether its calls may launch GPU work, which then has their correlation.
+    #[inline]
+    pub fn may_launch(self) -> bool {
+        matches!(self, Self::CudaApi | Self::HipApi | Self::HsaApi)
+    }
+}
+
 named_enum! {
     pub enum AgentKind {
         Cpu = "CPU",

@@ -34,15 +34,16 @@ pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
         let is_open = stated.map_or(stream.is_serial && !uses_events[at] && !any_may, |kind| {
             kind == StreamKind::Blocking
         });
-        match (is_open && !stream.is_independent).then(|| take_turns(work[at], work[default])) {
-            Some(Some(true)) => {
+        let may_block = is_open && !stream.is_independent;
+        match if may_block { take_turns(work[at], work[default]) } else { Turns::Broken } {
+            Turns::Waited => {
                 for (at, kind) in [(at, StreamKind::Blocking), (default, StreamKind::Default)] {
                     plan.streams[at].is_kind_inferred |= plan.streams[at].kind.is_none();
                     plan.streams[at].kind = Some(kind);
                 }
             }
-            Some(Some(false)) => {}
-            _ => {
+            Turns::Kept => {}
+            Turns::Broken => {
                 let stream = &mut plan.streams[at];
                 (stream.kind, stream.is_kind_inferred, stream.is_independent) =
                     (stated, false, true);
@@ -51,20 +52,27 @@ pub fn infer_kinds(plan: &mut Plan, calls: &[Call]) {
     }
 }
 
-/// Whether one held the other up. `None` if they ran out of turn.
-fn take_turns(stream: &[Submission], default: &[Submission]) -> Option<bool> {
+/// Whether two streams' work ran in the order of its launches.
+enum Turns {
+    Broken,
+    Kept,
+    /// They were kept, and one stream held the other up.
+    Waited,
+}
+
+fn take_turns(stream: &[Submission], default: &[Submission]) -> Turns {
     let mut was_held_up = false;
     for own in stream {
         let next = default.partition_point(|other| other.turn < own.turn);
         let before = default[..next].last().map(|before| (before, own));
         for (first, second) in before.into_iter().chain(default.get(next).map(|it| (own, it))) {
             if own.call.is_none() || second.start_ns < first.end_ns {
-                return None;
+                return Turns::Broken;
             }
             was_held_up |= second.call.is_some()
                 && second.turn.0 < first.end_ns
                 && second.start_ns - first.end_ns <= (first.end_ns - second.turn.0) / 2;
         }
     }
-    Some(was_held_up)
+    if was_held_up { Turns::Waited } else { Turns::Kept }
 }

@@ -31,6 +31,7 @@ use collectives::Kernels;
 pub use collectives::find as find_collectives;
 use host_functions::Handover;
 use progress::{Horizon, Progress};
+pub use roles::Role;
 
 /// More would take more memory than they save time.
 const MOST_AT_ONCE: usize = 16;
@@ -79,7 +80,7 @@ pub fn find(
             let mut progress = Progress::new(catalog, source, stride, shelf.branch());
             let (mut kernels, horizons) = (kernels.branch(), source.horizons(&kinds, stride)?);
             let load = |batch: &Batch, spans: &mut _| kinds.load(batch, spans);
-            Batch::load_ahead(&source.batches, some.len() - 1, load, |at, spans| {
+            Batch::load_ahead(&source.batches, load, |at, spans| {
                 kinds.read(spans, &mut progress.held, &mut progress.shelf, &mut kernels);
                 horizons.get(at + 1).inspect(|&&horizon| progress.go_towards(horizon));
                 Ok::<(), Error>(())

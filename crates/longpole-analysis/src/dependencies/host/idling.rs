@@ -3,6 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use longpole_trace::{Action, LaneId, SyncStep};
 
+use crate::dependencies::gpu::Role;
 use crate::dependencies::mpi::is_mpi;
 use crate::dependencies::steps::StepTape;
 
@@ -35,13 +36,13 @@ pub struct Idling(HashMap<LaneId, Vec<Pause>>);
 
 impl Idling {
     pub fn new(steps: &StepTape) -> Self {
-        use Action::{Arrive, Barrier, DeviceSync, EventSync, StreamSync};
-        use Action::{Join, Lock, Poll, Reap, Sleep, Timeout, Wait};
+        use Action::{Arrive, Barrier, Join, Lock, Poll, Reap, Sleep, Timeout, Wait};
         let (mut threads, mut exchanging) =
             (HashMap::<_, Vec<Pause>>::default(), HashSet::default());
         for SyncStep { lane, start_ns, end_ns, action, .. } in steps.iter() {
             if is_mpi(action)
-                || matches!(action, Arrive | Barrier | DeviceSync | EventSync | StreamSync)
+                || matches!(action, Arrive | Barrier)
+                || Role::of_action(action).is_some_and(Role::is_sync)
             {
                 exchanging.insert(lane);
             } else if matches!(action, Sleep | Timeout | Poll | Wait | Lock | Join | Reap)

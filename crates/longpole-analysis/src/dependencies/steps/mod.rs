@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use longpole_trace::{Action, Catalog, Error, Id, LaneId, ProcessId, SyncStep, Trace, in_waves};
 
 use super::bins::{Bin, Bins};
+use super::gpu::Role;
 use super::mpi::is_mpi;
 use crate::tape::Scratch;
 use packing::Packing;
@@ -52,11 +53,13 @@ impl Sort {
         use Action::{Begin, End, Exit, Fork, Join, Lost, Rank, Reap, Spawn};
         match action {
             Spawn | Begin | End | Join | Fork | Exit | Reap | Rank | Lost => Self::Rare,
-            Action::EventSync | Action::StreamSync | Action::DeviceSync => Self::GpuSync,
-            Action::RecordEvent | Action::StreamWait => Self::GpuOrder,
-            Action::HostFunction => Self::HostFunction,
             _ if is_mpi(action) => Self::OfMpi,
-            _ => Self::OfThreads,
+            _ => match Role::of_action(action) {
+                None => Self::OfThreads,
+                Some(role) if role.is_sync() => Self::GpuSync,
+                Some(role) if role.is_ordering() => Self::GpuOrder,
+                Some(_) => Self::HostFunction,
+            },
         }
     }
 }
