@@ -64,7 +64,7 @@ impl<'a> Table<'a> {
         if !matches!(self.input.head[..header.length].last(), Some(b'\n' | b'\r')) {
             self.input.warn_of_truncation(&mut tally.health);
         }
-        while let Some(line) = buffer.next_line(shape, &mut cells)? {
+        while let Some(line) = buffer.next_line(&shape, &mut cells)? {
             let row = Row { header, bytes: buffer.rest(), cells: &cells };
             let length = match line {
                 Line::Blank(length) => length,
@@ -288,7 +288,7 @@ impl<'a> Buffer<'a> {
     #[inline]
     fn next_line(
         &mut self,
-        shape: split::Shape,
+        shape: &split::Shape,
         cells: &mut Vec<Cell>,
     ) -> Result<Option<Line>, Error> {
         loop {
@@ -299,7 +299,7 @@ impl<'a> Buffer<'a> {
             let is_blank = is_split && cells.iter().all(Cell::is_empty);
             let ran_out = matches!(end, End::Bytes | End::InQuotes) && !self.has_all;
             if !(ran_out || is_blank || is_split && cells.len() == shape.width) {
-                end = split::leniently(rest, shape, cells).unwrap_or(End::Malformed);
+                end = split::leniently(rest, *shape, cells).unwrap_or(End::Malformed);
             }
             return Ok(match end {
                 End::Line(length) if is_blank => Some(Line::Blank(length)),
