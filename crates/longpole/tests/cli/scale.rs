@@ -11,6 +11,7 @@ crate::tests![
     a_simulated_job_has_its_known_path,
     what_exceeds_the_memory_goes_to_a_file,
     the_number_of_cores_changes_no_byte,
+    a_write_that_fails_on_another_core_is_reported,
     sixteen_real_ranks_lose_nothing,
     spark_agrees_with_the_report,
     the_examples_in_the_docs_agree_with_the_report,
@@ -82,15 +83,39 @@ fn the_number_of_cores_changes_no_byte(work: &Work) {
     work.check(
         "for cores in 1 7; do
            export RAYON_NUM_THREADS=$cores
-           $LONGPOLE export run.longpole -f csv json pftrace chrome -d $cores -o run &&
+           $LONGPOLE export run.longpole -f csv json pftrace chrome otf2 rocpd -d $cores -o run &&
+           $LONGPOLE report run.longpole --tree top-down --format json > $cores/tree.json &&
            $LONGPOLE path run.longpole --what-if solve=2x --format json > $cores/path.json || exit 1
          done
          diff -r 1 7",
     );
     let kernels = work.report(RECORDING).rows("KERNEL_DISPATCH").to_vec();
-    for copy in ["kernel_trace.csv", "results.json", "results.pftrace", "chrome.json"] {
+    for copy in [
+        "kernel_trace.csv",
+        "results.json",
+        "results.pftrace",
+        "chrome.json",
+        "results.otf2",
+        "results.db",
+    ] {
         assert_eq!(work.report(&format!("7/run_{copy}")).rows("KERNEL_DISPATCH"), kernels);
     }
+}
+
+fn a_write_that_fails_on_another_core_is_reported(work: &Work) {
+    Job { steps: 300, ..LAUNCHES }.write(&work.path(RECORDING)).unwrap();
+    for (format, cause) in [("otf2", "File too large"), ("rocpd", "disk I/O error")] {
+        let line = format!(
+            "trap '' XFSZ; ulimit -f 100; $LONGPOLE export run.longpole -f {format} -d out"
+        );
+        let output = work.run(&line);
+        assert!(
+            output.status.code() == Some(1) && messages(&output).contains(cause),
+            "{}",
+            messages(&output)
+        );
+    }
+    assert_eq!(work.check("find . -name 'run_results*'"), "");
 }
 
 fn sixteen_real_ranks_lose_nothing(work: &Work) {
