@@ -8,7 +8,7 @@ use std::{fs, io};
 use longpole_spool::gpu_options::GPU_OPTIONS_FILE;
 use longpole_spool::layout::Settings;
 use longpole_trace::Catalog;
-use longpole_trace::store::{PartState, PartWriter};
+use longpole_trace::store::{OneOfRanks, PartState, PartWriter};
 
 use crate::attach::Target;
 use crate::clock::{self, Reading, TickClock};
@@ -167,7 +167,13 @@ fn create_part(place: &Place, file: &SpoolFile) -> Result<(Destination, PartWrit
         part += &format!("-{:x}", clock::now_ns() as u32);
     }
     let (spool, clock) = (Some(file.folder.clone()), Some(clock::host_clock()));
-    let state = PartState { host, spool, clock, ..PartState::default() };
+    let ranks = match &place.company {
+        Company::Ranks { member, expected } => {
+            expected.map(|expected| OneOfRanks { rank: member.rank, expected })
+        }
+        _ => None,
+    };
+    let state = PartState { host, spool, clock, ranks, ..PartState::default() };
     let writer = PartWriter::create(&recording, &part, state)?;
     Ok((Destination { recording, part }, writer))
 }

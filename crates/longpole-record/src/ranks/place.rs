@@ -28,10 +28,7 @@ pub enum Turn {
     Nothing,
     Last,
     /// The last of the ranks that came. The others are late, or are not being traced.
-    LastSoFar {
-        ranks: usize,
-        expected: u32,
-    },
+    LastSoFar,
 }
 
 pub struct Place {
@@ -96,7 +93,7 @@ impl Place {
         }
         match expected {
             _ if !(first.all_left && seat.close(first)) => Turn::Nothing,
-            Some(expected) if !is_complete => Turn::LastSoFar { ranks: first.ranks, expected },
+            Some(_) if !is_complete => Turn::LastSoFar,
             _ => Turn::Last,
         }
     }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::OneOfRanks;
 use crate::{Error, Health, HostClock};
 
 const FORMAT_VERSION: u64 = 1;
@@ -46,6 +47,8 @@ pub struct PartState {
     /// By `longpole instrument`.
     #[serde(default)]
     pub instrumented: bool,
+    #[serde(default)]
+    pub ranks: Option<OneOfRanks>,
 }
 
 /// A recording that has just been made. One that it replaces is kept until [`Self::keep`].

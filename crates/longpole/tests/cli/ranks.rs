@@ -171,6 +171,7 @@ fn slurm_ranks_join_in_any_order(work: &Work) {
     let line = |ranks| launch(&srun(0, 12), ranks, "$LONGPOLE trace -o run -- true");
     let early = work.run(&line("11 3"));
     assert!(summaries(&early) > 0 && messages(&early).contains("holds 2 of the launch's 12 ranks"));
+    assert!(work.report(RECORDING).warnings().contains("12 ranks: 3, 11. "));
     let late = work.run(&line("0 1 2 4 5 6 7 8 9 10"));
     assert!(
         summaries(&late) > 0 && text(&late.stdout) == "0\n".repeat(10),
@@ -178,6 +179,7 @@ fn slurm_ranks_join_in_any_order(work: &Work) {
         text(&late.stderr)
     );
     assert_eq!(ranks_of(&work.report(RECORDING), "true"), Vec::from_iter(0..12));
+    assert!(!work.report(RECORDING).warnings().contains("12 ranks"));
 }
 
 fn an_earlier_launch_is_refused_or_replaced_once(work: &Work) {
@@ -252,7 +254,11 @@ fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
             &format!("$LONGPOLE trace --force -o run -- {program}"),
         ));
         let report = work.report(RECORDING);
-        assert_eq!((ranks_of(&report, ""), &*report.warnings()), (vec![1, 2], "[]"));
+        assert_eq!(
+            (ranks_of(&report, ""), report.0["health"]["warnings"].as_array().unwrap().len()),
+            (vec![1, 2], 1)
+        );
+        assert!(report.warnings().contains("holds 2 of the launch's 3 ranks: 1-2. "));
     };
     run(0, "./app$rank");
     // If none starts, the earlier recording stays.

@@ -107,14 +107,8 @@ pub fn run_on(
     // The program has run, so its exit status stands whatever goes wrong from here on.
     let finish = || -> Result<()> {
         sealed?;
-        match turn {
-            Turn::Nothing => return Ok(()),
-            Turn::Last => {}
-            Turn::LastSoFar { .. } if arguments.is_quiet() || is_temporary => {}
-            Turn::LastSoFar { ranks, expected } => print::note(&format!(
-                "{} holds {ranks} of the launch's {expected} ranks so far",
-                recording.display()
-            )),
+        if turn == Turn::Nothing {
+            return Ok(());
         }
         let job = Job {
             formats: arguments.formats(),
