@@ -17,6 +17,7 @@ crate::tests![
     exports_of_recordings,
     exports_of_real_traces,
     counters_and_renamed_kernels,
+    counters_keep_their_launches_though_ids_repeat,
     rocprof_sys_in_schema_4,
     nsight_with_ranks_markers_and_allocations,
     rocprof_v1_counts_a_kernel_once,
@@ -279,6 +280,25 @@ fn counters_and_renamed_kernels(work: &Work) {
     assert_eq!(query(work, EXPORT, sql), query(work, "in.db", sql));
     assert_eq!(query(work, EXPORT, sql)[0][4], 5.5);
     work.check(&format!("! grep -q hunter2 {EXPORT}"));
+}
+
+fn counters_keep_their_launches_though_ids_repeat(work: &Work) {
+    let shared = "Correlation_Id,Dispatch_Id,Agent_Id,Kernel_Name,Start_Timestamp,End_Timestamp";
+    let (mut kernels, mut counters) =
+        (format!("Kind,{shared}\n"), format!("{shared},Counter_Name,Counter_Value\n"));
+    for (launch, dispatch) in (1..).zip([1, 1, 2, 1]) {
+        let cells = format!("{launch},{dispatch},Agent 1,k{launch},{launch}000,{launch}500");
+        kernels += &format!("KERNEL_DISPATCH,{cells}\n");
+        if launch != 2 {
+            counters += &format!("{cells},SQ_WAVES,{launch}0\n");
+        }
+    }
+    fs::write(work.path("500_kernel_trace.csv"), kernels).unwrap();
+    fs::write(work.path("500_counter_collection.csv"), counters).unwrap();
+    export(work, "500_*.csv");
+    let sql = "select display_name, value from rocpd_pmc_event join rocpd_kernel_dispatch as d using (event_id) \
+               join rocpd_info_kernel_symbol as s on s.id = d.kernel_id order by 1";
+    assert_eq!(query(work, EXPORT, sql), json!([["k1", 10.0], ["k3", 30.0], ["k4", 40.0]]));
 }
 
 fn rocprof_sys_in_schema_4(work: &Work) {

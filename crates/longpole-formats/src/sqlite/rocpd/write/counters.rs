@@ -10,16 +10,16 @@ use crate::Error;
 use crate::export::Record;
 use crate::sqlite::rocpd::notes::{NOTHING, Notes};
 
-/// By its dispatch id, or else by its start and its correlation.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+/// Each with its correlation, which tells launches apart should a dispatch id come again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum LaunchKey {
-    Dispatch(u64),
-    Other(Option<i64>, Option<u64>),
+    Dispatch(u64, Option<u64>),
+    Start(Option<i64>, Option<u64>),
 }
 
 impl LaunchKey {
     fn new(dispatch: Option<u64>, start_ns: Option<i64>, correlation: Option<u64>) -> Self {
-        dispatch.map_or(Self::Other(start_ns, correlation), Self::Dispatch)
+        dispatch.map_or(Self::Start(start_ns, correlation), |id| Self::Dispatch(id, correlation))
     }
 }
 
@@ -47,15 +47,22 @@ impl Measurements {
     }
 
     pub fn take(&mut self, kernel: &Record) -> Vec<DispatchCounter> {
-        let key = || {
-            LaunchKey::new(
-                kernel.detail.dispatch,
-                Some(kernel.span.start_ns),
-                kernel.detail.correlation,
-            )
+        let Record { detail, span, lane, .. } = kernel;
+        let key = LaunchKey::new(detail.dispatch, Some(span.start_ns), detail.correlation);
+        let mut take = |agent| {
+            let exact = self.launches.remove(&(key, agent));
+            // The launch or its counters may lack the correlation.
+            exact.or_else(|| {
+                let id = detail.dispatch?;
+                let last =
+                    LaunchKey::Dispatch(id, detail.correlation.is_none().then_some(u64::MAX));
+                let (&other, _) = (self.launches.range((LaunchKey::Dispatch(id, None), None)..))
+                    .take_while(|((key, _), _)| *key <= last)
+                    .find(|((_, own), _)| *own == agent)?;
+                self.launches.remove(&other)
+            })
         };
-        let mut take = |agent| self.launches.remove(&(key(), agent));
-        take(kernel.lane.agent).or_else(|| take(None)).unwrap_or_default()
+        take(lane.agent).or_else(|| take(None)).unwrap_or_default()
     }
 }
 
