@@ -89,7 +89,7 @@ impl Listing<'_> {
             let by_rank = ranks.iter().filter(|_| ranks.len() > 1 && !is_per_lane);
             let by_rank = by_rank.map(|rank| (row.by_rank.get(rank).copied().unwrap_or(0), *rank));
             let slowest = by_rank.clone().max_by_key(|&(ns, rank)| (ns, std::cmp::Reverse(rank)));
-            let sum: f64 = row.by_rank.values().map(|&ns| ns as f64).sum();
+            let sum = row.by_rank.values().fold(0.0, |sum, &ns| sum + ns as f64);
             Record {
                 id,
                 parent,
