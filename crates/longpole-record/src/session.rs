@@ -168,9 +168,11 @@ fn create_part(place: &Place, file: &SpoolFile) -> Result<(Destination, PartWrit
     }
     let (spool, clock) = (Some(file.folder.clone()), Some(clock::host_clock()));
     let ranks = match &place.company {
-        Company::Ranks { member, expected } => {
-            expected.map(|expected| OneOfRanks { rank: member.rank, expected })
-        }
+        Company::Ranks { member, expected } => expected.map(|expected| OneOfRanks {
+            launch: member.launch.clone(),
+            rank: member.rank,
+            expected,
+        }),
         _ => None,
     };
     let state = PartState { host, spool, clock, ranks, ..PartState::default() };

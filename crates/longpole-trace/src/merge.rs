@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::store::Row;
 use crate::{Agent, AgentId, Id, LaneId, Name, NameId, ProcessId, StackId, Trace};
@@ -18,35 +18,43 @@ pub struct IdMap {
     pub stacks: Vec<Option<StackId>>,
 }
 
+/// What a trace that is being made has already.
+#[derive(Default)]
+struct Known<'a> {
+    names: HashMap<&'a Name, NameId>,
+    /// By host.
+    agents: HashMap<&'a str, Vec<AgentId>>,
+}
+
 impl Trace {
     /// A GPU that several of them used becomes one agent.
     pub fn merge(mut traces: Vec<Self>) -> Self {
         if traces.len() == 1 {
             return traces.remove(0);
         }
-        let (mut merged, mut names) = (Self::default(), HashMap::default());
-        traces.iter().for_each(|trace| merged.absorb(trace, &mut names, |_| true));
+        let (mut merged, mut known) = (Self::default(), Known::default());
+        traces.iter().for_each(|trace| merged.absorb(trace, &mut known, |_| true));
         merged
     }
 
     /// The chosen processes, with the agents of their hosts.
     pub fn of_processes(&self, is_chosen: impl Fn(ProcessId) -> bool) -> Self {
         let mut part = Self { event_window: self.event_window.clone(), ..Self::default() };
-        part.absorb(self, &mut HashMap::default(), is_chosen);
+        part.absorb(self, &mut Known::default(), is_chosen);
         part
     }
 
     fn absorb<'a>(
         &mut self,
         other: &'a Self,
-        names: &mut HashMap<&'a Name, NameId>,
+        Known { names, agents }: &mut Known<'a>,
         is_chosen: impl Fn(ProcessId) -> bool,
     ) {
         self.is_instrumented |= other.is_instrumented;
         let (from, mut map) = (&other.catalog, IdMap::default());
-        let (mut chosen_hosts, mut other_hosts) = (Vec::new(), Vec::new());
+        let (mut chosen_hosts, mut other_hosts) = (HashSet::default(), HashSet::default());
         for (id, process) in from.processes.iter() {
-            if is_chosen(id) { &mut chosen_hosts } else { &mut other_hosts }.push(&process.host);
+            if is_chosen(id) { &mut chosen_hosts } else { &mut other_hosts }.insert(&process.host);
             map.processes.push(is_chosen(id).then(|| self.catalog.processes.push(process.clone())));
         }
         for (timing, id) in other.timings.iter().zip(&map.processes) {
@@ -54,8 +62,9 @@ impl Trace {
         }
         for agent in from.agents.rows() {
             let is_wanted =
-                chosen_hosts.contains(&&agent.host) || !other_hosts.contains(&&agent.host);
-            map.agents.push(is_wanted.then(|| self.place_agent(agent)));
+                chosen_hosts.contains(&agent.host) || !other_hosts.contains(&agent.host);
+            let of_host = agents.entry(&agent.host).or_default();
+            map.agents.push(is_wanted.then(|| self.place_agent(agent, of_host)));
         }
         for name in from.names.rows() {
             let id = names.entry(name).or_insert_with(|| self.catalog.names.push(name.clone()));
@@ -88,10 +97,10 @@ impl Trace {
         self.health.absorb(other.health.clone());
     }
 
-    fn place_agent(&mut self, new: &Agent) -> AgentId {
+    fn place_agent(&mut self, new: &Agent, of_host: &mut Vec<AgentId>) -> AgentId {
         let agents = &mut self.catalog.agents;
         let peers =
-            || agents.iter().filter(|(_, old)| old.host == new.host && old.kind == new.kind);
+            || of_host.iter().map(|&id| (id, &agents[id])).filter(|(_, old)| old.kind == new.kind);
         let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
         // Processes that see different GPUs number them differently.
         let is_same = |old: &Agent| match (&old.uuid, &new.uuid, old.node, new.node) {
@@ -106,6 +115,8 @@ impl Trace {
             true => (0..).find(|&index| peers().all(|(_, old)| old.index != index)).unwrap_or(0),
             false => new.index,
         };
-        agents.push(Agent { index, ..new.clone() })
+        let id = agents.push(Agent { index, ..new.clone() });
+        of_host.push(id);
+        id
     }
 }

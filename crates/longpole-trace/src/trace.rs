@@ -41,7 +41,17 @@ impl Trace {
     pub fn open(recordings: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let mut trace = Self::default();
         recordings.iter().try_for_each(|root| store::open(root.as_ref(), &mut trace))?;
-        Ok(trace)
+        // Each part has its own copies of the names and agents that they share.
+        Ok(if trace.tables.len() > 1 { trace.of_processes(|_| true) } else { trace })
+    }
+
+    /// For when all inputs are in it, since a launch may have written to several recordings.
+    pub fn warn_of_missing_ranks(&mut self) {
+        let parts = self.tables.iter().filter_map(|(tables, _)| match tables {
+            Tables::Stored(part, _) => part.one_of_ranks(),
+            Tables::Memory(..) => None,
+        });
+        store::missing_ranks(parts).into_iter().for_each(|warning| self.health.warn(warning));
     }
 
     /// Adds spans that are held in memory. Their ids must be in the catalog.

@@ -156,22 +156,15 @@ fn the_other_tables_come_back_with_ids_that_fit_a_joint_trace() {
         trace.rows::<SyncStep>().unwrap(),
         [step.clone(), SyncStep { lane: LaneId(2), stream: Some(LaneId(3)), ..step }]
     );
-    let moved = Counter {
-        name: NameId(1),
-        process: ProcessId(1),
-        agent: Some(AgentId(1)),
-        ..counter.clone()
-    };
+    // What both have, the name and the host's GPU, is there once.
+    let moved = Counter { process: ProcessId(1), ..counter.clone() };
     assert_eq!(trace.rows::<Counter>().unwrap(), [counter, moved]);
     assert_eq!(
         trace.rows::<Sample>().unwrap(),
         [sample.clone(), Sample { lane: LaneId(3), stack: Some(StackId(1)), ..sample }]
     );
-    assert_eq!(
-        trace.catalog.stacks[StackId(1)],
-        Stack { name: Some(NameId(1)), ..catalog.stacks[stack].clone() }
-    );
-    assert_eq!(trace.catalog.names.rows()[..1], *catalog.names.rows());
+    assert_eq!(trace.catalog.stacks[StackId(1)], catalog.stacks[stack]);
+    assert_eq!(trace.catalog.names.rows(), catalog.names.rows());
 }
 
 #[test]

@@ -93,7 +93,9 @@ fn open_unaligned(inputs: &[PathBuf]) -> Result<Inputs> {
         )
     });
     let (traces, sources) = parts.unzip();
-    Ok(Inputs { trace: Trace::merge(traces), sources })
+    let mut trace = Trace::merge(traces);
+    trace.warn_of_missing_ranks();
+    Ok(Inputs { trace, sources })
 }
 
 /// A recording's exports have its times on one clock, so that is how it is compared with them.

@@ -26,6 +26,7 @@ pub use files::{Created, PartState, create, is_recording, part_states};
 pub(crate) use parquet_io::TableFile;
 pub(crate) use reader::{Part, open};
 pub use roll::OneOfRanks;
+pub(crate) use roll::missing_ranks;
 pub use schema::Row;
 pub use seat::{Attendance, Seat};
 pub use shared::{Member, Worker, wait_until_sealed};

@@ -9,7 +9,7 @@ use super::files::{self, OPEN_SERIES, PartState};
 use super::parquet_io::TableFile;
 use super::schema::{IdRanges, Row, place_id};
 use super::snapshot::{self, Snapshot};
-use super::{keyed, roll, spans};
+use super::{OneOfRanks, keyed, spans};
 use crate::batch::Source;
 use crate::trace::Tables;
 use crate::{Batch, Catalog, Columns, Detail, Error, ProcessId, Spans, Trace};
@@ -29,9 +29,6 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
         trace
             .health
             .warn(format!("{} is empty: its recorder was killed as it began, or the files in its folder `parts` are gone", root.display()));
-    }
-    if let Some(warning) = roll::call(root, states.iter().filter_map(|(_, state)| state.ranks)) {
-        trace.health.warn(warning);
     }
     let mut room = snapshot::MOST_FILES;
     let parts = Vec::from_iter(states.into_iter().map(|(name, state)| {
@@ -81,6 +78,11 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
 impl Part {
     pub fn new(root: &Path, name: String, state: PartState, snapshot: Option<Snapshot>) -> Self {
         Self { root: root.into(), name, state, snapshot, ids: IdRanges::default() }
+    }
+
+    /// With its recording.
+    pub fn one_of_ranks(&self) -> Option<(&Path, &OneOfRanks)> {
+        Some((&self.root, self.state.ranks.as_ref()?))
     }
 
     /// For each of the catalog's tables.

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use longpole_trace::Domain;
 
+use crate::ranks::{launch, srun};
 use crate::support::{RECORDING, Report, Work, text, tool};
 
 crate::tests![
     records_are_read_as_nvidias_headers_lay_them_out,
+    a_gpu_that_ranks_share_is_one,
     driver_calls_on_request,
     problems_come_with_a_remedy,
     a_later_profiler_is_kept_out,
@@ -98,6 +100,16 @@ fn records_are_read_as_nvidias_headers_lay_them_out(work: &Work) {
             (Some("Second GPU"), Some(0x1000))
         );
     }
+}
+
+fn a_gpu_that_ranks_share_is_one(work: &Work) {
+    build_on_double(work, "cupti_double", &releases()[1]);
+    let (_, alone) = work.trace("", "./app");
+    work.check(&launch(&srun(0, 2), "0 1", "$LONGPOLE trace -o shared -- ./app"));
+    let shared = work.report("shared.longpole");
+    assert_eq!(shared.counts("KERNEL_DISPATCH"), BTreeMap::from([("early()", 2)]));
+    assert!(!alone.list("gpus").is_empty());
+    assert_eq!(shared.list("gpus").len(), alone.list("gpus").len());
 }
 
 fn driver_calls_on_request(work: &Work) {

@@ -16,6 +16,7 @@ crate::tests![
     torchrun_launches_with_one_id_stay_apart,
     default_names_and_two_runs_under_one_rank,
     a_recording_for_each_rank,
+    ranks_are_merged_however_they_were_recorded,
     a_rank_that_cannot_start_leaves_the_rest,
     launchers_have_no_rank,
     many_ranks_leave_room_in_a_small_shm,
@@ -170,8 +171,8 @@ fn the_users_own_list_of_variables_still_works(work: &Work) {
 fn slurm_ranks_join_in_any_order(work: &Work) {
     let line = |ranks| launch(&srun(0, 12), ranks, "$LONGPOLE trace -o run -- true");
     let early = work.run(&line("11 3"));
-    assert!(summaries(&early) > 0 && messages(&early).contains("holds 2 of the launch's 12 ranks"));
-    assert!(work.report(RECORDING).warnings().contains("12 ranks: 3, 11. "));
+    assert!(summaries(&early) > 0 && messages(&early).contains("only 2 of the 12 ranks"));
+    assert!(work.report(RECORDING).warnings().contains("run.longpole came: 3, 11. "));
     let late = work.run(&line("0 1 2 4 5 6 7 8 9 10"));
     assert!(
         summaries(&late) > 0 && text(&late.stdout) == "0\n".repeat(10),
@@ -245,6 +246,30 @@ fn a_recording_for_each_rank(work: &Work) {
     }
 }
 
+fn ranks_are_merged_however_they_were_recorded(work: &Work) {
+    work.build("mpicc.mpich", "-O2 $SOURCES/rounds.c");
+    let launcher = format!("{MPICH} mpiexec.mpich -iface lo");
+    work.check(&format!("{launcher} -n 3 {TRACE} -o together -- ./app 3"));
+    work.check(&format!(
+        "{launcher} -n 1 {TRACE} -o one -- ./app 3 : -n 2 {TRACE} -o two -- ./app 3"
+    ));
+    assert!(work.report("two.longpole").warnings().contains("only 2 of the 3 ranks"));
+    for inputs in ["together.longpole", "one.longpole two.longpole"] {
+        assert!(!work.report(inputs).warnings().contains("of the 3 ranks"));
+        let tree = work
+            .check(&format!("$LONGPOLE report {inputs} --tree flat --from spans --format json"));
+        let tree = Report(serde_json::from_str(&tree).unwrap());
+        let rounds = tree.list("rows").iter().filter(|row| row["name"] == "one_round");
+        assert_eq!(Vec::from_iter(rounds.map(|row| &row["calls"])), [9]);
+    }
+    // Both ranks of that recording run the stencil.
+    let sampled = work.report("$FIXTURES/v1-ranks.longpole").0["sampled_functions"]["rows"].take();
+    assert_eq!(
+        sampled.as_array().unwrap().iter().filter(|row| row["name"] == "stencil").count(),
+        1
+    );
+}
+
 fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
     work.check("echo '#!/missing' >app0; echo '#!/bin/sh' | tee app1 >app2; chmod +x app?");
     let run = |step, program| {
@@ -258,7 +283,11 @@ fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
             (ranks_of(&report, ""), report.0["health"]["warnings"].as_array().unwrap().len()),
             (vec![1, 2], 1)
         );
-        assert!(report.warnings().contains("holds 2 of the launch's 3 ranks: 1-2. "));
+        assert!(
+            report
+                .warnings()
+                .contains("2 of the 3 ranks that were to write run.longpole came: 1-2. ")
+        );
     };
     run(0, "./app$rank");
     // If none starts, the earlier recording stays.

@@ -131,6 +131,7 @@ pub fn run_on(
         };
         crate::overflow::allow();
         let mut trace = Trace::open(&[recording])?;
+        trace.warn_of_missing_ranks();
         empty_capture::explain(&mut trace, arguments)?;
         match as_rocprofv3 {
             true => epilogue::export_only(trace, &job, &unasked_domains(arguments))?,
