@@ -13,10 +13,12 @@ use rustix::process::Signal;
 
 use crate::cuda_paths::{check_dependency_paths, check_stream_path};
 use crate::cuda_syncs::{check_dependencies, check_streams};
+use crate::ranks::{launch, srun};
 use crate::support::{RECORDING, Report, Work, has_command, send, skip, text};
 
 crate::tests![
     a_known_program,
+    ranks_that_share_a_gpu,
     a_known_program_on_cuda_12,
     a_known_program_with_functions_and_the_fallback_clock,
     every_call_on_request,
@@ -136,6 +138,16 @@ fn trace_known(work: &Work, flags: &str, program: &str) {
 fn a_known_program(work: &Work) {
     let _gpu = build(work);
     trace_known(work, "", "./app");
+}
+
+fn ranks_that_share_a_gpu(work: &Work) {
+    let _gpu = build(work);
+    work.check(&launch(&srun(0, 3), "0 1 2", "$LONGPOLE trace -o run -- ./app"));
+    let report = work.report(RECORDING);
+    assert_eq!(
+        (report.counts("KERNEL_DISPATCH"), report.list("gpus").len()),
+        (BTreeMap::from([("scale(float*)", 300), ("offset(float*)", 150)]), 1)
+    );
 }
 
 fn app_on_cuda_12() -> String {
