@@ -29,7 +29,10 @@ pub use cache::Cache;
 pub use clock::tsc_problem;
 pub use error::Error;
 pub use functions::{Labels, Listed, Pattern, Selection, list_functions};
-pub use launch::{Program, exit_like, leave_signals_to_others, other_kokkos_tool, supervise};
+pub use launch::{
+    Program, exit_like, leave_signals_to_others, other_kokkos_tool, outlive_file_size_limit,
+    supervise,
+};
 pub use options::{ClockChoice, Features, KernelFilter, Limits, Options, Start};
 pub use ranks::{Company, Launch, Place, Turn, invited_to, own_rank};
 pub use recovery::{recover_recording, watch_over};

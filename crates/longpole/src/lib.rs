@@ -136,6 +136,7 @@ fn run(mut words: Vec<OsString>) -> anyhow::Result<()> {
         Some(("trace", matches)) => return trace::run(matches),
         Some(("instrument", matches)) => return instrument::run(matches, false),
         Some(("report" | "path" | "view" | "diff" | "query" | "export" | "analyze", _)) => {
+            longpole_record::outlive_file_size_limit();
             overflow::allow()
         }
         _ => {}

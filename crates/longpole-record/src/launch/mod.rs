@@ -15,7 +15,7 @@ use longpole_spool::rocprofiler::PC_SAMPLING_VARIABLE;
 use longpole_spool::{INJECTION_VARIABLES, SPOOL_VARIABLE, feature};
 
 pub use program::Program;
-pub use signals::{Signals, exit_like, leave_signals_to_others};
+pub use signals::{Signals, exit_like, leave_signals_to_others, outlive_file_size_limit};
 
 use crate::ranks::Invitation;
 use crate::{Cache, Company, Error, Options, Place};

@@ -102,6 +102,11 @@ pub fn leave_signals_to_others() {
     change_mask(libc::SIG_BLOCK, &watched());
 }
 
+/// Writing past `ulimit -f` then fails like writing to a full disk, here and in later threads.
+pub fn outlive_file_size_limit() {
+    change_mask(libc::SIG_BLOCK, &set_of([SIGXFSZ]));
+}
+
 pub struct Signals {
     received: File,
     witness: Pid,
@@ -115,8 +120,7 @@ impl Signals {
         let watched = watched();
         LazyLock::force(&INHERITED);
         change_mask(libc::SIG_BLOCK, &watched);
-        // With this blocked, writing past `ulimit -f` fails like writing to a full disk.
-        change_mask(libc::SIG_BLOCK, &set_of([SIGXFSZ]));
+        outlive_file_size_limit();
         // SAFETY: the default action is always valid. Ignoring it would hide the program's exit status.
         unsafe { libc::signal(SIGCHLD, SIG_DFL) };
         // SAFETY: the set is valid, and a descriptor that comes back is new and ours.

@@ -104,10 +104,8 @@ fn the_number_of_cores_changes_no_byte(work: &Work) {
 
 fn a_write_that_fails_on_another_core_is_reported(work: &Work) {
     Job { steps: 300, ..LAUNCHES }.write(&work.path(RECORDING)).unwrap();
-    for (format, cause) in [("otf2", "File too large"), ("rocpd", "disk I/O error")] {
-        let line = format!(
-            "trap '' XFSZ; ulimit -f 100; $LONGPOLE export run.longpole -f {format} -d out"
-        );
+    for (format, cause) in [("otf2", "File too large"), ("rocpd", "`ulimit -f`")] {
+        let line = format!("ulimit -f 100; $LONGPOLE export run.longpole -f {format} -d out");
         let output = work.run(&line);
         assert!(
             output.status.code() == Some(1) && messages(&output).contains(cause),

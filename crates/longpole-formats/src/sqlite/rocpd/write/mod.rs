@@ -20,7 +20,13 @@ use inserter::Inserter;
 use run::Run;
 
 fn failed(cause: rusqlite::Error) -> Error {
-    io::Error::other(cause).into()
+    match cause.sqlite_error_code() {
+        // SQLite says no more than that.
+        Some(rusqlite::ErrorCode::SystemIoFailure) => {
+            io::Error::other(format!("{cause}, which may come from a quota or `ulimit -f`")).into()
+        }
+        _ => io::Error::other(cause).into(),
+    }
 }
 
 pub fn write(export: &Export, output: &Output) -> Result<(), Error> {
