@@ -5,6 +5,7 @@ mod screen;
 mod short_names;
 mod units;
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -17,6 +18,7 @@ use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressStyle};
 use longpole_analysis::Summary;
 use longpole_trace::Trace;
+use tempfile::NamedTempFile;
 
 pub use longpole_formats::spreadsheet::inert;
 pub use machine::{csv, csv_cell, csv_text, json, json_text, plain, records_as_csv, xml_text};
@@ -44,7 +46,21 @@ pub fn to_stdout(text: String) -> Result<()> {
 }
 
 pub fn to_file(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    replace_file(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// An earlier file gives way only to a whole one. Links, devices and pipes are written through.
+fn replace_file(path: &Path, text: &str) -> io::Result<()> {
+    let earlier = path.symlink_metadata().ok().filter(|it| it.is_file());
+    let aside = earlier.and_then(|earlier| {
+        File::options().write(true).open(path).ok()?;
+        let aside = NamedTempFile::new_in(Path::new(".").join(path.parent()?)).ok()?;
+        aside.as_file().set_permissions(earlier.permissions()).ok().map(|()| aside)
+    });
+    let Some(aside) = aside else { return std::fs::write(path, text) };
+    aside.as_file().write_all(text.as_bytes())?;
+    // A file that is mounted by itself, or is another user's, may only be written in place.
+    aside.persist(path).map(drop).or_else(|_| std::fs::write(path, text))
 }
 
 pub fn make_folder(folder: &Path) -> Result<()> {

@@ -12,6 +12,7 @@ crate::tests![
     what_exceeds_the_memory_goes_to_a_file,
     the_number_of_cores_changes_no_byte,
     a_write_that_fails_on_another_core_is_reported,
+    a_write_that_fails_leaves_the_earlier_file,
     sixteen_real_ranks_lose_nothing,
     spark_agrees_with_the_report,
     the_examples_in_the_docs_agree_with_the_report,
@@ -114,6 +115,20 @@ fn a_write_that_fails_on_another_core_is_reported(work: &Work) {
         );
     }
     assert_eq!(work.check("find . -name 'run_results*'"), "");
+}
+
+fn a_write_that_fails_leaves_the_earlier_file(work: &Work) {
+    for flag in ["--html", "--flame-graph", "--folded"] {
+        let report = format!("$LONGPOLE report $FIXTURES/v1-ranks.longpole {flag}");
+        work.check("echo earlier > file; chmod 640 file");
+        assert_eq!(work.run(&format!("ulimit -f 0; {report} file")).status.code(), Some(1));
+        assert_eq!(work.check("cat file; find . -name '.tmp*'"), "earlier\n");
+        let bytes = work.check(&format!("{report} /dev/stdout | wc -c"));
+        assert_eq!(
+            work.check(&format!("{report} file && stat -c '%a %s' file")),
+            format!("640 {bytes}")
+        );
+    }
 }
 
 fn sixteen_real_ranks_lose_nothing(work: &Work) {
