@@ -136,10 +136,11 @@ impl Part<'_> {
     }
 
     /// Two sets of CSV files under the profiler's own names may be two processes that say too
-    /// little of themselves.
+    /// little of themselves. A recording always counts.
     fn may_be_left_out_for(&self, other: &Self) -> bool {
         let formats = [self.source.format, other.source.format];
-        formats != [Format::Csv; 2] || self.is_loose_csv() || other.is_loose_csv()
+        self.source.format != Format::Recording
+            && (formats != [Format::Csv; 2] || self.is_loose_csv() || other.is_loose_csv())
     }
 
     /// The path without what the tool puts after the user's prefix.
@@ -170,7 +171,7 @@ impl Part<'_> {
         let are_numbered_apart =
             || number(self).zip(number(other)).is_some_and(|(mine, theirs)| mine != theirs);
         self.position != other.position
-            && !are_recordings
+            && (!are_recordings || (mine.pid, mine.start_ns) == (theirs.pid, theirs.start_ns))
             && mine.rank.zip(theirs.rank).is_none_or(|(mine, theirs)| mine == theirs)
             && (self.source.format != other.source.format
                 || mine.host == theirs.host

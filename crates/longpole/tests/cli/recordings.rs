@@ -113,6 +113,7 @@ fn several_inputs_make_one_trace(work: &Work) {
             "{inputs}"
         );
         assert_eq!(report.list("processes").len(), 4);
+        assert_eq!(report.warnings().matches("both were counted").count(), 1);
     }
 }
 
