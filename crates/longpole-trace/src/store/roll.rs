@@ -21,18 +21,22 @@ pub struct OneOfRanks {
 pub fn missing_ranks<'a>(parts: impl Iterator<Item = (&'a Path, &'a OneOfRanks)>) -> Vec<String> {
     let mut launches = BTreeMap::new();
     for (root, part) in parts {
-        let (_, expected, ranks) =
-            launches.entry(&part.launch).or_insert((root, u32::MAX, BTreeSet::new()));
+        let (roots, expected, ranks) =
+            launches.entry(&part.launch).or_insert((BTreeSet::new(), u32::MAX, BTreeSet::new()));
+        roots.insert(root);
         *expected = part.expected.min(*expected);
         ranks.insert(part.rank);
     }
     let lacking =
         launches.into_values().filter(|(_, expected, ranks)| ranks.len() < *expected as usize);
-    Vec::from_iter(lacking.map(|(root, expected, ranks)| {
+    Vec::from_iter(lacking.map(|(roots, expected, ranks)| {
+        let recordings = match roots.first().filter(|_| roots.len() == 1) {
+ Some(root) => root.display().to_string(),
+ None => format!("these {} recordings", roots.len()),
+};
         format!(
-            "only {} of the {expected} ranks that were to write {} came: {}. The others are late, were not traced, or wrote elsewhere",
+            "only {} of the {expected} ranks that were to write {recordings} came: {}. The others are late, were not traced, or wrote elsewhere",
             ranks.len(),
-            root.display(),
             as_ranges(&Vec::from_iter(ranks))
         )
     }))

@@ -83,6 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(file) = &arguments.html {
         inputs::refuse_as_output(&arguments.inputs, file)?;
         return super::view::with_content(&arguments.inputs, |content| {
+            content.inputs.inspect(|inputs| print::warn_of(&inputs.trace));
             crate::view::write_file(content, file)
         });
     }
