@@ -1,9 +1,10 @@
 //! The lists of functions that were not traced, or not to the end.
 
 use anyhow::Result;
-use longpole_trace::{Module, MutedFunction, SkippedFunction, Trace};
+use longpole_trace::{Module, SkippedFunction, Trace};
 use serde::Serialize;
 
+use super::patched;
 use crate::print::{self, Format, Screen, Table, count, counted};
 
 fn coverage(module: &Module) -> String {
@@ -21,7 +22,8 @@ pub fn list_skipped(trace: &Trace, format: Format) -> Result<()> {
         modules: Vec<Module>,
         skipped_functions: Vec<SkippedFunction>,
     }
-    let listing = Listing { modules: trace.rows()?, skipped_functions: trace.rows()? };
+    let listing =
+        Listing { modules: patched::modules(trace)?, skipped_functions: patched::skipped(trace)? };
     let cells = |function: &SkippedFunction| {
         [function.name.clone(), format!("{:#x}", function.address), function.reason.clone()]
     };
@@ -65,7 +67,7 @@ pub fn list_skipped(trace: &Trace, format: Format) -> Result<()> {
 }
 
 pub fn list_muted(trace: &Trace, format: Format) -> Result<()> {
-    let muted = trace.rows::<MutedFunction>()?;
+    let muted = patched::muted(trace)?;
     match format {
         Format::Json => print::json(&serde_json::json!({"muted_functions": muted})),
         Format::Csv => {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use longpole_analysis::{Change, GpuTime, MemoryUse, Place, SampleCounts, StreamTime, Summary};
-use longpole_trace::{AgentId, Domain, DomainSummary, Module, SamplingMethod, Statistics, Trace};
+use longpole_trace::{AgentId, Domain, DomainSummary, SamplingMethod, Statistics, Trace};
 use serde_json::{Value, json};
 
 use super::{Holdings, sampled};
@@ -69,7 +69,7 @@ impl Report<'_> {
             "start_ns": trace.bounds().map(|(start_ns, _)| start_ns),
             "processes": Value::from_iter(processes),
             "domains": Value::from_iter(self.summary.domains.iter().map(domain)),
-            "muted_functions": trace.rows::<longpole_trace::MutedFunction>()?,
+            "muted_functions": super::patched::muted(trace)?,
             "gpus": self.gpus(),
             "streams": self.streams(),
             "memory": self.memory(),
@@ -78,7 +78,7 @@ impl Report<'_> {
             "counters": self.counters(),
             "pc_samples": Value::from_iter(pc_samples),
             "sampled_functions": sampled::json(&self.summary.sampled),
-            "modules": trace.rows::<Module>()?,
+            "modules": super::patched::modules(trace)?,
             "clocks": trace.clocks,
             "sources": sources,
             "health": trace.health,

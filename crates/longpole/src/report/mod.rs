@@ -4,6 +4,7 @@ mod clocks;
 mod functions;
 mod holdings;
 mod json;
+mod patched;
 mod sampled;
 mod sections;
 mod text;

@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 
 use longpole_analysis::Summary;
-use longpole_trace::{
-    Domain, DomainSummary, Module, MutedFunction, Process, SkippedFunction, Statistics, Trace,
-};
+use longpole_trace::{Domain, DomainSummary, Process, Statistics, Trace};
 
 use super::Holdings;
 use super::sections::Sections;
@@ -153,7 +151,7 @@ fn statistics<'a>(
 fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Screen) -> String {
     let mut problems = problems(trace);
     let mut text = String::new();
-    let modules = trace.rows::<Module>().unwrap_or_else(|error| {
+    let modules = super::patched::modules(trace).unwrap_or_else(|error| {
         problems.push(error.to_string());
         Vec::new()
     });
@@ -161,7 +159,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
         (sum.0 + u64::from(module.patched), sum.1 + u64::from(module.functions))
     });
     if !modules.is_empty() {
-        let skipped = trace.rows::<SkippedFunction>().unwrap_or_default();
+        let skipped = super::patched::skipped(trace).unwrap_or_default();
         let loops = skipped.iter().filter(|it| it.reason.starts_with("a loop")).count() as u64;
         let loops = if loops > 0 {
             format!(", and skipped {}", counted(loops, "loop"))
@@ -183,7 +181,7 @@ fn footnotes(trace: &Trace, summary: &Summary, is_recording: bool, screen: Scree
             ),
         );
     }
-    let muted = trace.rows::<MutedFunction>().unwrap_or_default();
+    let muted = super::patched::muted(trace).unwrap_or_default();
     if !muted.is_empty() {
         const NAMED: usize = 5;
         let names = Vec::from_iter(muted.iter().take(NAMED).map(|it| print::printable(&it.name)));
