@@ -155,18 +155,20 @@ impl Run<'_> {
             Planner::new(&self.options.selection, self.cache, recorder.out.index.modules.clone());
         planner.prepare(first);
         recorder.out.planner = Some(requests);
-        let (outcome, mut warnings) = thread::scope(|scope| {
+        let (outcome, mut verdicts) = thread::scope(|scope| {
             let kernels = &self.options.kernel_filter;
             let planner =
                 scope.spawn(|| planner.serve(received, kernels, &self.spool, &self.file.folder));
             let outcome = work(Asking(recorder).0);
             (outcome, planner.join().unwrap_or_default())
         });
-        if self.options.features.python && !recorder.out.notes.saw_python {
-            warnings.push("--python recorded nothing: no process ran Python code in a CPython that it was linked with".into());
+        if self.options.features.python {
+            verdicts.warn_unless(recorder.out.notes.saw_python, "--python recorded nothing: no process ran Python code in a CPython that it was linked with".into());
         }
-        if !warnings.is_empty() && !self.has_ranks_only_elsewhere(recorder) {
-            warnings.into_iter().for_each(|warning| recorder.out.writer.state.health.warn(warning));
+        recorder.out.writer.state.refuted = verdicts.refuted;
+        if !verdicts.warnings.is_empty() && !self.has_ranks_only_elsewhere(recorder) {
+            let health = &mut recorder.out.writer.state.health;
+            verdicts.warnings.into_iter().for_each(|warning| health.warn(warning));
         }
         outcome
     }

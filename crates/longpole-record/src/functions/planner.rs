@@ -75,6 +75,19 @@ impl Version {
     }
 }
 
+#[derive(Default)]
+pub struct Verdicts {
+    pub warnings: Vec<String>,
+    /// See [`longpole_trace::store::PartState::refuted`].
+    pub refuted: Vec<String>,
+}
+
+impl Verdicts {
+    pub fn warn_unless(&mut self, was_found: bool, warning: String) {
+        if was_found { &mut self.refuted } else { &mut self.warnings }.push(warning);
+    }
+}
+
 pub struct Planner<'a> {
     selection: &'a Selection,
     cache: &'a Cache,
@@ -110,14 +123,14 @@ impl<'a> Planner<'a> {
         self.answer(files);
     }
 
-    /// Runs until the sender is dropped. Returns the warnings.
+    /// Runs until the sender is dropped.
     pub fn serve(
         mut self,
         requests: Receiver<Request>,
         kernels: &KernelFilter,
         spool: &Spool,
         spool_folder: &Path,
-    ) -> Vec<String> {
+    ) -> Verdicts {
         let mut replies = VecDeque::new();
         let mut in_dlopen = Duration::ZERO;
         for request in requests {
@@ -143,22 +156,18 @@ impl<'a> Planner<'a> {
             let crowded = replies.len() > REPLIES_KEPT;
             let _ = replies.pop_front_if(|_| crowded).map(fs::remove_file);
         }
-        self.into_warnings(in_dlopen)
+        self.into_verdicts(in_dlopen)
     }
 
     /// `in_dlopen` is how long the program has waited there for plans.
-    fn into_warnings(mut self, in_dlopen: Duration) -> Vec<String> {
-        for (pattern, _) in self
-            .selection
-            .libraries
-            .iter()
-            .zip(&self.library_pattern_used)
-            .filter(|(_, used)| !**used)
+    fn into_verdicts(self, in_dlopen: Duration) -> Verdicts {
+        let mut verdicts = Verdicts { warnings: self.warnings, refuted: Vec::new() };
+        for (Pattern(text), &used) in
+            self.selection.libraries.iter().zip(&self.library_pattern_used)
         {
-            self.warnings.push(format!(
-                "--module-include '{}' matched no library that the program loaded",
-                pattern.0
-            ));
+            let warning =
+                format!("--module-include '{text}' matched no library that the program loaded");
+            verdicts.warn_unless(used, warning);
         }
         let size = match self.selection.least_bytes {
             0 => String::new(),
@@ -167,23 +176,24 @@ impl<'a> Planner<'a> {
             ),
         };
         let had_a_choice = !self.known.is_empty() || !self.selection.excluded_files.is_empty();
-        if !self.chose_a_function && self.warnings.is_empty() && had_a_choice {
-            self.warnings.push("no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".to_owned() + &size);
-        } else if self.chose_a_function {
-            self.warnings.extend(self.unmatched_includes.iter().map(|pattern| {
-                format!(
-                    "--function-include '{}' chose no function of the traced files{size}",
-                    pattern.0
-                )
-            }));
+        if self.chose_a_function || verdicts.warnings.is_empty() && had_a_choice {
+            verdicts.warn_unless(self.chose_a_function, "no function was chosen for tracing; check --function-include and --function-exclude, and name a library's file with --module-include".to_owned() + &size);
+        }
+        for Pattern(text) in self.selection.include.iter().filter(|_| self.chose_a_function) {
+            let warning =
+                format!("--function-include '{text}' chose no function of the traced files{size}");
+            verdicts.warn_unless(
+                self.unmatched_includes.iter().all(|it| it.0.as_str() != text.as_str()),
+                warning,
+            );
         }
         if in_dlopen >= NOTICEABLE_WAIT {
-            self.warnings.push(format!(
+            verdicts.warnings.push(format!(
                 "the program waited {} ms in dlopen while libraries were analysed, which counts in the calls that were open. The next run finds them in the cache",
                 in_dlopen.as_millis()
             ));
         }
-        self.warnings
+        verdicts
     }
 
     fn answer(&mut self, files: &[RequestedFile]) -> Vec<u8> {

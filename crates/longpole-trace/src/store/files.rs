@@ -42,6 +42,10 @@ pub struct PartState {
     /// How many spans its files should hold, those that are still open aside.
     pub spans: u64,
     pub health: Health,
+    /// Warnings that something was never found, which this part did find. They do not hold for
+    /// the recording, whichever other part gives them.
+    #[serde(default)]
+    pub refuted: Vec<String>,
     #[serde(default)]
     pub clock: Option<HostClock>,
     /// By `longpole instrument`.

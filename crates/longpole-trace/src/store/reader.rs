@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use rayon::prelude::*;
 
 use super::files::{self, OPEN_SERIES, PartState};
@@ -37,6 +38,7 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
             is_living.then(|| Snapshot::take(root, &name, &mut room)).flatten().unzip();
         Part::new(root, name, later.unwrap_or(state), snapshot)
     }));
+    let refuted = HashSet::from_iter(parts.iter().flat_map(|part| &part.state.refuted).cloned());
     // Side by side, since a shared file system takes milliseconds for each folder and file.
     let read_footers =
         |part: &Part| Ok::<_, Error>((part.catalog_files()?, part.files(Detail::TABLE)?));
@@ -50,7 +52,9 @@ pub fn open(root: &Path, trace: &mut Trace) -> Result<(), Error> {
         let part = Arc::new(part);
         let stored = part.list_batches(of_spans, &mut trace.batches)?;
         let PartState { sealed, spans, health, .. } = &part.state;
-        trace.health.absorb(health.clone());
+        let mut health = health.clone();
+        health.warnings.retain(|warning| !refuted.contains(warning));
+        trace.health.absorb(health);
         trace.is_instrumented |= part.state.instrumented;
         if stored < *spans {
             trace.health.count_dropped(spans - stored);

@@ -17,6 +17,8 @@ crate::tests![
     default_names_and_two_runs_under_one_rank,
     a_recording_for_each_rank,
     ranks_are_merged_however_they_were_recorded,
+    a_pattern_is_unmatched_only_if_it_is_on_all_ranks,
+    what_every_rank_patched_and_muted_is_listed_once,
     a_rank_that_cannot_start_leaves_the_rest,
     launchers_have_no_rank,
     many_ranks_leave_room_in_a_small_shm,
@@ -268,6 +270,47 @@ fn ranks_are_merged_however_they_were_recorded(work: &Work) {
         sampled.as_array().unwrap().iter().filter(|row| row["name"] == "stencil").count(),
         1
     );
+}
+
+fn a_pattern_is_unmatched_only_if_it_is_on_all_ranks(work: &Work) {
+    work.check(
+        "echo 'void plugged(void) {}' | cc -shared -fPIC -xc - -o libplug.so
+         echo 'void first(void) {} int main() { first(); }' | cc -xc - -o app0
+         echo 'void plugged(void); int main() { plugged(); }' | cc -xc - -xnone ./libplug.so -o app1
+         echo 'int main() {}' | cc -xc - -o app2",
+    );
+    let plug = "--function-include plugged --module-include libplug";
+    for (step, (flags, functions, warnings)) in (0..).zip([
+        ("--function-include first".into(), 1, 0),
+        (format!("--function-include first {plug}"), 2, 0),
+        (format!("--function-include typo {plug}"), 1, 1),
+    ]) {
+        let trace = format!("$LONGPOLE trace --force --sample 0 {flags} -o run -- ./app$rank");
+        work.check(&launch(&srun(step, 3), "0 1 2", &trace));
+        let report = work.report(RECORDING);
+        let said = report.warnings();
+        assert_eq!(report.counts("FUNCTION").len(), functions, "{said}");
+        assert_eq!(report.0["health"]["warnings"].as_array().unwrap().len(), warnings, "{said}");
+        assert_eq!(said.matches("'typo' chose no function").count(), warnings);
+    }
+}
+
+fn what_every_rank_patched_and_muted_is_listed_once(work: &Work) {
+    work.check(
+        "echo 'static void tiny(void) {} void (*other)(void) = tiny;' > other.c
+         echo 'static void tiny(void) {} extern void (*other)(void);
+               int main() { for (int i = 0; i < 50000000; i++) tiny(), other(); }' > app.c
+         cc app.c other.c -o app",
+    );
+    let trace = "$LONGPOLE trace --function-trace --overhead 5";
+    work.check(&format!("{trace} -o alone -- ./app"));
+    work.check(&launch(&srun(0, 3), "0 1 2", &format!("{trace} -o run -- ./app")));
+    let skipped = |name| work.check(&format!("$LONGPOLE report {name} --skipped-functions"));
+    assert!(skipped(RECORDING).contains("_start"));
+    assert_eq!(skipped(RECORDING), skipped("alone.longpole"));
+    let report = work.report(RECORDING);
+    let muted = Vec::from_iter(report.list("muted_functions").iter().map(|it| &it["name"]));
+    assert_eq!((muted, report.list("modules").len()), (vec![&"tiny".into(); 2], 1));
 }
 
 fn a_rank_that_cannot_start_leaves_the_rest(work: &Work) {
