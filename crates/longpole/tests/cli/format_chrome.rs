@@ -58,7 +58,10 @@ fn query(work: &Work, sql: &str) -> String {
 /// Python, Perfetto and longpole must all find in the export what the inputs have.
 fn check_export(work: &Work, inputs: &str) {
     work.check(&format!("$LONGPOLE export {inputs} --output-format chrome -o out"));
-    let (report, back) = (work.report(inputs), work.report("out_chrome.json"));
+    let (mut report, back) = (work.report(inputs), work.report("out_chrome.json"));
+    // That two inputs are alike says nothing of their export.
+    let warnings = report.0["health"]["warnings"].as_array_mut().unwrap();
+    warnings.retain(|warning| !warning.as_str().unwrap().contains("both were counted"));
     assert_eq!(python_totals(work, "out_chrome.json"), our_totals(&report));
     let sql = "select category, name, count(*), sum(dur) from slice group by 1, 2 union all \
         select severity, name, value, 0 from stats where severity != 'info' and value > 0";
