@@ -1,10 +1,12 @@
 """`report`, `path` and `export` on 10 and 100 million spans, and on a simulated job of 1,024 ranks.
+Then what each command wins from all cores.
 
 usage: scale.py LONGPOLE [ROUNDS]. The `simulate` example must be built beside LONGPOLE.
 The temporary folder must be on a disk with 20 GB free.
 """
 
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -17,6 +19,23 @@ from common import HERE, build, measured, show
 GB = 10**9
 # What takes longer runs only once.
 LONG_S = 60
+FORMATS = "csv", "json", "chrome", "pftrace", "otf2", "rocpd"
+
+
+def compare_cores(longpole: str, recording: str, rounds: int, folder: Path) -> None:
+    cores = os.sched_getaffinity(0)
+    exports = [["export", f"--output-format={name}", f"--output-directory={folder / 'out'}"] for name in FORMATS]
+
+    def seconds(command: list[str]) -> float:
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        return measured([*command, recording], folder / "output")[0]
+
+    print(f"launches and kernels, on one core and on {len(cores)}")
+    for words in [["report"], ["report", "--tree=top-down"], ["path"], *exports]:
+        ways = ["taskset", "-c", str(min(cores)), longpole, *words], [longpole, *words]
+        runs = [[seconds(way) for way in ways] for _ in range(rounds)]
+        one, every = (statistics.median(times) for times in zip(*runs, strict=True))
+        print(f"  {' '.join(words[:2]):31}{one:6.2f} s, {every:6.2f} s", flush=True)
 
 
 def main(longpole: str, rounds: int, folder: Path) -> bool:
@@ -66,6 +85,8 @@ def main(longpole: str, rounds: int, folder: Path) -> bool:
 
     simulate(1024, 500, 40, 3)
     met += [show(line(command, *it), it[0] <= 60) for command, it in figures("1,024 simulated ranks").items()]
+    simulate(8, 2500, 0, 100)
+    compare_cores(longpole, recording, rounds, folder)
     return all(met)
 
 
