@@ -1,3 +1,18 @@
+use rayon::prelude::*;
+
+/// Fewer intervals are done before threads would have started.
+const MANY: usize = 1 << 16;
+
+/// [`Union::settle`], on all cores.
+pub fn settle_all<'a>(unions: impl Iterator<Item = &'a mut Union>, time_ns: i64) {
+    let unions = Vec::from_iter(unions.filter(|union| !union.pending.is_empty()));
+    if unions.iter().map(|union| union.pending.len()).sum::<usize>() < MANY {
+        return unions.into_iter().for_each(|union| _ = union.settle(time_ns));
+    }
+    // One may hold nearly all of the work, so none may wait behind another.
+    unions.into_par_iter().with_max_len(1).for_each(|union| _ = union.settle(time_ns));
+}
+
 /// The length of a union of intervals that arrive roughly in time order.
 #[derive(Clone, Default)]
 pub struct Union {

@@ -109,12 +109,9 @@ impl GpuLedger {
         }
     }
 
-    /// See [`Union::settle`].
-    pub fn settle(&mut self, time_ns: i64) {
+    pub fn unions(&mut self) -> impl Iterator<Item = &mut Union> {
         let of_gpus = self.gpus.iter_mut().flat_map(|gpu| &mut gpu.unions);
-        for union in of_gpus.chain(self.streams.iter_mut().map(|(_, _, busy)| busy)) {
-            union.settle(time_ns);
-        }
+        of_gpus.chain(self.streams.iter_mut().map(|(_, _, busy)| busy))
     }
 
     pub fn finish(self, catalog: &Catalog) -> (Vec<GpuTime>, Vec<StreamTime>) {

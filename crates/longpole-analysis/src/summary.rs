@@ -9,7 +9,7 @@ use longpole_trace::{
 };
 use rayon::prelude::*;
 
-use crate::busy::Union;
+use crate::busy::{Union, settle_all};
 use crate::gpu::GpuLedger;
 use crate::memory::{Change, Ledger};
 use crate::{CounterStatistics, GpuTime, Memory, PcProfile, SampledProfile, StreamTime};
@@ -76,13 +76,12 @@ pub fn summarise<'trace>(
             batches.get((number + 1) * WAVE).map_or(i64::MAX, |batch| batch.start_ns);
         for (index, union) in busy.iter_mut().enumerate() {
             workers.iter_mut().for_each(|worker| union.take_from(&mut worker.busy[index]));
-            union.settle(next_start_ns);
         }
         for worker in &mut workers {
             gpus.take_from(&mut worker.gpus);
             memory.pending.append(&mut worker.memory_changes);
         }
-        gpus.settle(next_start_ns);
+        settle_all(busy.iter_mut().chain(gpus.unions()), next_start_ns);
         memory.settle(next_start_ns);
     }
 

@@ -85,6 +85,7 @@ fn the_number_of_cores_changes_no_byte(work: &Work) {
         "for cores in 1 7; do
            export RAYON_NUM_THREADS=$cores
            $LONGPOLE export run.longpole -f csv json pftrace chrome otf2 rocpd -d $cores -o run &&
+           $LONGPOLE report run.longpole --format json > $cores/report.json &&
            $LONGPOLE report run.longpole --tree top-down --format json > $cores/tree.json &&
            $LONGPOLE path run.longpole --what-if solve=2x --format json > $cores/path.json || exit 1
          done
