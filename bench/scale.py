@@ -17,8 +17,9 @@ from pathlib import Path
 from common import HERE, build, measured, show
 
 GB = 10**9
-# What takes longer runs only once.
-LONG_S = 60
+# Of the small recording, before and after each of the large one.
+SMALL_RUNS = 2
+Figure = tuple[float, int]
 FORMATS = "csv", "json", "chrome", "pftrace", "otf2", "rocpd"
 
 
@@ -39,54 +40,64 @@ def compare_cores(longpole: str, recording: str, rounds: int, folder: Path) -> N
 
 
 def main(longpole: str, rounds: int, folder: Path) -> bool:
-    recording, output = str(folder / "run.longpole"), folder / "output"
+    small, large, output = str(folder / "small.longpole"), str(folder / "large.longpole"), folder / "output"
     calls = build("cc -pthread", HERE / "calls.c", folder)
 
-    def record(count: int) -> None:
+    def record(recording: str, count: int) -> None:
         trace = [longpole, "trace", "--quiet", "--force", "--function-trace", "--recording", recording]
         measured([*trace, "--", calls, str(count), "4"], output)
 
-    def simulate(*shape: int) -> None:
+    def simulate(recording: str, *shape: int) -> None:
         subprocess.run([Path(longpole).parent / "examples/simulate", recording, *map(str, shape)], check=True)
 
-    def timed(*words: str) -> tuple[float, int]:
-        runs = [measured([longpole, *words, recording], output)]
-        runs += [measured([longpole, *words, recording], output) for _ in range(1, rounds) if runs[0][0] < LONG_S]
-        return statistics.median(seconds for seconds, _ in runs), max(peak for _, peak in runs)
-
-    def figures(title: str) -> dict[str, tuple[float, int]]:
-        found = {"path": timed("path"), "report": timed("report", "--format=json")}
+    def describe(title: str, recording: str) -> None:
+        measured([longpole, "report", "--format=json", recording], output)
         report = json.loads(output.read_text())
         if report["health"]["dropped"]:
             sys.exit(f"records were lost: {report['health']}")
         spans = sum(domain["calls"] for domain in report["domains"])
         print(f"{title}: {spans:,} spans in {sum(path.is_file() for path in Path(recording).rglob('*'))} files")
-        return found
 
-    def line(command: str, seconds: float, peak: int) -> str:
-        return f"  {command:7}{seconds:6.2f} s, {peak / 1e6:5.0f} MB"
+    def runs(count: int, *words: str) -> list[Figure]:
+        return [measured([longpole, *words], output) for _ in range(count)]
+
+    def usual(figures: list[Figure]) -> Figure:
+        return statistics.median(seconds for seconds, _ in figures), max(peak for _, peak in figures)
+
+    def line(command: str, figure: Figure) -> str:
+        return f"  {command:7}{figure[0]:6.2f} s, {figure[1] / 1e6:5.0f} MB"
+
+    def compare_sizes(command: str) -> bool:
+        """In turns, since a shared machine's speed drifts by more than the target allows."""
+        of_small, of_large = runs(SMALL_RUNS, command, small), []
+        for _ in range(rounds):
+            of_large += runs(1, command, large)
+            of_small += runs(SMALL_RUNS, command, small)
+        (seconds, peak), ratio = usual(of_large), usual(of_large)[0] / usual(of_small)[0]
+        both = f"{line(command, usual(of_small))};{line('', (seconds, peak))}"
+        return show(f"{both}, {ratio:.1f} times", peak < 2 * GB and ratio <= 12)
 
     met = []
     for title, make in (
         ("four threads of tiny calls", record),
-        ("16 simulated ranks", lambda count: simulate(16, count // 16_000, 980, 8)),
-        ("nothing but launches and kernels", lambda count: simulate(8, count // 1600, 0, 100)),
-        ("nothing but MPI calls, on two hosts", lambda count: simulate(16, count // 48, 0, 0)),
+        ("16 simulated ranks", lambda name, count: simulate(name, 16, count // 16_000, 980, 8)),
+        ("nothing but launches and kernels", lambda name, count: simulate(name, 8, count // 1600, 0, 100)),
+        ("nothing but MPI calls, on two hosts", lambda name, count: simulate(name, 16, count // 48, 0, 0)),
     ):
-        make(10_000_000)
-        small = figures(title)
-        print("\n".join(line(command, *figure) for command, figure in small.items()))
-        print(line("export", *timed("export", "--output-format=pftrace", f"--output-directory={folder / 'out'}")))
+        for recording, count in (small, 10_000_000), (large, 100_000_000):
+            make(recording, count)
+            describe(title, recording)
+        met += [compare_sizes("report"), compare_sizes("path")]
+        print(line("export", usual(runs(rounds, "export", small, "-f", "pftrace", "-d", str(folder / "out")))))
         shutil.rmtree(folder / "out")
-        make(100_000_000)
-        for command, (seconds, peak) in figures(title).items():
-            ratio = seconds / small[command][0]
-            met.append(show(f"{line(command, seconds, peak)}, {ratio:.1f} times", peak < 2 * GB and ratio <= 12))
 
-    simulate(1024, 500, 40, 3)
-    met += [show(line(command, *it), it[0] <= 60) for command, it in figures("1,024 simulated ranks").items()]
-    simulate(8, 2500, 0, 100)
-    compare_cores(longpole, recording, rounds, folder)
+    simulate(large, 1024, 500, 40, 3)
+    describe("1,024 simulated ranks", large)
+    for command in "report", "path":
+        figure = usual(runs(rounds, command, large))
+        met.append(show(line(command, figure), figure[0] <= 60))
+    simulate(small, 8, 2500, 0, 100)
+    compare_cores(longpole, small, rounds, folder)
     return all(met)
 
 
