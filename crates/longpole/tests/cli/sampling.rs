@@ -100,7 +100,7 @@ fn build_sampled(work: &Work, flags: &str) {
     work.build("gcc", &format!("-O2 -fomit-frame-pointer {flags} $SOURCES/sampled.c -pthread"));
 }
 
-fn check_shares(work: &Work, way: Way, rounds: u32) {
+fn check_shares(work: &Work, way: Way, rounds: u32, margin: f64) {
     work.build("gcc", "-O2 -fomit-frame-pointer $SOURCES/split.c -pthread");
     let (_, profile) = way.trace(work, "--sample 1000", &format!("./app {rounds}"));
     let own = [("sixty", 60.0), ("thirty", 30.0), ("ten", 10.0), ("forty", 0.0)];
@@ -108,21 +108,26 @@ fn check_shares(work: &Work, way: Way, rounds: u32) {
     for (key, shares) in [("self_ns", own), ("inclusive_ns", inclusive)] {
         for (name, expected) in shares {
             let share = profile.ms(name, key) * 100.0 / profile.cpu_ms();
-            assert!((share - expected).abs() < 3.0, "{name} has {share}% of {key}: {}", profile.0);
+            assert!(
+                (share - expected).abs() < margin,
+                "{name} has {share}% of {key}: {}",
+                profile.0
+            );
         }
     }
 }
 
 fn shares_are_right_by_perf_events(work: &Work) {
-    check_shares(work, Way::Perf, 400);
+    check_shares(work, Way::Perf, 400, 3.0);
     let table = work.check("$LONGPOLE report run.longpole --format csv --table sampled-functions");
     assert!(table.lines().nth(1).unwrap().starts_with("sixty,/"), "{table}");
     assert!(work.check("$LONGPOLE report run.longpole").contains("Sampled functions"));
 }
 
-/// The timer is no faster than the kernel's tick, so it needs longer.
+/// The timer is no faster than the kernel's tick, so it needs longer. Even so it takes only about
+/// 1,400 samples, and chance alone moves a share by 1.3 points.
 fn shares_are_right_by_the_timer(work: &Work) {
-    check_shares(work, Way::Timer, 900);
+    check_shares(work, Way::Timer, 900, 5.0);
 }
 
 /// Each sample's functions, innermost first.
